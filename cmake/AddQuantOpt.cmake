@@ -1,0 +1,46 @@
+# Everything that a target needs to build against upstream MLIR.
+add_library(QuantOptUpstream INTERFACE)
+target_include_directories(QuantOptUpstream SYSTEM INTERFACE
+  ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
+target_include_directories(QuantOptUpstream INTERFACE
+  ${PROJECT_SOURCE_DIR}/include)
+# Folders must round as generated code does, so nothing may contract to an FMA.
+target_compile_options(QuantOptUpstream INTERFACE
+  -Wall -Wextra -Wno-unused-parameter -ffp-contract=off -fno-math-errno
+  $<$<NOT:$<BOOL:${LLVM_ENABLE_RTTI}>>:-fno-rtti>)
+if(TARGET MLIR AND TARGET MLIRExecutionEngineShared)
+  target_link_libraries(QuantOptUpstream INTERFACE
+    MLIRExecutionEngineShared MLIR LLVM)
+else()
+  target_link_libraries(QuantOptUpstream INTERFACE
+    MLIRExecutionEngine MLIROptLib MLIRRegisterAllDialects
+    MLIRRegisterAllExtensions MLIRRegisterAllPasses)
+endif()
+
+# quantopt_add_library(<name> <source>... [IR] [LINK <library>...])
+#
+# IR marks a library that uses the dialect, and so the generated headers. They
+# share one precompiled header, which more than halves the build time.
+function(quantopt_add_library name)
+  cmake_parse_arguments(ARG "IR" "" "LINK" ${ARGN})
+  add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PUBLIC QuantOptUpstream PRIVATE ${ARG_LINK})
+  if(ARG_IR)
+    add_dependencies(${name} QuantOptIncGen)
+    if(name STREQUAL "QuantOptDialect")
+      target_precompile_headers(${name} PRIVATE
+        ${PROJECT_SOURCE_DIR}/cmake/Precompiled.h)
+    else()
+      target_precompile_headers(${name} REUSE_FROM QuantOptDialect)
+    endif()
+  endif()
+endfunction()
+
+# quantopt_tablegen(<td> <output> <mlir-tblgen option>...)
+macro(quantopt_tablegen td output)
+  set(LLVM_TARGET_DEFINITIONS ${td})
+  get_filename_component(directory ${output} DIRECTORY)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${directory})
+  tablegen(MLIR ${output} ${ARGN}
+    EXTRA_INCLUDES ${MLIR_INCLUDE_DIRS} ${PROJECT_SOURCE_DIR}/include)
+endmacro()

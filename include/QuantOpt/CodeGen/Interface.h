@@ -1,0 +1,63 @@
+//===- Interface.h - The C interface of a compiled module -----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_CODEGEN_INTERFACE_H
+#define QUANTOPT_CODEGEN_INTERFACE_H
+
+#include "mlir/IR/BuiltinOps.h"
+
+#include <string>
+
+namespace mlir::quantopt {
+
+/// What each compiled function returns.
+enum class Status : uint8_t { Ok, InvalidInput, UnsupportedCPU, OutOfMemory };
+
+/// An argument or a result. A scalar is passed like a tensor of rank 0.
+struct Port {
+  std::string name;
+  RankedTensorType type;
+  bool isUnsigned = false;
+};
+
+/// The two C functions for one entry point:
+///
+///   int symbol(context, data and dynamic sizes of each input...,
+///              data of each result...)
+///   int sizesSymbol(context, dynamic sizes of the inputs...,
+///                   int64_t * for each dynamic size of the results...)
+struct EntryPoint {
+  std::string name;
+  std::string symbol;
+  /// Empty if all results are static.
+  std::string sizesSymbol;
+  SmallVector<Port> inputs, results;
+};
+
+/// The exported symbols of a module. They all start with `prefix` and `_`:
+/// `create`, `destroy`, `error`, and those of the entry points.
+struct Interface {
+  std::string prefix;
+  SmallVector<EntryPoint, 1> entryPoints;
+
+  /// Reports a signature that C cannot express.
+  static FailureOr<Interface> get(ModuleOp module, StringRef modelName);
+};
+
+/// Replaces all that a C identifier cannot hold.
+std::string toIdentifier(StringRef name);
+
+/// What the symbols of a model of that name start with.
+std::string getSymbolPrefix(StringRef modelName);
+
+/// The host function that observed tensors are passed to:
+///
+///   void quantopt_observe(const char *name, const float *data, int64_t size)
+inline constexpr StringLiteral kObserveSymbol = "quantopt_observe";
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_CODEGEN_INTERFACE_H

@@ -1,0 +1,30 @@
+//===- Passes.h - Passes that generate CPU code ---------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_CODEGEN_PASSES_H
+#define QUANTOPT_CODEGEN_PASSES_H
+
+#include "QuantOpt/Transforms/Passes.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace mlir::quantopt {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "QuantOpt/CodeGen/Passes.h.inc"
+
+using BackEndOptions = SelectKernelsPassOptions;
+
+/// Adds the passes from the result of `buildFrontEnd` to the LLVM dialect.
+void buildBackEnd(OpPassManager &pm, const BackEndOptions &options);
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_CODEGEN_PASSES_H

@@ -1,0 +1,57 @@
+//===- Target.h - What a CPU target offers --------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_CODEGEN_TARGET_H
+#define QUANTOPT_CODEGEN_TARGET_H
+
+#include "mlir/IR/Types.h"
+#include "llvm/Support/Error.h"
+
+namespace mlir::quantopt {
+
+/// An instruction that adds `depth` products to each lane of a vector of sums.
+/// Packing, the staging of inputs and the kernel all follow this record.
+struct DotInstruction {
+  bool isFloat;
+  /// Integer operands are signed.
+  unsigned operandBits;
+  unsigned sumBits;
+  int64_t depth;
+  /// Gives the products, summed within each lane. If this is empty, portable
+  /// vector ops do.
+  StringRef intrinsic = {};
+};
+
+struct Target {
+  StringRef name;
+  /// What the kernels need beyond the architecture's baseline, in LLVM's
+  /// spelling, and the runtime function that tests for it.
+  StringRef features = {};
+  StringRef featureTest = {};
+  /// Zero for plain scalar loops.
+  int64_t vectorBits = 0;
+  int64_t numVectorRegisters = 0;
+  /// By preference.
+  ArrayRef<DotInstruction> instructions = {};
+
+  /// Resolves `host` to the best target that this CPU runs.
+  static llvm::Expected<Target> get(StringRef name);
+  /// The same, reporting an unknown name as a diagnostic.
+  static FailureOr<Target> get(StringRef name, MLIRContext *context);
+
+  bool isReference() const { return vectorBits == 0; }
+  /// How many elements a loop handles at once: two registers of `f32`, which
+  /// narrow to bytes more cheaply than one.
+  int64_t getLoopLanes() const { return 2 * vectorBits / 32; }
+
+  /// The best instruction for sums of `sumType`, whose integer operands need
+  /// `operandBits` as signed numbers.
+  DotInstruction selectInstruction(Type sumType, unsigned operandBits) const;
+};
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_CODEGEN_TARGET_H

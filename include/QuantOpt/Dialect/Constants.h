@@ -1,0 +1,68 @@
+//===- Constants.h - Reading and making large constants -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_DIALECT_CONSTANTS_H
+#define QUANTOPT_DIALECT_CONSTANTS_H
+
+#include "QuantOpt/Support/Strided.h"
+#include "mlir/IR/BuiltinAttributes.h"
+#include "mlir/IR/Value.h"
+
+#include <optional>
+#include <vector>
+
+namespace mlir::quantopt {
+
+/// The elements of a constant as row-major bytes, however it is stored: inline,
+/// as a splat or in a resource. An `i1` takes a byte.
+class ConstantData {
+public:
+  /// Views elements that are stored elsewhere.
+  ConstantData(ShapedType type, ArrayRef<char> bytes);
+
+  /// Fails for other attributes, and for a resource without its data.
+  static std::optional<ConstantData> get(Attribute attr);
+  static std::optional<ConstantData> get(Value value);
+
+  ShapedType getType() const { return type; }
+  int64_t size() const { return type.getNumElements(); }
+  ArrayRef<char> getBytes() const {
+    return expanded.empty() ? stored : ArrayRef(expanded);
+  }
+
+  float getFloat(int64_t index) const;
+  int64_t getInteger(int64_t index, bool isSigned = true) const;
+
+private:
+  ShapedType type;
+  size_t elementSize;
+  ArrayRef<char> stored;
+  /// Holds the elements if the attribute does not store each as whole bytes.
+  std::vector<char> expanded;
+};
+
+/// The bytes that an element takes in memory, or 0 if `type` is no plain
+/// integer, index or float.
+size_t getElementSize(Type type);
+
+/// Makes a constant from the bytes that `fill` writes over zeros. A large one
+/// becomes a resource, which is aligned for kernels and not copied again.
+ElementsAttr makeConstant(ShapedType type,
+                          function_ref<void(MutableArrayRef<char>)> fill);
+
+/// Stores `value` as element `index` of `bytes`, which holds `type`.
+void setInteger(MutableArrayRef<char> bytes, Type type, int64_t index,
+                int64_t value);
+void setFloat(MutableArrayRef<char> bytes, Type type, int64_t index,
+              float value);
+
+/// The strides with which `walkStrided` numbers the channels along `axes`.
+SmallVector<int64_t> getChannelStrides(ArrayRef<int64_t> shape,
+                                       ArrayRef<int64_t> axes);
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_DIALECT_CONSTANTS_H

@@ -1,0 +1,50 @@
+//===- QuantOptDialect.td - The quantopt dialect --------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_DIALECT_QUANTOPTDIALECT_TD
+#define QUANTOPT_DIALECT_QUANTOPTDIALECT_TD
+
+include "mlir/IR/DialectBase.td"
+
+def QuantOpt_Dialect : Dialect {
+  let name = "quantopt";
+  let cppNamespace = "::mlir::quantopt";
+  let summary = "Calibration, fake quantization and exact integer layers";
+  let description = [{
+    Tensors in this dialect hold plain signless integers, and the parameters
+    that give them a meaning sit on the ops. Only contractions have ops of
+    their own. Everything else stays `linalg` and `tensor` ops between a
+    `dequantize` and a `quantize`.
+
+    The dialect also defines these attributes for the ops of others:
+
+    | Attribute | On | Meaning |
+    | --- | --- | --- |
+    | `quantopt.format` | a module | its format version |
+    | `quantopt.name` | a contraction, an argument or a result | the name that users know it by |
+    | `quantopt.unsigned` | a result | its integers are unsigned |
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::tensor::TensorDialect"
+  ];
+  let useDefaultAttributePrinterParser = 1;
+  let hasConstantMaterializer = 1;
+  let extraClassDeclaration = [{
+    static constexpr ::llvm::StringLiteral kFormatAttr = "quantopt.format";
+    static constexpr ::llvm::StringLiteral kNameAttr = "quantopt.name";
+    static constexpr ::llvm::StringLiteral kUnsignedAttr = "quantopt.unsigned";
+
+    /// Records the current format version on `module`.
+    static void stampFormat(Operation *module);
+
+  private:
+    void registerAttributes();
+
+  public:
+  }];
+}
+
+#endif // QUANTOPT_DIALECT_QUANTOPTDIALECT_TD

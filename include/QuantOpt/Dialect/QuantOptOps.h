@@ -1,0 +1,52 @@
+//===- QuantOptOps.h - The quantopt dialect -------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_DIALECT_QUANTOPTOPS_H
+#define QUANTOPT_DIALECT_QUANTOPTOPS_H
+
+#include "QuantOpt/Dialect/LayerGeometry.h"
+#include "QuantOpt/Numerics/Grid.h"
+#include "QuantOpt/Numerics/Histogram.h"
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/ControlFlowInterfaces.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "QuantOpt/Dialect/QuantOptDialect.h.inc"
+#include "QuantOpt/Dialect/QuantOptEnums.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "QuantOpt/Dialect/QuantOptAttrs.h.inc"
+
+#include "QuantOpt/Dialect/QuantOptInterfaces.h.inc"
+
+#define GET_OP_CLASSES
+#include "QuantOpt/Dialect/QuantOptOps.h.inc"
+
+namespace mlir::quantopt {
+
+inline Ties getTies(Rounding rounding) {
+  return rounding == Rounding::HalfEven ? Ties::ToEven : Ties::AwayFromZero;
+}
+
+/// Whether `op` can stand in an epilogue: it is pure, and works on scalars.
+bool isEpilogueOp(Operation *op);
+
+namespace detail {
+LogicalResult verifyCast(QuantCastOpInterface op);
+LogicalResult reifyOperandShape(Operation *op, OpBuilder &builder,
+                                ReifiedRankedShapedTypeDims &shapes);
+/// Checks that integer `weights`, and only they, have valid parameters.
+LogicalResult verifyWeightParams(Operation *op, ShapedType weights,
+                                 ParamsAttr params);
+} // namespace detail
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_DIALECT_QUANTOPTOPS_H

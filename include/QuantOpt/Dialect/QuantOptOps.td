@@ -1,0 +1,361 @@
+//===- QuantOptOps.td - Ops of the quantopt dialect -----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_DIALECT_QUANTOPTOPS_TD
+#define QUANTOPT_DIALECT_QUANTOPTOPS_TD
+
+include "QuantOpt/Dialect/QuantOptAttrs.td"
+include "QuantOpt/Dialect/QuantOptInterfaces.td"
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class QuantOpt_Op<string mnemonic, list<Trait> traits = []>
+    : Op<QuantOpt_Dialect, mnemonic, traits # [Pure]>;
+
+defvar ReifiesShape = DeclareOpInterfaceMethods<
+    ReifyRankedShapedTypeOpInterface, ["reifyResultShapes"]>;
+
+class ScalarOrTensorOf<list<Type> types>
+    : AnyTypeOf<types # [RankedTensorOf<types>]>;
+
+defvar FloatTypes = [F16, BF16, F32, F64];
+defvar CodeTypes = [I8, I16, I32, I64];
+defvar Floats = ScalarOrTensorOf<FloatTypes>;
+defvar Codes = ScalarOrTensorOf<CodeTypes>;
+defvar OperandTensor = RankedTensorOf<[I8, I16, F32]>;
+defvar AccumulatorTensor = RankedTensorOf<[I32, I64, F32]>;
+
+//===----------------------------------------------------------------------===//
+// Calibration
+//===----------------------------------------------------------------------===//
+
+def QuantOpt_CalibrateOp : QuantOpt_Op<"calibrate", [
+    AllTypesMatch<["input", "output"]>, ReifiesShape]> {
+  let summary = "Marks a tensor for quantization";
+  let description = [{
+    Returns its operand. `--quantopt-calibrate` attaches the `histogram` of the
+    values that passed through, and `--quantopt-fold-qparams` then replaces the
+    op with a `fake_quant`.
+
+    `channel_axes` marks constant weights, which need no histogram, and lists
+    the axes that make up their output channels.
+
+    ```mlir
+    %y = quantopt.calibrate "fc1.input" %x : tensor<?x4xf32>
+    ```
+
+    Constraints:
+
+    - (C1) `channel_axes` are distinct, static axes of the operand.
+  }];
+  let arguments = (ins RankedTensorOf<FloatTypes>:$input, StrAttr:$name,
+                       OptionalAttr<DenseI64ArrayAttr>:$channel_axes,
+                       OptionalAttr<QuantOpt_HistogramAttr>:$histogram);
+  let results = (outs RankedTensorOf<FloatTypes>:$output);
+  let assemblyFormat = "$name $input attr-dict `:` type($input)";
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Casts
+//===----------------------------------------------------------------------===//
+
+class QuantOpt_CastOp<string mnemonic, list<Trait> traits = []>
+    : QuantOpt_Op<mnemonic, traits # [QuantOpt_CastOpInterface, ReifiesShape]> {
+  let hasVerifier = 1;
+  let hasFolder = 1;
+  let extraClassDefinition = [{
+    LogicalResult $cppClass::verify() { return detail::verifyCast(*this); }
+    LogicalResult $cppClass::reifyResultShapes(
+        OpBuilder &builder, ReifiedRankedShapedTypeDims &shapes) {
+      return detail::reifyOperandShape(*this, builder, shapes);
+    }
+  }];
+}
+
+def QuantOpt_QuantizeOp : QuantOpt_CastOp<"quantize"> {
+  let summary = "Rounds floats to codes";
+  let description = [{
+    Computes `clamp(round(x / scale) + zero_point)` in `f32`. Infinities
+    saturate, and NaN is read as zero. Folds on constants.
+
+    ```mlir
+    %q = quantopt.quantize half_even %x <u8, scale = 0.02, zero_point = 3>
+        : tensor<?x4xf32> to tensor<?x4xi8>
+    ```
+
+    Constraints, which all four casts share:
+
+    - (C1) The operand and the result have the same shape.
+    - (C2) Integers have the storage type of their parameters.
+    - (C3) The `axes` are static axes of the tensor, with one scale for each
+      channel. A scalar cast in an epilogue refers to the layer's result.
+    - (C4) Codes that are rounded to have at most 16 bits.
+  }];
+  let arguments = (ins Floats:$input, QuantOpt_ParamsAttr:$params,
+                       QuantOpt_Rounding:$rounding);
+  let results = (outs Codes:$output);
+  let assemblyFormat = [{
+    $rounding $input $params attr-dict `:` type($input) `to` type($output)
+  }];
+  let extraClassDeclaration = [{
+    ParamsAttr getTargetParams() { return getParams(); }
+  }];
+}
+
+def QuantOpt_DequantizeOp : QuantOpt_CastOp<"dequantize"> {
+  let summary = "Turns codes into the floats that they stand for";
+  let description = [{
+    Computes `f32(code - zero_point) * scale` in `f32`. It does not fold on
+    constants, which would turn quantized weights back into floats.
+
+    ```mlir
+    %x = quantopt.dequantize %q <i8, axes = [1], scale = [0.5, 0.25]>
+        : tensor<4x2xi8> to tensor<4x2xf32>
+    ```
+
+    The constraints are those of `quantize`.
+  }];
+  let arguments = (ins Codes:$input, QuantOpt_ParamsAttr:$params);
+  let results = (outs Floats:$output);
+  let assemblyFormat = [{
+    $input $params attr-dict `:` type($input) `to` type($output)
+  }];
+  let hasFolder = 0;
+  let extraClassDeclaration = [{
+    ParamsAttr getSourceParams() { return getParams(); }
+  }];
+}
+
+def QuantOpt_RequantizeOp : QuantOpt_CastOp<"requantize"> {
+  let summary = "Moves codes to another grid";
+  let description = [{
+    Computes `clamp(round(f32(code - from.zero_point) * m) + to.zero_point)`,
+    where `m` is `from.scale / to.scale`, divided in `f64` and rounded to `f32`.
+    A narrowed range of codes expresses a ReLU or another clamp.
+
+    ```mlir
+    %q = quantopt.requantize half_even %sum <i32, scale = 0.001>
+        to <u8, scale = 0.02> : tensor<?x4xi32> to tensor<?x4xi8>
+    ```
+
+    Constraints, besides those of `quantize`:
+
+    - (C5) If both sides have `axes`, they are the same.
+    - (C6) `m` is finite.
+  }];
+  let arguments = (ins Codes:$input, QuantOpt_ParamsAttr:$from,
+                       QuantOpt_ParamsAttr:$to, QuantOpt_Rounding:$rounding);
+  let results = (outs Codes:$output);
+  let assemblyFormat = [{
+    $rounding $input $from `to` $to attr-dict `:` type($input) `to`
+    type($output)
+  }];
+  let extraClassDeclaration = [{
+    ParamsAttr getSourceParams() { return getFrom(); }
+    ParamsAttr getTargetParams() { return getTo(); }
+
+    /// Whether the two sets of parameters meet (C5) and (C6).
+    static bool canConvert(ParamsAttr from, ParamsAttr to);
+  }];
+}
+
+def QuantOpt_FakeQuantOp : QuantOpt_CastOp<"fake_quant", [
+    AllTypesMatch<["input", "output"]>]> {
+  let summary = "Rounds floats to the values that codes can stand for";
+  let description = [{
+    A `quantize` followed by a `dequantize`. It does not fold on constants,
+    because `--quantopt-to-integer` needs the parameters of the weights.
+
+    ```mlir
+    %y = quantopt.fake_quant half_even %x <u8, scale = 0.02> : tensor<?x4xf32>
+    ```
+
+    The constraints are those of `quantize`.
+  }];
+  let arguments = (ins Floats:$input, QuantOpt_ParamsAttr:$params,
+                       QuantOpt_Rounding:$rounding,
+                       OptionalAttr<StrAttr>:$name);
+  let results = (outs Floats:$output);
+  let assemblyFormat = [{
+    ($name^)? $rounding $input $params attr-dict `:` type($input)
+  }];
+  let extraClassDeclaration = [{
+    ParamsAttr getTargetParams() { return getParams(); }
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Layers
+//===----------------------------------------------------------------------===//
+
+class QuantOpt_LayerOp<string mnemonic>
+    : QuantOpt_Op<mnemonic, [
+        AttrSizedOperandSegments, QuantOpt_LayerOpInterface, ReifiesShape,
+        SingleBlock]> {
+  dag layerArguments = (ins
+    OperandTensor:$input, OperandTensor:$weights,
+    Optional<AccumulatorTensor>:$bias, Variadic<AnyRankedTensor>:$extras,
+    StrAttr:$name, OptionalAttr<QuantOpt_ParamsAttr>:$input_params,
+    OptionalAttr<QuantOpt_ParamsAttr>:$weight_params,
+    OptionalAttr<AffineMapArrayAttr>:$extra_maps, UnitAttr:$packed);
+  let results = (outs AnyRankedTensor:$output);
+  let regions = (region SizedRegion<1>:$epilogue);
+  let assemblyFormat = [{
+    $name $input `,` (`packed` $packed^)? $weights
+    (`bias` `(` $bias^ `:` type($bias) `)`)?
+    (`extras` `(` $extras^ `:` type($extras) `)`)?
+    attr-dict `:` type($input) `,` type($weights) `->` type($output) $epilogue
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{ LayerGeometry getGeometry(); }];
+  let extraClassDefinition = [{
+    LogicalResult $cppClass::reifyResultShapes(
+        OpBuilder &builder, ReifiedRankedShapedTypeDims &shapes) {
+      shapes.push_back(LayerOpInterface(*this).buildOutputSizes(builder));
+      return success();
+    }
+  }];
+}
+
+def QuantOpt_MatmulOp : QuantOpt_LayerOp<"matmul"> {
+  let summary = "Exact matrix product with an epilogue";
+  let description = [{
+    Multiplies an input `[B..., M..., K]` by weights `[B..., K, N]`:
+
+    ```
+    sum[b, m, n] = bias[n] + sum over k of
+        (input[b, m, k] - input_zero_point) *
+        (weights[b, k, n] - weight_zero_point[n])
+    ```
+
+    The first argument of the epilogue is the sum, an `i32` or an `i64`. Nothing
+    saturates, so the sum is exact if it fits that type, which
+    `--quantopt-to-integer` proves. The other arguments are elements of the
+    `extras`, found through `extra_maps`. The epilogue yields an element of the
+    result.
+
+    With `packed`, the weights and the bias are the results of a `pack`, and
+    both zero points are already accounted for in them. Operands that are all
+    `f32` have no parameters; the CPU back end uses that form for float layers.
+
+    ```mlir
+    %y = quantopt.matmul "fc" %x, %w bias(%b : tensor<2xi32>) {
+        input_params = #quantopt.params<u8, scale = 0.5, zero_point = 3>,
+        weight_params = #quantopt.params<i8, scale = 0.25>}
+        : tensor<?x4xi8>, tensor<4x2xi8> -> tensor<?x2xf32> {
+    ^bb0(%sum: i32):
+      %0 = quantopt.dequantize %sum <i32, scale = 0.125> : i32 to f32
+      quantopt.yield %0 : f32
+    }
+    ```
+
+    Constraints, which `conv` shares:
+
+    - (C1) The ranks and sizes agree as shown.
+    - (C2) The operands and the sum are all integers or all `f32`.
+    - (C3) Integer operands have parameters: per tensor for the input, and at
+      most per output channel for the weights. Packed weights have none.
+    - (C4) The bias has the type of the sum. Packed weights require one.
+    - (C5) Each extra has a map from the result's indices, in which every result
+      is a dimension of matching size, or 0.
+    - (C6) The epilogue has an argument for the sum and for each extra, holds
+      only pure scalar ops, and yields the result's element type.
+  }];
+  let arguments = layerArguments;
+}
+
+def QuantOpt_ConvOp : QuantOpt_LayerOp<"conv"> {
+  let summary = "Exact channels-last convolution with an epilogue";
+  let description = [{
+    Convolves an input `[N, S..., groups * C]` with weights
+    `[K..., C, groups * F]` into a result `[N, O..., groups * F]`. The input is
+    padded with its zero point. In all else the op is like `matmul`.
+
+    ```mlir
+    %y = quantopt.conv "conv1" %x, %w {
+        strides = array<i64: 2, 2>, dilations = array<i64: 1, 1>,
+        pad_low = array<i64: 1, 1>, pad_high = array<i64: 1, 1>,
+        input_params = #quantopt.params<u8, scale = 0.5>,
+        weight_params = #quantopt.params<i8, scale = 0.25>}
+        : tensor<?x8x8x3xi8>, tensor<3x3x3x16xi8> -> tensor<?x4x4x16xi32> {
+    ^bb0(%sum: i32):
+      quantopt.yield %sum : i32
+    }
+    ```
+
+    Constraints, besides those of `matmul`:
+
+    - (C7) For each spatial dimension there is a positive stride and dilation,
+      and padding that is not negative.
+    - (C8) The weights and the channels are static.
+    - (C9) A static result size is at most the number of windows that fit. A
+      dynamic one is that number.
+  }];
+  let arguments = !con(layerArguments, (ins
+    DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
+    DenseI64ArrayAttr:$pad_low, DenseI64ArrayAttr:$pad_high,
+    DefaultValuedAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$groups));
+}
+
+def QuantOpt_YieldOp : QuantOpt_Op<"yield", [
+    ParentOneOf<["MatmulOp", "ConvOp"]>, ReturnLike, Terminator]> {
+  let summary = "Gives an element of a layer's result";
+  let arguments = (ins AnyType:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+def QuantOpt_PackOp : QuantOpt_Op<"pack", [ReifiesShape]> {
+  let summary = "Lays weights out for a kernel";
+  let description = [{
+    Turns weights `[B..., K..., C, G * F]` into panels
+    `[B..., G, ceil(F / width), K..., ceil(C / depth), width, depth]`. A kernel
+    reads a panel from front to back, `depth` input channels of `width` output
+    channels at a time. Panels hold `weight - weight_zero_point`, and zeros
+    where they overhang. The result type gives `G`, `width` and `depth`.
+
+    `offsets`, of shape `[B..., G * F]`, is where each sum starts: the bias less
+    the input's zero point times the column's sum. That leaves the kernel to
+    multiply raw codes.
+
+    The op folds on constants, and runs with the model otherwise.
+
+    ```mlir
+    %panels, %offsets = quantopt.pack %w bias(%b : tensor<20xi32>) {
+        input_zero_point = 3, weight_params = #quantopt.params<i8, scale = 0.25>}
+        : tensor<7x20xi8> -> tensor<1x2x4x16x2xi8>, tensor<20xi32>
+    ```
+
+    Constraints:
+
+    - (C1) The ranks and sizes agree as shown.
+    - (C2) The operands and results are all integers or all `f32`, and the bias
+      has the type of the offsets.
+    - (C3) Integer weights have parameters, at most per output channel.
+    - (C4) The panels' type can hold every code less its zero point.
+  }];
+  let arguments = (ins
+    OperandTensor:$weights, Optional<AccumulatorTensor>:$bias,
+    OptionalAttr<QuantOpt_ParamsAttr>:$weight_params,
+    DefaultValuedAttr<I64Attr, "0">:$input_zero_point);
+  let results = (outs OperandTensor:$panels, AccumulatorTensor:$offsets);
+  let assemblyFormat = [{
+    $weights (`bias` `(` $bias^ `:` type($bias) `)`)? attr-dict `:`
+    type($weights) `->` type($panels) `,` type($offsets)
+  }];
+  let hasVerifier = 1;
+  let hasFolder = 1;
+  let extraClassDeclaration = [{
+    int64_t getBatchRank() { return getOffsets().getType().getRank() - 1; }
+    PanelLayout getLayout() { return {getPanels().getType(), getBatchRank()}; }
+
+    /// The narrowest type for the panels of such weights; null if none fits.
+    static Type getPanelElementType(ParamsAttr weightParams);
+  }];
+}
+
+#endif // QUANTOPT_DIALECT_QUANTOPTOPS_TD

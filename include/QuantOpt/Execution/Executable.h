@@ -1,0 +1,86 @@
+//===- Executable.h - Running a module in this process --------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_EXECUTION_EXECUTABLE_H
+#define QUANTOPT_EXECUTION_EXECUTABLE_H
+
+#include "QuantOpt/CodeGen/Interface.h"
+#include "llvm/Support/Error.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+#include <memory>
+
+namespace mlir {
+class ExecutionEngine;
+} // namespace mlir
+
+namespace mlir::quantopt {
+
+/// A row-major tensor in the host's memory.
+struct HostTensor {
+  /// Static.
+  RankedTensorType type;
+  std::unique_ptr<llvm::WritableMemoryBuffer> buffer;
+
+  /// The elements are not initialized.
+  static llvm::Expected<HostTensor> allocate(RankedTensorType type);
+  MutableArrayRef<char> getBytes() const { return buffer->getBuffer(); }
+};
+
+/// Sees the values of the tensor that a `quantopt.calibrate` names.
+using Observer = function_ref<void(StringRef name, ArrayRef<float> values)>;
+
+/// A JIT-compiled module. It reads the module's resources in place, so the MLIR
+/// context must outlive it.
+class Executable {
+public:
+  /// Takes float, fake-quantized and integer modules, and leaves them as they
+  /// are. With `observe`, calibrate ops report to a session's observer.
+  static FailureOr<Executable> compile(ModuleOp module, StringRef target,
+                                       bool observe = false);
+  Executable(Executable &&) noexcept;
+  ~Executable();
+
+  /// `name` must be that of an entry point.
+  const EntryPoint &getEntryPoint(StringRef name) const;
+
+private:
+  friend class Session;
+  Executable() = default;
+  void invoke(const Twine &symbol, SmallVector<void *> arguments) const;
+
+  Interface interface;
+  std::unique_ptr<ExecutionEngine> engine;
+};
+
+/// The scratch memory and the threads for calls to an executable. A session
+/// serves one call at a time, and several sessions run concurrently.
+class Session {
+public:
+  /// With 0 threads, uses all cores.
+  Session(const Executable &executable, int threads);
+  Session(const Session &) = delete;
+  Session &operator=(const Session &) = delete;
+  ~Session();
+
+  /// The inputs must fit the entry point's ports.
+  llvm::Expected<SmallVector<HostTensor>> run(const EntryPoint &entry,
+                                              ArrayRef<HostTensor> inputs,
+                                              Observer observer = nullptr);
+
+private:
+  /// Each argument points to the value to pass.
+  llvm::Error call(StringRef symbol, SmallVector<void *> arguments);
+  llvm::Expected<SmallVector<HostTensor>>
+  allocateResults(const EntryPoint &entry, MutableArrayRef<int64_t> inputSizes);
+
+  const Executable &executable;
+  void *context = nullptr;
+};
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_EXECUTION_EXECUTABLE_H

@@ -1,0 +1,24 @@
+//===- Passes.h - Passes that run code ------------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_EXECUTION_PASSES_H
+#define QUANTOPT_EXECUTION_PASSES_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
+
+namespace mlir::quantopt {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "QuantOpt/Execution/Passes.h.inc"
+
+/// Adds the passes from any supported module to the LLVM dialect.
+void buildLowerToCPU(OpPassManager &pm, StringRef target, StringRef name);
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_EXECUTION_PASSES_H

@@ -1,0 +1,35 @@
+//===- Pipelines.h - The passes, composed ---------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_PIPELINES_PIPELINES_H
+#define QUANTOPT_PIPELINES_PIPELINES_H
+
+#include "QuantOpt/Execution/Passes.h"
+#include "QuantOpt/Transforms/Passes.h"
+
+namespace mlir::quantopt {
+
+struct QuantizeOptions {
+  CalibratePassOptions calibration;
+  FoldQParamsPassOptions ranges;
+};
+
+/// `--quantopt-prepare`.
+void buildPrepare(OpPassManager &pm);
+
+/// `--quantopt-quantize`: from a float module to the portable integer one.
+void buildQuantize(OpPassManager &pm, const QuantizeOptions &options);
+
+/// Registers the dialect, and the upstream dialects and extensions that the
+/// passes work with.
+void registerDialects(DialectRegistry &registry);
+
+/// Registers QuantOpt's passes and pipelines.
+void registerPasses();
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_PIPELINES_PIPELINES_H

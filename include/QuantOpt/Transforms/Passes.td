@@ -1,0 +1,100 @@
+//===- Passes.td - Passes that rewrite a model ----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_TRANSFORMS_PASSES_TD
+#define QUANTOPT_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+defvar GraphDialects = [
+  "affine::AffineDialect", "arith::ArithDialect", "cf::ControlFlowDialect",
+  "linalg::LinalgDialect", "math::MathDialect", "quantopt::QuantOptDialect",
+  "tensor::TensorDialect"
+];
+
+def ImportPass : Pass<"quantopt-import", "ModuleOp"> {
+  let summary = "Reads upstream quantized types, and checks the constants";
+  let description = [{
+    Replaces `quant.qcast`, `quant.dcast` and `quant.scast` with QuantOpt's
+    casts, and `!quant.uniform` types with their storage types. This must come
+    before any folding, because upstream folds `dcast(qcast(x))` to `x`.
+    Reports a resource whose data was elided.
+  }];
+  let dependentDialects = ["quantopt::QuantOptDialect"];
+}
+
+def NormalizePass : Pass<"quantopt-normalize", "ModuleOp"> {
+  let summary = "Brings linalg ops to the forms that later passes match";
+  let description = [{
+    Contractions start from zero, and are followed by the addition of what they
+    used to start from. Other structured ops, apart from fills and transposes,
+    become `linalg.generic`. Broadcasts merge into their users, and transposes
+    and reshapes of constants fold.
+  }];
+  let dependentDialects = GraphDialects;
+}
+
+def FoldBatchNormPass : Pass<"quantopt-fold-batch-norm", "ModuleOp"> {
+  let summary = "Folds per-channel affine ops into the preceding contraction";
+  let description = [{
+    Any chain of constant per-channel additions, subtractions, multiplications
+    and divisions after a contraction with constant weights becomes a rescaling
+    of the weights and one bias. `--quantopt-evaluate-constants` then computes
+    both.
+  }];
+  let dependentDialects = GraphDialects;
+}
+
+def AnnotatePass : Pass<"quantopt-annotate", "ModuleOp"> {
+  let summary = "Marks the operands of contractions for quantization";
+  let description = [{
+    Names each float contraction, and puts a `quantopt.calibrate` on each of its
+    operands that is not quantized yet. A skip connection around a convolution
+    reads the same quantized tensor as the convolution. All other uses, results
+    among them, stay in float.
+  }];
+  let options = [
+    Option<"function", "function", "std::string", "",
+           "The function to annotate, if the module has several">
+  ];
+  let dependentDialects = GraphDialects;
+}
+
+def FoldQParamsPass : Pass<"quantopt-fold-qparams", "ModuleOp"> {
+  let summary = "Chooses ranges, and turns calibrate into fake_quant";
+  let description = [{
+    Activations get one scale and zero point, chosen from their histogram.
+    Weights get the grid that spans them: symmetric for a signed type, and
+    affine for an unsigned one.
+  }];
+  let options = [
+    Option<"method", "method", "std::string", [{"l2"}],
+           "How to choose activation ranges: l2 or minmax">,
+    Option<"activations", "activations", "std::string", [{"u8"}],
+           "The code type of activations, of 2 to 16 bits">,
+    Option<"weights", "weights", "std::string", [{"i8"}],
+           "The code type of weights, of 2 to 16 bits">,
+    Option<"symmetric", "symmetric", "bool", "false",
+           "Fix the zero point of activations">,
+    Option<"granularity", "granularity", "std::string", [{"channel"}],
+           "What has a weight scale of its own: channel or tensor">
+  ];
+  let dependentDialects = ["quantopt::QuantOptDialect"];
+}
+
+def ToIntegerPass : Pass<"quantopt-to-integer", "ModuleOp"> {
+  let summary = "Turns contractions of quantized operands into integer layers";
+  let description = [{
+    Splits each `fake_quant` into two casts, and replaces each contraction of
+    dequantized operands with a channels-last `quantopt.matmul` or
+    `quantopt.conv`. The bias becomes an integer if it fits beside the largest
+    possible sum, and is added in float otherwise. Sums that could pass 32 bits
+    get 64. Activations and other elementwise users move into the epilogue.
+  }];
+  let dependentDialects = GraphDialects;
+}
+
+#endif // QUANTOPT_TRANSFORMS_PASSES_TD

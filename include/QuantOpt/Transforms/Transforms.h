@@ -1,0 +1,64 @@
+//===- Transforms.h - Rewrites that several passes share ------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_TRANSFORMS_TRANSFORMS_H
+#define QUANTOPT_TRANSFORMS_TRANSFORMS_H
+
+#include "QuantOpt/Dialect/QuantOptOps.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/PatternMatch.h"
+
+namespace mlir::quantopt {
+
+/// What `--quantopt-import` does.
+LogicalResult importModule(ModuleOp module);
+
+/// What `--quantopt-normalize` does, which includes `importModule`.
+LogicalResult normalize(ModuleOp module);
+
+using PopulateFn = void (*)(RewritePatternSet &);
+
+/// Applies the given sets of patterns until nothing changes, together with
+/// folding, upstream's canonicalizations and the folding of constant layouts.
+void applyPatterns(Operation *op, ArrayRef<PopulateFn> sets);
+
+/// Folds transposes and reshapes of constants, resources included.
+void populateConstantLayoutPatterns(RewritePatternSet &patterns);
+
+/// Moves transposes towards the results, where those around neighbouring
+/// channels-last layers cancel.
+void populateSinkTransposePatterns(RewritePatternSet &patterns);
+
+/// Moves `dequantize` past ops that only move data, to meet contractions.
+void populateSinkDequantizePatterns(RewritePatternSet &patterns);
+
+/// Moves `quantize` ahead of ops that only move or select data, and merges it
+/// with a `dequantize` that it meets.
+void populateHoistQuantizePatterns(RewritePatternSet &patterns);
+
+/// Turns contractions of `f32` or of integers into layer ops.
+void populateRaiseContractionPatterns(RewritePatternSet &patterns);
+
+/// Fuses elementwise generics where nothing costly is computed twice.
+void populateElementwiseFusionPatterns(RewritePatternSet &patterns);
+
+/// Moves the elementwise users of layer ops into their epilogues.
+void populateEpilogueFusionPatterns(RewritePatternSet &patterns);
+
+/// Moves padding with the zero point into convolutions.
+void populatePaddingFusionPatterns(RewritePatternSet &patterns);
+
+/// Replaces casts with the `arith` ops that define them.
+void populateExpandCastPatterns(RewritePatternSet &patterns);
+
+/// Replaces a layer with generics for its sum and its epilogue. The casts in
+/// the epilogue must have been expanded.
+void lowerToLinalg(RewriterBase &rewriter, LayerOpInterface layer);
+void lowerToLinalg(RewriterBase &rewriter, PackOp pack);
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_TRANSFORMS_TRANSFORMS_H

@@ -1,0 +1,7 @@
+quantopt_add_library(QuantOptAnalysis IR
+  Contraction.cpp
+  Elementwise.cpp
+  Model.cpp
+
+  LINK QuantOptDialect
+)

@@ -1,0 +1,385 @@
+//===- Emitter.cpp - The vocabulary of the kernels ------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Emitter.h"
+
+#include "QuantOpt/Dialect/Constants.h"
+#include "QuantOpt/Dialect/QuantOptOps.h"
+#include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/AffineExprVisitor.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+using Values = Emitter::Values;
+
+//===----------------------------------------------------------------------===//
+// Index arithmetic
+//===----------------------------------------------------------------------===//
+
+int64_t quantopt::estimateSize(Value size) {
+  return getConstantIntValue(size).value_or(128);
+}
+
+Value Emitter::index(int64_t value) {
+  return arith::ConstantIndexOp::create(*this, value);
+}
+
+Value Emitter::add(Value lhs, Value rhs) {
+  return createOrFold<arith::AddIOp>(lhs, rhs);
+}
+
+Value Emitter::sub(Value lhs, Value rhs) {
+  return createOrFold<arith::SubIOp>(lhs, rhs);
+}
+
+Value Emitter::mul(Value lhs, Value rhs) {
+  return createOrFold<arith::MulIOp>(lhs, rhs);
+}
+
+Value Emitter::min(Value lhs, Value rhs) {
+  return createOrFold<arith::MinSIOp>(lhs, rhs);
+}
+
+Value Emitter::ceilDiv(Value value, int64_t divisor) {
+  return createOrFold<arith::DivUIOp>(add(value, index(divisor - 1)),
+                                      index(divisor));
+}
+
+Value Emitter::product(ArrayRef<Value> values) {
+  Value result = index(1);
+  for (Value value : values)
+    result = mul(result, value);
+  return result;
+}
+
+Value Emitter::dot(ArrayRef<Value> indices, ArrayRef<Value> strides) {
+  Value result = index(0);
+  for (auto [position, stride] : llvm::zip_first(indices, strides))
+    result = add(result, mul(position, stride));
+  return result;
+}
+
+Values Emitter::delinearize(Value position, ArrayRef<Value> sizes) {
+  Values indices(sizes.size(), index(0));
+  auto *outermost = llvm::find_if_not(sizes, isOneInteger);
+  for (int64_t dim = std::ssize(sizes) - 1; dim >= 0; --dim) {
+    if (&sizes[dim] == outermost) {
+      indices[dim] = position;
+      break;
+    }
+    indices[dim] = createOrFold<arith::RemUIOp>(position, sizes[dim]);
+    position = createOrFold<arith::DivUIOp>(position, sizes[dim]);
+  }
+  return indices;
+}
+
+//===----------------------------------------------------------------------===//
+// Control flow
+//===----------------------------------------------------------------------===//
+
+Values Emitter::loop(Value begin, Value end, int64_t step, ValueRange carried,
+                     function_ref<Values(Value, ValueRange)> body) {
+  if (std::optional<int64_t> length = getConstantIntValue(sub(end, begin))) {
+    if (*length <= 0)
+      return carried;
+    if (*length <= step)
+      return body(begin, carried);
+  }
+  return scf::ForOp::create(
+             *this, begin, end, index(step), carried,
+             [&](OpBuilder &, Location, Value position, ValueRange values) {
+               scf::YieldOp::create(*this, body(position, values));
+             })
+      .getResults();
+}
+
+void Emitter::loop(Value begin, Value end, int64_t step,
+                   function_ref<void(Value)> body) {
+  loop(begin, end, step, {}, [&](Value position, ValueRange) {
+    body(position);
+    return Values();
+  });
+}
+
+Values
+Emitter::loopNest(ArrayRef<Value> sizes, ValueRange carried,
+                  function_ref<Values(ArrayRef<Value>, ValueRange)> body) {
+  if (sizes.empty())
+    return body({}, carried);
+  return loopNest(sizes.drop_back(), carried,
+                  [&](ArrayRef<Value> outer, ValueRange values) {
+                    return loop(index(0), sizes.back(), 1, values,
+                                [&](Value position, ValueRange inner) {
+                                  Values indices(outer);
+                                  indices.push_back(position);
+                                  return body(indices, inner);
+                                });
+                  });
+}
+
+void Emitter::when(Value condition, function_ref<void()> body) {
+  if (isZeroInteger(condition))
+    return;
+  auto branch = scf::IfOp::create(*this, condition, /*withElseRegion=*/false);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(branch.thenBlock());
+  body();
+}
+
+void Emitter::tasks(ArrayRef<Value> sizes,
+                    function_ref<void(ArrayRef<Value>)> body) {
+  Value zero = index(0);
+  Value count = product(sizes);
+  auto parallel = scf::ParallelOp::create(*this, zero, count, index(1));
+  parallel->setAttr(kTasksAttr, getUnitAttr());
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(parallel.getBody());
+  body(delinearize(parallel.getInductionVars()[0], sizes));
+}
+
+void Emitter::forEachVector(Value begin, Value end, Value size, int64_t lanes,
+                            function_ref<void(Value, int64_t)> body) {
+  Value rest = createOrFold<arith::RemUIOp>(size, index(lanes));
+  Value tail = sub(size, rest);
+  if (!isZeroInteger(tail))
+    loop(begin, isZeroInteger(rest) ? end : min(end, tail), lanes,
+         [&](Value position) { body(position, lanes); });
+  std::optional<int64_t> staticRest = getConstantIntValue(rest);
+  if (staticRest == 0)
+    return;
+  when(createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, end, size), [&] {
+    if (staticRest)
+      body(tail, *staticRest);
+    else
+      loop(tail, size, 1, [&](Value position) { body(position, 1); });
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Memory
+//===----------------------------------------------------------------------===//
+
+/// Memory holds an `index` as an `i64`, and an `i1` as a byte.
+static Type getStoredType(Type elementType) {
+  if (isa<FloatType>(elementType))
+    return elementType;
+  return IntegerType::get(elementType.getContext(),
+                          8 * getElementSize(elementType));
+}
+
+/// Converts between a type and its stored type.
+static Value convertStored(Emitter &e, Value value, Type type) {
+  Type from = getElementTypeOrSelf(value);
+  Type to = getElementTypeOrSelf(type);
+  if (from == to)
+    return value;
+  if (from.isIndex() || to.isIndex())
+    return e.createOrFold<arith::IndexCastOp>(type, value);
+  if (from.isInteger(1))
+    return arith::ExtUIOp::create(e, type, value);
+  if (to.isInteger(1))
+    return arith::TruncIOp::create(e, type, value);
+  return UnrealizedConversionCastOp::create(e, type, value).getResult(0);
+}
+
+Value Emitter::advance(Value pointer, Type elementType, Value offset) {
+  if (isZeroInteger(offset))
+    return pointer;
+  return LLVM::GEPOp::create(*this, getPointerType(),
+                             getStoredType(elementType), pointer,
+                             convertStored(*this, offset, getI64Type()));
+}
+
+Value Emitter::wrapPointer(Value pointer, MemRefType type,
+                           ValueRange dynamicSizes) {
+  Location loc = getLoc();
+  auto descriptor = MemRefDescriptor::poison(
+      *this, loc, LLVMTypeConverter(getContext()).convertType(type));
+  descriptor.setAllocatedPtr(*this, loc, pointer);
+  descriptor.setAlignedPtr(*this, loc, pointer);
+  descriptor.setConstantOffset(*this, loc, 0);
+  Value stride = index(1);
+  for (int64_t dim = type.getRank() - 1; dim >= 0; --dim) {
+    Value size = type.isDynamicDim(dim)
+                     ? dynamicSizes[type.getDynamicDimIndex(dim)]
+                     : index(type.getDimSize(dim));
+    descriptor.setSize(*this, loc, dim,
+                       convertStored(*this, size, getI64Type()));
+    descriptor.setStride(*this, loc, dim,
+                         convertStored(*this, stride, getI64Type()));
+    stride = mul(stride, size);
+  }
+  return UnrealizedConversionCastOp::create(*this, type, Value(descriptor))
+      .getResult(0);
+}
+
+Value Emitter::getBuffer(Value tensor) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  return bufferization::ToBufferOp::create(
+      *this, MemRefType::get(type.getShape(), type.getElementType()), tensor,
+      /*read_only=*/true);
+}
+
+Values Emitter::getSizes(Value memref) {
+  return getValueOrCreateConstantIndexOp(
+      *this, getLoc(), memref::getMixedSizes(*this, getLoc(), memref));
+}
+
+View Emitter::getView(Value memref) {
+  auto type = cast<MemRefType>(memref.getType());
+  MemRefDescriptor descriptor(
+      UnrealizedConversionCastOp::create(
+          *this, LLVMTypeConverter(getContext()).convertType(type), memref)
+          .getResult(0));
+  auto [strides, offset] = type.getStridesAndOffset();
+  auto toIndex = [&](Value field) {
+    return convertStored(*this, field, getIndexType());
+  };
+
+  View view{descriptor.alignedPtr(*this, getLoc()), type.getElementType(), {}};
+  view.pointer = advance(view.pointer, view.elementType,
+                         ShapedType::isStatic(offset)
+                             ? index(offset)
+                             : toIndex(descriptor.offset(*this, getLoc())));
+  for (auto [dim, stride] : llvm::enumerate(strides))
+    view.strides.push_back(
+        ShapedType::isStatic(stride)
+            ? index(stride)
+            : toIndex(descriptor.stride(*this, getLoc(), dim)));
+  return view;
+}
+
+std::optional<View> Emitter::getView(Value memref, AffineMap map) {
+  View plain = getView(memref);
+  View view{plain.pointer, plain.elementType,
+            Values(map.getNumDims(), index(0))};
+  for (auto [expr, stride] : llvm::zip_equal(map.getResults(), plain.strides)) {
+    // One coefficient for each loop, and then the constant term.
+    SimpleAffineExprFlattener flattener(map.getNumDims(), 0);
+    if (map.getNumSymbols() > 0 || failed(flattener.walkPostOrder(expr)) ||
+        flattener.numLocals > 0)
+      return std::nullopt;
+    ArrayRef<int64_t> coefficients = flattener.operandExprStack.back();
+    for (auto [total, coefficient] :
+         llvm::zip_first(view.strides, coefficients))
+      total = add(total, mul(stride, index(coefficient)));
+    view.pointer = advance(view.pointer, view.elementType,
+                           mul(stride, index(coefficients.back())));
+  }
+  return view;
+}
+
+Type Emitter::withLanes(Type elementType, int64_t lanes) {
+  return lanes == 1 ? elementType : VectorType::get(lanes, elementType);
+}
+
+Value Emitter::splat(Value scalar, int64_t lanes) {
+  if (lanes == 1)
+    return scalar;
+  return createOrFold<vector::BroadcastOp>(withLanes(scalar.getType(), lanes),
+                                           scalar);
+}
+
+Value Emitter::load(Value pointer, Type elementType, int64_t lanes) {
+  Value stored =
+      LLVM::LoadOp::create(*this, withLanes(getStoredType(elementType), lanes),
+                           pointer, getElementSize(elementType));
+  return convertStored(*this, stored, withLanes(elementType, lanes));
+}
+
+void Emitter::store(Value value, Value pointer) {
+  Type elementType = getElementTypeOrSelf(value);
+  Type type = getStoredType(elementType);
+  if (auto vector = dyn_cast<VectorType>(value.getType()))
+    type = vector.clone(type);
+  LLVM::StoreOp::create(*this, convertStored(*this, value, type), pointer,
+                        getElementSize(elementType));
+}
+
+Value Emitter::load(const View &view, ArrayRef<Value> indices, Lanes lanes) {
+  Value pointer =
+      advance(view.pointer, view.elementType, dot(indices, view.strides));
+  if (lanes.count == 1 || isZeroInteger(view.strides[lanes.loop]))
+    return splat(load(pointer, view.elementType, 1), lanes.count);
+  if (isOneInteger(view.strides[lanes.loop]))
+    return load(pointer, view.elementType, lanes.count);
+  Values elements;
+  for (int64_t lane = 0; lane < lanes.count; ++lane) {
+    elements.push_back(load(pointer, view.elementType, 1));
+    pointer = advance(pointer, view.elementType, view.strides[lanes.loop]);
+  }
+  return vector::FromElementsOp::create(
+      *this, withLanes(view.elementType, lanes.count), elements);
+}
+
+void Emitter::store(Value value, const View &view, ArrayRef<Value> indices,
+                    Lanes lanes) {
+  Value pointer =
+      advance(view.pointer, view.elementType, dot(indices, view.strides));
+  if (lanes.count == 1 || isOneInteger(view.strides[lanes.loop]))
+    return store(value, pointer);
+  for (int64_t lane = 0; lane < lanes.count; ++lane) {
+    store(vector::ExtractOp::create(*this, value, lane), pointer);
+    pointer = advance(pointer, view.elementType, view.strides[lanes.loop]);
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// Scalar bodies
+//===----------------------------------------------------------------------===//
+
+bool Emitter::canVectorize(Block &body) {
+  return llvm::all_of(body.without_terminator(), [](Operation &op) {
+    return isa<linalg::IndexOp, arith::ConstantOp>(op) ||
+           (isEpilogueOp(&op) && op.hasTrait<OpTrait::Vectorizable>());
+  });
+}
+
+Values Emitter::emitBody(Block &body, ArrayRef<Value> arguments,
+                         ArrayRef<Value> indices, Lanes lanes) {
+  IRMapping mapping;
+  mapping.map(body.getArguments(), arguments);
+  // Constants and captured values are the same in all lanes.
+  auto getVector = [&](Value scalar) {
+    Value value = mapping.lookupOrDefault(scalar);
+    return isa<VectorType>(value.getType()) ? value : splat(value, lanes.count);
+  };
+  body.walk([&](linalg::IndexOp op) {
+    Value position = indices[op.getDim()];
+    if (lanes.count > 1 && op.getDim() == lanes.loop) {
+      position = splat(position, lanes.count);
+      position =
+          add(position, vector::StepOp::create(*this, position.getType()));
+    }
+    mapping.map(op.getResult(), position);
+  });
+
+  for (Operation &op : body.without_terminator()) {
+    if (isa<linalg::IndexOp>(op))
+      continue;
+    if (lanes.count == 1 || isa<arith::ConstantOp>(op)) {
+      clone(op, mapping)->walk([&](linalg::IndexOp nested) {
+        IRRewriter(nested).replaceOp(nested, indices[nested.getDim()]);
+      });
+      continue;
+    }
+    Values operands = llvm::map_to_vector(op.getOperands(), getVector);
+    Operation *widened = clone(op, mapping);
+    widened->setOperands(operands);
+    for (Value result : widened->getResults())
+      result.setType(withLanes(result.getType(), lanes.count));
+  }
+  return llvm::map_to_vector(body.getTerminator()->getOperands(), getVector);
+}

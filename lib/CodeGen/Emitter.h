@@ -1,0 +1,108 @@
+//===- Emitter.h - The vocabulary of the kernels --------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_LIB_CODEGEN_EMITTER_H
+#define QUANTOPT_LIB_CODEGEN_EMITTER_H
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/ImplicitLocOpBuilder.h"
+
+#include <optional>
+
+namespace mlir::quantopt {
+
+/// Marks an `scf.parallel` whose iterations the thread pool runs.
+inline constexpr StringLiteral kTasksAttr = "quantopt.tasks";
+
+/// A buffer as a loop nest sees it. The element for some loop indices lies
+/// their dot product with `strides` past `pointer`.
+struct View {
+  Value pointer;
+  Type elementType;
+  SmallVector<Value> strides;
+};
+
+/// The loop whose consecutive iterations fill a vector, and how many do. A
+/// single lane is a scalar.
+struct Lanes {
+  size_t loop = 0;
+  int64_t count = 1;
+};
+
+/// The value of a static size, or a typical one for planning a dynamic size.
+int64_t estimateSize(Value size);
+
+/// Builds index arithmetic, loops and vector accesses, one step to a line.
+/// Static sizes fold as they go, so the same code serves dynamic ones.
+class Emitter : public ImplicitLocOpBuilder {
+public:
+  explicit Emitter(Operation *before)
+      : ImplicitLocOpBuilder(before->getLoc(), before) {}
+
+  using Values = SmallVector<Value>;
+
+  Value index(int64_t value);
+  Value add(Value lhs, Value rhs);
+  Value sub(Value lhs, Value rhs);
+  Value mul(Value lhs, Value rhs);
+  Value min(Value lhs, Value rhs);
+  Value ceilDiv(Value value, int64_t divisor);
+  Value product(ArrayRef<Value> values);
+  Value dot(ArrayRef<Value> indices, ArrayRef<Value> strides);
+  /// Splits a row-major position in `sizes` into indices.
+  Values delinearize(Value position, ArrayRef<Value> sizes);
+
+  /// A loop whose body maps the carried values to the next ones.
+  Values loop(Value begin, Value end, int64_t step, ValueRange carried,
+              function_ref<Values(Value, ValueRange)> body);
+  void loop(Value begin, Value end, int64_t step,
+            function_ref<void(Value)> body);
+  /// Nested loops from 0 to each of `sizes`.
+  Values loopNest(ArrayRef<Value> sizes, ValueRange carried,
+                  function_ref<Values(ArrayRef<Value>, ValueRange)> body);
+  void when(Value condition, function_ref<void()> body);
+  /// Runs `body` for each position in `sizes`, on any thread.
+  void tasks(ArrayRef<Value> sizes, function_ref<void(ArrayRef<Value>)> body);
+
+  /// Covers `[begin, end)` with vectors of `lanes`, and the rest with one
+  /// narrower vector or with scalars. `begin` is a multiple of `lanes`, and so
+  /// is `end` unless it is `size`.
+  void forEachVector(Value begin, Value end, Value size, int64_t lanes,
+                     function_ref<void(Value, int64_t)> body);
+
+  Type getPointerType() { return LLVM::LLVMPointerType::get(getContext()); }
+  Value advance(Value pointer, Type elementType, Value offset);
+  /// Makes a contiguous memref of the memory at `pointer`.
+  Value wrapPointer(Value pointer, MemRefType type, ValueRange dynamicSizes);
+  /// A contiguous, read-only buffer that holds `tensor`.
+  Value getBuffer(Value tensor);
+  Values getSizes(Value memref);
+  /// Views `memref` with one loop for each of its dimensions.
+  View getView(Value memref);
+  /// Views it through `map`. Fails if the map divides.
+  std::optional<View> getView(Value memref, AffineMap map);
+
+  static Type withLanes(Type elementType, int64_t lanes);
+  Value splat(Value scalar, int64_t lanes);
+  /// Accesses consecutive elements.
+  Value load(Value pointer, Type elementType, int64_t lanes);
+  void store(Value value, Value pointer);
+  /// Accesses a view, whatever its stride along the lanes.
+  Value load(const View &view, ArrayRef<Value> indices, Lanes lanes);
+  void store(Value value, const View &view, ArrayRef<Value> indices,
+             Lanes lanes);
+
+  /// Whether `emitBody` can handle more than one lane of `body`.
+  static bool canVectorize(Block &body);
+  /// Emits a scalar `body` for all lanes at once, and returns what it yields.
+  /// Arguments that it does not use may be null.
+  Values emitBody(Block &body, ArrayRef<Value> arguments,
+                  ArrayRef<Value> indices, Lanes lanes);
+};
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_LIB_CODEGEN_EMITTER_H

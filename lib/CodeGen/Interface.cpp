@@ -1,0 +1,87 @@
+//===- Interface.cpp - The C interface of a compiled module ---------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/CodeGen/Interface.h"
+
+#include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/Dialect/Constants.h"
+#include "QuantOpt/Dialect/QuantOptOps.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+std::string quantopt::toIdentifier(StringRef name) {
+  std::string identifier = name.empty() || !llvm::isAlpha(name[0]) ? "m" : "";
+  for (char c : name)
+    identifier += llvm::isAlnum(c) ? c : '_';
+  return identifier;
+}
+
+std::string quantopt::getSymbolPrefix(StringRef modelName) {
+  // The runtime's own symbols start with this.
+  return modelName == "quantopt" ? "quantopt_model" : toIdentifier(modelName);
+}
+
+static FailureOr<Port> getPort(func::FuncOp function, std::string name,
+                               Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  Type element = tensor ? tensor.getElementType() : type;
+  if (getElementSize(element) == 0 || (tensor && tensor.getEncoding()) ||
+      (isa<FloatType>(element) && getElementSize(element) == 1))
+    return emitError(function.getLoc(), "cannot lower '")
+           << function.getName() << "': " << name << " has type " << type
+           << ", not a ranked tensor of integers or floats";
+  return Port{std::move(name),
+              tensor ? tensor : RankedTensorType::get({}, type),
+              element.isUnsignedInteger()};
+}
+
+static LogicalResult addPorts(func::FuncOp function, EntryPoint &entry) {
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
+    FailureOr<Port> port =
+        getPort(function, getArgumentName(function, index), type);
+    if (failed(port))
+      return failure();
+    entry.inputs.push_back(*port);
+  }
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes())) {
+    FailureOr<Port> port =
+        getPort(function, "result" + std::to_string(index), type);
+    if (failed(port))
+      return failure();
+    if (function.getResultAttr(index, QuantOptDialect::kUnsignedAttr))
+      port->isUnsigned = true;
+    entry.results.push_back(*port);
+  }
+  return success();
+}
+
+FailureOr<Interface> Interface::get(ModuleOp module, StringRef modelName) {
+  Interface interface{getSymbolPrefix(modelName), {}};
+  llvm::StringSet<> taken = {"create", "destroy", "error", "context"};
+  auto claim = [&](std::string name) {
+    while (!taken.insert(name).second)
+      name += "_fn";
+    return interface.prefix + "_" + name;
+  };
+
+  for (func::FuncOp function : getEntryPoints(module)) {
+    EntryPoint &entry = interface.entryPoints.emplace_back();
+    entry.name = function.getName();
+    if (failed(addPorts(function, entry)))
+      return failure();
+    entry.symbol = claim(toIdentifier(entry.name));
+    if (llvm::any_of(entry.results, [](const Port &result) {
+          return !result.type.hasStaticShape();
+        }))
+      entry.sizesSymbol = claim(toIdentifier(entry.name) + "_sizes");
+  }
+  if (interface.entryPoints.empty())
+    return emitError(module.getLoc(), "the module has no public function");
+  return interface;
+}

@@ -1,0 +1,379 @@
+//===- LayerKernel.cpp - The kernel for matmuls and convolutions ----------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+// A layer is a matrix product whose rows are the result's positions, read in
+// place from the padded input: there is no im2col buffer. The kernel keeps a
+// tile of sums in registers over the whole depth, and then runs the epilogue.
+// With AVX2, one step of a tile is:
+//
+//                   panel:  [w0 .. w7 ] [w8 .. w15]   each lane `depth` deep
+//   row 0: broadcast(x) ->  [  sums   ] [  sums   ]
+//    ...
+//   row 5: broadcast(x) ->  [  sums   ] [  sums   ]
+//
+// A task is a block of rows, which stays in the L2 cache, times a few panels,
+// each of which stays in L1 while the block's tiles pass over it.
+
+#include "Emitter.h"
+#include "Steps.h"
+
+#include "QuantOpt/Dialect/Constants.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+using Values = Emitter::Values;
+
+/// Less than the L2 cache of any AVX2 core, with room for panels and results.
+static constexpr int64_t kRowBlockBytes = 192 << 10;
+/// More tiles per block would spread the results over too many cache lines.
+static constexpr int64_t kMaxTilesPerBlock = 16;
+static constexpr int64_t kMinTilesPerBlock = 4;
+/// Enough work to hide the cost of handing out a task.
+static constexpr int64_t kProductsPerTask = 1 << 20;
+
+namespace {
+
+/// Where a tile lies.
+struct Place {
+  Values batch;
+  Value group, panel, row;
+  /// The end of the tile's block of rows.
+  Value rowEnd;
+};
+
+class LayerKernel {
+public:
+  LayerKernel(LayerOpInterface layer, const Target &target);
+  /// Emits the kernel, and returns the tensor that it computes.
+  Value emit();
+
+private:
+  void planReduction();
+  int64_t chooseTileRows() const;
+  void emitTasks(int64_t tileRows);
+  Values emitTile(const Place &place, int64_t tileRows);
+  Values emitStep(ArrayRef<Value> rows, Value weights, ValueRange sums);
+  Value toOperands(Value values, bool isSigned);
+  Value accumulate(Value sums, Value inputs, Value weights);
+  void emitEpilogue(const Place &place, int64_t tileRows, Value tile);
+
+  Emitter e;
+  LayerOpInterface layer;
+  Target target;
+  LayerGeometry geometry;
+  PanelLayout layout;
+  DotInstruction instruction;
+  Type sumType;
+  /// Sums per register, and registers per row of a tile.
+  int64_t lanes, vectorsPerRow;
+
+  Value result;
+  View input, panels, output;
+  /// The offsets that the sums start from, and then the extras.
+  SmallVector<View> epilogueInputs;
+  Values batchSizes, rowSizes;
+  Value numRows, numPanels, groupChannels, groupColumns;
+  /// The loops over the depth, and how each moves the input and the panel.
+  Values depthSizes, inputSteps, panelSteps;
+};
+
+} // namespace
+
+LayerKernel::LayerKernel(LayerOpInterface layer, const Target &target)
+    : e(layer), layer(layer), target(target), geometry(layer.getGeometry()),
+      layout{layer.getWeights().getType(), geometry.batchRank},
+      instruction(selectInstruction(layer, target)),
+      sumType(layer.getAccumulatorType()),
+      lanes(target.vectorBits / instruction.sumBits) {
+  // Panels that were packed for another target still run, if more slowly.
+  if (instruction.depth != layout.getDepth() ||
+      layout.getWidth() % lanes != 0) {
+    instruction = {instruction.isFloat, instruction.sumBits,
+                   instruction.sumBits, layout.getDepth()};
+    lanes = std::gcd(lanes, layout.getWidth());
+  }
+  vectorsPerRow = layout.getWidth() / lanes;
+
+  RankedTensorType type = layer.getOutput().getType();
+  SmallVector<OpFoldResult> mixedSizes = layer.buildOutputSizes(e);
+  result = memref::AllocOp::create(
+      e, MemRefType::get(type.getShape(), type.getElementType()),
+      decomposeMixedValues(mixedSizes).second);
+  Values sizes = getValueOrCreateConstantIndexOp(e, e.getLoc(), mixedSizes);
+  groupColumns = e.ceilDiv(sizes.pop_back_val(), geometry.groups);
+  numPanels = e.ceilDiv(groupColumns, layout.getWidth());
+  batchSizes.assign(ArrayRef(sizes).take_front(geometry.batchRank));
+  rowSizes.assign(ArrayRef(sizes).drop_front(geometry.batchRank));
+  numRows = e.product(rowSizes);
+
+  output = e.getView(result);
+  auto biasAxes = llvm::to_vector(llvm::seq<unsigned>(geometry.batchRank));
+  biasAxes.push_back(type.getRank() - 1);
+  auto addEpilogueInput = [&](Value tensor, AffineMap map) {
+    if (std::optional<View> view = e.getView(e.getBuffer(tensor), map))
+      epilogueInputs.push_back(*view);
+  };
+  addEpilogueInput(
+      layer.getBias(),
+      e.getMultiDimIdentityMap(type.getRank()).getSubMap(biasAxes));
+  for (auto [extra, map] :
+       llvm::zip_equal(layer.getExtras(), layer.getExtraIndexingMaps()))
+    addEpilogueInput(extra, map);
+  planReduction();
+}
+
+void LayerKernel::planReduction() {
+  Value panelBuffer = e.getBuffer(layer.getWeights());
+  panels = e.getView(panelBuffer);
+  input = e.getView(e.getBuffer(layer.getInput()));
+  Value numSteps = e.getSizes(panelBuffer)[layout.getStepDim()];
+  groupChannels = e.mul(numSteps, e.index(layout.getDepth()));
+
+  for (int64_t dim = 0; dim < geometry.getSpatialRank(); ++dim) {
+    // From here on, the input's strides go from one window to the next.
+    Value &stride = input.strides[dim + 1];
+    depthSizes.push_back(e.index(geometry.taps[dim]));
+    inputSteps.push_back(e.mul(stride, e.index(geometry.dilations[dim])));
+    panelSteps.push_back(panels.strides[layout.getPanelDim() + 1 + dim]);
+    stride = e.mul(stride, e.index(geometry.strides[dim]));
+  }
+  // The channels of neighbouring taps often follow each other in memory.
+  if (!depthSizes.empty() &&
+      isEqualConstantIntOrValue(inputSteps.back(), groupChannels)) {
+    numSteps = e.mul(numSteps, depthSizes.pop_back_val());
+    inputSteps.pop_back();
+    panelSteps.pop_back();
+  }
+  depthSizes.push_back(numSteps);
+  inputSteps.push_back(e.index(layout.getDepth()));
+  panelSteps.push_back(e.index(layout.getWidth() * layout.getDepth()));
+}
+
+int64_t LayerKernel::chooseTileRows() const {
+  // Beside the sums: a row of weights, a broadcast input and a product.
+  int64_t most = std::max<int64_t>(
+      1, (target.numVectorRegisters - vectorsPerRow - 2) / vectorsPerRow);
+  std::optional<int64_t> rows = getConstantIntValue(numRows);
+  if (!rows || *rows == 0)
+    return most;
+  // As few tiles as possible, with as few idle rows as those allow.
+  return llvm::divideCeilSigned(*rows, llvm::divideCeilSigned(*rows, most));
+}
+
+Value LayerKernel::toOperands(Value values, bool isSigned) {
+  if (instruction.isFloat)
+    return values;
+  Type type =
+      e.getIntegerType(instruction.intrinsic.empty() ? instruction.sumBits
+                                                     : instruction.operandBits);
+  if (getElementTypeOrSelf(values) == type)
+    return values;
+  type = Emitter::withLanes(type, lanes * instruction.depth);
+  if (isSigned)
+    return arith::ExtSIOp::create(e, type, values);
+  return arith::ExtUIOp::create(e, type, values);
+}
+
+Value LayerKernel::accumulate(Value sums, Value inputs, Value weights) {
+  if (!instruction.intrinsic.empty())
+    return e.add(sums,
+                 LLVM::CallIntrinsicOp::create(
+                     e, sums.getType(), e.getStringAttr(instruction.intrinsic),
+                     ValueRange{inputs, weights})
+                     .getResult(0));
+
+  // Picks the same element from the `depth` that each lane has.
+  auto select = [&](Value values, int64_t element) -> Value {
+    if (instruction.depth == 1)
+      return values;
+    if (lanes == 1)
+      return vector::ExtractOp::create(e, values, element);
+    auto mask = llvm::map_to_vector(llvm::seq(lanes), [&](int64_t lane) {
+      return lane * instruction.depth + element;
+    });
+    return vector::ShuffleOp::create(e, values, values, mask);
+  };
+  if (instruction.isFloat) {
+    for (int64_t element = 0; element < instruction.depth; ++element) {
+      Value x = select(inputs, element);
+      sums = LLVM::FMulAddOp::create(e, x, select(weights, element), sums);
+    }
+    return sums;
+  }
+  Value products = e.mul(inputs, weights);
+  Value total = select(products, 0);
+  for (int64_t element = 1; element < instruction.depth; ++element)
+    total = e.add(total, select(products, element));
+  return e.add(sums, total);
+}
+
+/// Adds the products of one step to `sums`, given pointers to its operands.
+Values LayerKernel::emitStep(ArrayRef<Value> rows, Value weights,
+                             ValueRange sums) {
+  int64_t depth = instruction.depth;
+  Values columns;
+  for (int64_t vector = 0; vector < vectorsPerRow; ++vector) {
+    Value pointer =
+        e.advance(weights, panels.elementType, e.index(vector * lanes * depth));
+    columns.push_back(
+        toOperands(e.load(pointer, panels.elementType, lanes * depth),
+                   /*isSigned=*/true));
+  }
+
+  ParamsAttr params = layer.getInputParamsAttr();
+  auto repeat = llvm::map_to_vector(llvm::seq(lanes * depth),
+                                    [&](int64_t lane) { return lane % depth; });
+  Values next;
+  for (Value row : rows) {
+    Value inputs = e.load(row, input.elementType, depth);
+    inputs = depth == 1 ? e.splat(inputs, lanes)
+                        : vector::ShuffleOp::create(e, inputs, inputs, repeat);
+    inputs = toOperands(inputs, params && params.getIsSigned());
+    for (Value column : columns)
+      next.push_back(accumulate(sums[next.size()], inputs, column));
+  }
+  return next;
+}
+
+/// Returns the tile's sums, row by row.
+Values LayerKernel::emitTile(const Place &place, int64_t tileRows) {
+  Values rows;
+  for (int64_t i = 0; i < tileRows; ++i) {
+    // Rows past the end repeat the last, so that a tail needs no code.
+    Value row =
+        e.min(e.add(place.row, e.index(i)), e.sub(place.rowEnd, e.index(1)));
+    Values indices = place.batch;
+    llvm::append_range(indices, e.delinearize(row, rowSizes));
+    indices.push_back(e.mul(place.group, groupChannels));
+    rows.push_back(e.advance(input.pointer, input.elementType,
+                             e.dot(indices, input.strides)));
+  }
+  Values panelIndices = place.batch;
+  panelIndices.append({place.group, place.panel});
+  Value panel = e.advance(panels.pointer, panels.elementType,
+                          e.dot(panelIndices, panels.strides));
+
+  Value zero = arith::ConstantOp::create(
+      e, e.getZeroAttr(Emitter::withLanes(sumType, lanes)));
+  return e.loopNest(depthSizes, Values(tileRows * vectorsPerRow, zero),
+                    [&](ArrayRef<Value> step, ValueRange sums) {
+                      Value offset = e.dot(step, inputSteps);
+                      Values inputs = llvm::map_to_vector(rows, [&](Value row) {
+                        return e.advance(row, input.elementType, offset);
+                      });
+                      Value weights = e.advance(panel, panels.elementType,
+                                                e.dot(step, panelSteps));
+                      return emitStep(inputs, weights, sums);
+                    });
+}
+
+/// A loop over the spilled `tile` keeps one copy of the epilogue in the code.
+void LayerKernel::emitEpilogue(const Place &place, int64_t tileRows,
+                               Value tile) {
+  Value width = e.index(layout.getWidth());
+  Value begin = e.mul(place.panel, width);
+  Value end = e.min(e.add(begin, width), groupColumns);
+  Value rowEnd = e.min(e.add(place.row, e.index(tileRows)), place.rowEnd);
+  e.forEachVector(
+      begin, end, groupColumns, layout.getWidth(),
+      [&](Value column, int64_t count) {
+        e.loop(place.row, rowEnd, 1, [&](Value row) {
+          Values indices = place.batch;
+          llvm::append_range(indices, e.delinearize(row, rowSizes));
+          indices.push_back(e.add(e.mul(place.group, groupColumns), column));
+          Lanes columns{indices.size() - 1, count};
+
+          Values arguments =
+              llvm::map_to_vector(epilogueInputs, [&](const View &view) {
+                return e.load(view, indices, columns);
+              });
+          Value inTile =
+              e.add(e.mul(e.sub(row, place.row), width), e.sub(column, begin));
+          Value sums = e.load(e.advance(tile, sumType, inTile), sumType, count);
+          arguments[0] = instruction.isFloat
+                             ? arith::AddFOp::create(e, sums, arguments[0])
+                             : e.add(sums, arguments[0]);
+          Values values = e.emitBody(layer.getEpilogue().front(), arguments,
+                                     indices, columns);
+          e.store(values[0], output, indices, columns);
+        });
+      });
+}
+
+void LayerKernel::emitTasks(int64_t tileRows) {
+  int64_t depth = std::max<int64_t>(1, estimateSize(e.product(depthSizes)) *
+                                           layout.getDepth());
+  int64_t rowBytes =
+      depth * static_cast<int64_t>(getElementSize(input.elementType));
+  int64_t tiles = std::clamp(kRowBlockBytes / (rowBytes * tileRows),
+                             kMinTilesPerBlock, kMaxTilesPerBlock);
+  // Blocks of equal size keep the threads equally busy.
+  if (std::optional<int64_t> rows = getConstantIntValue(numRows); rows > 0)
+    tiles = llvm::divideCeilSigned(
+        *rows, tileRows * llvm::divideCeilSigned(*rows, tiles * tileRows));
+  int64_t blockRows = tiles * tileRows;
+  int64_t blockPanels = llvm::divideCeilSigned(
+      kProductsPerTask, blockRows * depth * layout.getWidth());
+
+  Values sizes = batchSizes;
+  sizes.append({e.ceilDiv(numRows, blockRows), e.index(geometry.groups),
+                e.ceilDiv(numPanels, blockPanels)});
+  e.tasks(sizes, [&](ArrayRef<Value> task) {
+    Value tile = LLVM::AllocaOp::create(
+        e, e.getPointerType(), sumType,
+        arith::ConstantIntOp::create(e, tileRows * layout.getWidth(), 64),
+        /*alignment=*/64);
+    ArrayRef<Value> block = task.take_back(3);
+    Value rowBegin = e.mul(block[0], e.index(blockRows));
+    Value rowEnd = e.min(e.add(rowBegin, e.index(blockRows)), numRows);
+    Value panelBegin = e.mul(block[2], e.index(blockPanels));
+    Value panelEnd = e.min(e.add(panelBegin, e.index(blockPanels)), numPanels);
+    e.loop(panelBegin, panelEnd, 1, [&](Value panel) {
+      e.loop(rowBegin, rowEnd, tileRows, [&](Value row) {
+        Place place{Values(task.drop_back(3)), block[1], panel, row, rowEnd};
+        int64_t offset = 0;
+        for (Value sums : emitTile(place, tileRows)) {
+          e.store(sums, e.advance(tile, sumType, e.index(offset)));
+          offset += lanes;
+        }
+        emitEpilogue(place, tileRows, tile);
+      });
+    });
+  });
+}
+
+Value LayerKernel::emit() {
+  int64_t tileRows = chooseTileRows();
+  int64_t fewestRows = 1;
+  for (Value size : rowSizes)
+    fewestRows *= getConstantIntValue(size).value_or(1);
+  if (getConstantIntValue(numRows) || 2 * fewestRows >= tileRows) {
+    emitTasks(tileRows);
+  } else {
+    // A dynamic batch of 1 should not pay for a full tile.
+    auto compareRows = [&](arith::CmpIPredicate predicate) {
+      return arith::CmpIOp::create(e, predicate, numRows,
+                                   e.index(tileRows / 2));
+    };
+    e.when(compareRows(arith::CmpIPredicate::slt), [&] { emitTasks(1); });
+    e.when(compareRows(arith::CmpIPredicate::sge),
+           [&] { emitTasks(tileRows); });
+  }
+  return bufferization::ToTensorOp::create(
+      e, layer.getOutput().getType(), result,
+      /*restrict=*/true, /*writable=*/true);
+}
+
+void quantopt::emitLayerKernel(LayerOpInterface layer, const Target &target) {
+  IRRewriter(layer).replaceOp(layer, LayerKernel(layer, target).emit());
+}

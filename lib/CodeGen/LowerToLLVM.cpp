@@ -1,0 +1,125 @@
+//===- LowerToLLVM.cpp - From loops to the LLVM dialect -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Runtime.h"
+
+#include "QuantOpt/CodeGen/Passes.h"
+#include "mlir/Conversion/Passes.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "mlir/Transforms/Passes.h"
+
+namespace mlir::quantopt {
+#define GEN_PASS_DEF_LOWERTOLLVMPASS
+#include "QuantOpt/CodeGen/Passes.h.inc"
+} // namespace mlir::quantopt
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+/// Keeps vector loops free of calls to libm. The scalars in their tails get the
+/// same treatment, so that no result depends on its position.
+static void expandMath(ModuleOp module, const Target &target) {
+  RewritePatternSet patterns(module.getContext());
+  populateMathAlgebraicSimplificationPatterns(patterns);
+  populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
+    return llvm::is_contained(
+        {math::ErfOp::getOperationName(), math::ExpOp::getOperationName(),
+         math::LogOp::getOperationName(), math::TanhOp::getOperationName()},
+        name);
+  });
+  // An architecture's baseline may lack these instructions.
+  if (target.features.empty())
+    math::populateExpansionPatterns(patterns, {"fma", "round", "roundeven"});
+  (void)applyPatternsGreedily(module, std::move(patterns));
+}
+
+static void buildControlFlowLowering(OpPassManager &pm) {
+  pm.addPass(memref::createExpandStridedMetadataPass());
+  pm.addPass(createLowerAffinePass());
+  pm.addPass(createConvertMathToFuncs());
+  arith::ArithExpandOpsPassOptions expansions;
+  expansions.includeBf16 = true;
+  pm.addPass(arith::createArithExpandOpsPass(expansions));
+  pm.addPass(createSCFToControlFlowPass());
+}
+
+static void buildConversion(OpPassManager &pm) {
+  pm.addPass(createSymbolDCEPass());
+  pm.addPass(createConvertVectorToLLVMPass());
+  pm.addPass(createConvertMathToLLVMPass());
+  pm.addPass(createConvertMathToLibmPass());
+  pm.addPass(createConvertToLLVMPass());
+  pm.addPass(createReconcileUnrealizedCastsPass());
+}
+
+/// Hides all but the interface, and reports an op that is left over.
+static LogicalResult finish(ModuleOp module) {
+  for (auto function : module.getOps<LLVM::LLVMFuncOp>())
+    if (function.isPrivate() && !function.isExternal())
+      function.setLinkage(LLVM::Linkage::Internal);
+
+  // A cast is only the symptom of some other op.
+  Operation *leftOver = nullptr;
+  module.getBody()->walk([&](Operation *op) {
+    if (!isa_and_present<LLVM::LLVMDialect>(op->getDialect()) &&
+        (!leftOver || isa<UnrealizedConversionCastOp>(leftOver)))
+      leftOver = op;
+  });
+  if (leftOver)
+    return emitError(leftOver->getLoc(), "cannot lower '")
+           << leftOver->getName() << "' to CPU code";
+  return success();
+}
+
+namespace {
+
+struct LowerToLLVMPass : quantopt::impl::LowerToLLVMPassBase<LowerToLLVMPass> {
+  using Base::Base;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    Base::getDependentDialects(registry);
+    OpPassManager pm;
+    buildControlFlowLowering(pm);
+    buildConversion(pm);
+    pm.getDependentDialects(registry);
+  }
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    FailureOr<Target> resolved = Target::get(target, &getContext());
+    if (failed(resolved))
+      return signalPassFailure();
+    if (!Runtime::isLinked(module)) {
+      emitError(module.getLoc(), "run --quantopt-emit-code first");
+      return signalPassFailure();
+    }
+    auto run = [&](void (*build)(OpPassManager &)) {
+      OpPassManager pm(ModuleOp::getOperationName());
+      build(pm);
+      return runPipeline(pm, module);
+    };
+
+    if (!resolved->isReference())
+      expandMath(module, *resolved);
+    if (failed(run(buildControlFlowLowering)))
+      return signalPassFailure();
+    Runtime(module).lowerAssertions();
+    if (failed(run(buildConversion)) || failed(finish(module)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+
+void quantopt::buildBackEnd(OpPassManager &pm, const BackEndOptions &options) {
+  pm.addPass(createSelectKernelsPass(options));
+  pm.addPass(createEmitCodePass({options.target, options.name}));
+  pm.addPass(createLowerToLLVMPass({options.target}));
+}

@@ -1,0 +1,63 @@
+//===- Steps.h - The steps that the back end's passes take ----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_LIB_CODEGEN_STEPS_H
+#define QUANTOPT_LIB_CODEGEN_STEPS_H
+
+#include "QuantOpt/CodeGen/Interface.h"
+#include "QuantOpt/CodeGen/Target.h"
+#include "QuantOpt/Dialect/QuantOptOps.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace mlir::quantopt {
+
+class Runtime;
+
+/// Marks a function that reads only the sizes of its arguments.
+inline constexpr StringLiteral kSizesOnlyAttr = "quantopt.sizes_only";
+
+//===----------------------------------------------------------------------===//
+// On tensors
+//===----------------------------------------------------------------------===//
+
+/// The instruction that suits the operands of `layer`, packed or not.
+DotInstruction selectInstruction(LayerOpInterface layer, const Target &target);
+
+/// What `--quantopt-pack` does.
+void packLayers(ModuleOp module, const Target &target);
+
+/// Adds a function that returns the dynamic sizes of `function`'s results.
+LogicalResult addSizesFunction(func::FuncOp function, StringRef name);
+
+/// Asserts that dynamic sizes agree wherever a kernel relies on it.
+void insertShapeChecks(ModuleOp module);
+
+/// Replaces a packed layer, whose input is staged, with a register-tiled
+/// kernel.
+void emitLayerKernel(LayerOpInterface layer, const Target &target);
+
+/// Replaces tensors with buffers, and constants with globals.
+LogicalResult bufferize(ModuleOp module, Runtime &runtime);
+
+//===----------------------------------------------------------------------===//
+// On buffers
+//===----------------------------------------------------------------------===//
+
+/// Gives a function the signature that `EntryPoint` describes.
+void applyCallingConvention(func::FuncOp function, const Target &target,
+                            Runtime &runtime);
+
+/// Replaces allocations with the context's scratch buffers, sharing one between
+/// allocations that are never live together.
+void assignScratch(func::FuncOp function, Runtime &runtime);
+
+/// Replaces a structured op with vector loops.
+LogicalResult emitVectorLoops(linalg::LinalgOp op, const Target &target);
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_LIB_CODEGEN_STEPS_H

@@ -1,0 +1,106 @@
+//===- Compile.cpp - What the JIT and the exporter share ------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Compile.h"
+
+#include "QuantOpt/Execution/Passes.h"
+#include "mlir/ExecutionEngine/ExecutionEngine.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/ExecutionEngine/Orc/JITTargetMachineBuilder.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/TargetParser/Host.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+/// Evaluating constants takes `reference`, which must therefore do without.
+static void buildPreparation(OpPassManager &pm, StringRef target) {
+  buildFrontEnd(pm);
+  if (target != "reference")
+    pm.addPass(createEvaluateConstantsPass());
+}
+
+void quantopt::buildLowerToCPU(OpPassManager &pm, StringRef target,
+                               StringRef name) {
+  buildPreparation(pm, target);
+  buildBackEnd(pm, {target.str(), name.str()});
+}
+
+void quantopt::addCompilerDialects(DialectRegistry &registry) {
+  OpPassManager pm(ModuleOp::getOperationName());
+  buildLowerToCPU(pm, "reference", "");
+  pm.getDependentDialects(registry);
+  registerBuiltinDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+}
+
+FailureOr<LoweredModule> quantopt::lowerToCPU(ModuleOp module,
+                                              const BackEndOptions &options) {
+  OwningOpRef<ModuleOp> copy = module.clone();
+  auto run = [&](function_ref<void(OpPassManager &)> build) {
+    auto pm = PassManager::on<ModuleOp>(module.getContext());
+    build(pm);
+    return pm.run(*copy);
+  };
+  if (failed(run(
+          [&](OpPassManager &pm) { buildPreparation(pm, options.target); })))
+    return failure();
+  FailureOr<Interface> interface = Interface::get(*copy, options.name);
+  if (failed(interface) ||
+      failed(run([&](OpPassManager &pm) { buildBackEnd(pm, options); })))
+    return failure();
+  return LoweredModule{std::move(copy), *interface};
+}
+
+std::unique_ptr<llvm::TargetMachine> quantopt::createTargetMachine() {
+  [[maybe_unused]] static const bool initialized =
+      !llvm::InitializeNativeTarget() &&
+      !llvm::InitializeNativeTargetAsmPrinter() &&
+      !llvm::InitializeNativeTargetAsmParser();
+  llvm::orc::JITTargetMachineBuilder builder{
+      llvm::Triple(llvm::sys::getProcessTriple())};
+  builder.setRelocationModel(llvm::Reloc::PIC_);
+  // Lets the weights pass 2 GB.
+  builder.setCodeModel(builder.getTargetTriple().isX86()
+                           ? llvm::CodeModel::Medium
+                           : llvm::CodeModel::Small);
+  builder.setCodeGenOptLevel(llvm::CodeGenOptLevel::Default);
+  return llvm::cantFail(builder.createTargetMachine());
+}
+
+std::unique_ptr<llvm::Module> quantopt::translate(Operation *module,
+                                                  llvm::LLVMContext &context) {
+  std::unique_ptr<llvm::Module> result =
+      translateModuleToLLVMIR(module, context);
+  if (!result)
+    return nullptr;
+  std::unique_ptr<llvm::TargetMachine> machine = createTargetMachine();
+  ExecutionEngine::setupTargetTripleAndDataLayout(result.get(), machine.get());
+
+  // The loops already have their final shape.
+  llvm::PipelineTuningOptions tuning;
+  tuning.LoopUnrolling = false;
+  tuning.LoopInterleaving = false;
+  tuning.LoopVectorization = false;
+  tuning.SLPVectorization = false;
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager callGraph;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(machine.get(), tuning);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(callGraph);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, callGraph, modules);
+  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O1)
+      .run(*result, modules);
+  return result;
+}

@@ -1,0 +1,39 @@
+//===- Compile.h - What the JIT and the exporter share --------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_LIB_EXECUTION_COMPILE_H
+#define QUANTOPT_LIB_EXECUTION_COMPILE_H
+
+#include "QuantOpt/CodeGen/Interface.h"
+#include "QuantOpt/CodeGen/Passes.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Target/TargetMachine.h"
+
+namespace mlir::quantopt {
+
+struct LoweredModule {
+  OwningOpRef<ModuleOp> module;
+  Interface interface;
+};
+
+/// Lowers a copy of `module` to the LLVM dialect.
+FailureOr<LoweredModule> lowerToCPU(ModuleOp module,
+                                    const BackEndOptions &options);
+
+/// Adds all that `lowerToCPU` needs, for passes that call it.
+void addCompilerDialects(DialectRegistry &registry);
+
+/// A machine for the baseline of the host's architecture. Only the kernels ask
+/// for more, so a CPU that lacks it gets as far as the test that says so.
+std::unique_ptr<llvm::TargetMachine> createTargetMachine();
+
+/// Translates a lowered module to optimized LLVM IR; null on failure.
+std::unique_ptr<llvm::Module> translate(Operation *module,
+                                        llvm::LLVMContext &context);
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_LIB_EXECUTION_COMPILE_H

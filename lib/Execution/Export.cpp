@@ -1,0 +1,108 @@
+//===- Export.cpp - Compiling a module ahead of time ----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/Execution/Export.h"
+
+#include "Compile.h"
+#include "QuantOpt/Support/Files.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FileUtilities.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Program.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+using llvm::createStringError;
+using llvm::Error;
+using llvm::Expected;
+
+static std::string generateCode(llvm::Module &module,
+                                llvm::CodeGenFileType type) {
+  SmallString<0> code;
+  llvm::raw_svector_ostream stream(code);
+  std::unique_ptr<llvm::TargetMachine> machine = createTargetMachine();
+  llvm::legacy::PassManager passes;
+  machine->addPassesToEmitFile(passes, stream, nullptr, type);
+  passes.run(module);
+  return std::string(code);
+}
+
+/// The system's compiler knows where libc and libgomp are.
+static Expected<std::string> linkLibrary(std::string object) {
+  llvm::ErrorOr<std::string> compiler = llvm::sys::findProgramByName("cc");
+  if (!compiler)
+    return createStringError(
+        "linking a library needs 'cc' on the PATH; install "
+        "gcc, or ask for a .o file");
+  std::array<SmallString<128>, 3> paths;
+  std::array<llvm::FileRemover, 3> removers;
+  for (auto [path, remover] : llvm::zip_equal(paths, removers)) {
+    if (std::error_code error =
+            llvm::sys::fs::createTemporaryFile("quantopt", "o", path))
+      return llvm::createFileError(path, error);
+    remover.setFile(path);
+  }
+  auto [objectPath, libraryPath, logPath] = paths;
+  if (Error error = writeFiles({{objectPath.str().str(), std::move(object)}}))
+    return error;
+
+  bool linked =
+      llvm::sys::ExecuteAndWait(
+          *compiler,
+          {*compiler, "-shared", "-Wl,-z,defs", "-o", libraryPath, objectPath,
+           "-l:libgomp.so.1", "-lm"},
+          std::nullopt, {std::nullopt, logPath.str(), logPath.str()}) == 0;
+  auto output = llvm::MemoryBuffer::getFile(linked ? libraryPath : logPath);
+  if (!output)
+    return llvm::createFileError(libraryPath, output.getError());
+  if (!linked)
+    return createStringError("'cc' could not link the library: " +
+                             (*output)->getBuffer().trim());
+  return (*output)->getBuffer().str();
+}
+
+static Error write(llvm::Module &module, const Interface &interface,
+                   StringRef path) {
+  SmallString<128> headerPath = path;
+  llvm::sys::path::replace_extension(headerPath, "h");
+  std::array<OutputFile, 2> files = {
+      OutputFile{path.str(),
+                 generateCode(module, path.ends_with(".s")
+                                          ? llvm::CodeGenFileType::AssemblyFile
+                                          : llvm::CodeGenFileType::ObjectFile),
+                 /*isExecutable=*/path.ends_with(".so")},
+      OutputFile{headerPath.str().str(), makeHeader(interface)}};
+  std::string &code = files[0].contents;
+  if (path.ends_with(".so"))
+    if (Error error = linkLibrary(std::move(code)).moveInto(code))
+      return error;
+  return writeFiles(files);
+}
+
+LogicalResult quantopt::exportModule(ModuleOp module, StringRef path,
+                                     StringRef target, StringRef name) {
+  Location nowhere = UnknownLoc::get(module.getContext());
+  if (!llvm::is_contained({".so", ".o", ".s"},
+                          llvm::sys::path::extension(path)))
+    return emitError(nowhere, "cannot tell what to write to '")
+           << path << "'; expected a name that ends in .so, .o or .s";
+  if (name.empty())
+    name = llvm::sys::path::stem(path);
+  FailureOr<LoweredModule> lowered =
+      lowerToCPU(module, {target.str(), name.str()});
+  if (failed(lowered))
+    return failure();
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> translated =
+      translate(*lowered->module, context);
+  if (!translated)
+    return failure();
+  if (Error error = write(*translated, lowered->interface, path))
+    return emitError(nowhere, toString(std::move(error)));
+  return success();
+}

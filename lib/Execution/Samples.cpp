@@ -1,0 +1,263 @@
+//===- Samples.cpp - From data files to batches, and back -----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/Execution/Samples.h"
+
+#include "QuantOpt/Dialect/Constants.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/StringExtras.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::quantopt;
+using llvm::createStringError;
+using llvm::Error;
+using llvm::Expected;
+
+DType quantopt::getDType(const Port &port) {
+  Type type = port.type.getElementType();
+  if (isa<FloatType>(type))
+    return {'f', type.isBF16() ? sizeof(float) : getElementSize(type)};
+  if (type.isInteger(1))
+    return {'b', 1};
+  return {port.isUnsigned ? 'u' : 'i', getElementSize(type)};
+}
+
+void quantopt::appendElements(std::string &bytes, const HostTensor &tensor) {
+  if (!tensor.type.getElementType().isBF16()) {
+    bytes += llvm::toStringRef(tensor.getBytes());
+    return;
+  }
+  ConstantData data(tensor.type, tensor.getBytes());
+  for (int64_t i = 0; i < data.size(); ++i) {
+    auto word =
+        std::bit_cast<std::array<char, sizeof(float)>>(data.getFloat(i));
+    bytes.append(word.begin(), word.end());
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// Binding
+//===----------------------------------------------------------------------===//
+
+/// Integers are not taken for floats: raw pixels would calibrate a model that
+/// expects normalized ones without complaint.
+static bool hasSuitableKind(const ArrayReader &array, const Port &port) {
+  return array.type.kind != '?' &&
+         (array.type.kind == 'f') == (getDType(port).kind == 'f');
+}
+
+static std::string describe(DType type, ArrayRef<int64_t> shape) {
+  return type.str() + " " + formatShape(shape);
+}
+
+std::optional<SampleStream::Batching>
+SampleStream::getBatching(const ArrayReader &array, const Port &port) {
+  ArrayRef<int64_t> actual = array.shape;
+  ArrayRef<int64_t> wanted = port.type.getShape();
+  auto fits = [](ArrayRef<int64_t> lhs, ArrayRef<int64_t> rhs) {
+    return succeeded(verifyCompatibleShape(lhs, rhs));
+  };
+  if (!hasSuitableKind(array, port))
+    return std::nullopt;
+  if (fits(actual, wanted))
+    return Batching::Whole;
+  if (actual.empty())
+    return std::nullopt;
+  if (fits(actual.drop_front(), wanted))
+    return Batching::ExtraAxis;
+  if (!wanted.empty() && wanted[0] > 0 && actual[0] % wanted[0] == 0 &&
+      fits(actual.drop_front(), wanted.drop_front()))
+    return Batching::LongerAxis;
+  return std::nullopt;
+}
+
+static Error reportMismatch(ArrayRef<ArrayReader> arrays, const Port &port) {
+  std::string message = "input '" + port.name + "' expects " +
+                        describe(getDType(port), port.type.getShape()) +
+                        ", or several such batches along the first axis, but ";
+  if (arrays.empty())
+    return createStringError(message + "no array is left for it");
+  auto found = llvm::map_range(arrays, [](const ArrayReader &array) {
+    return array.describe() + " is " + describe(array.type, array.shape);
+  });
+  return createStringError(message + llvm::join(found, " and "));
+}
+
+Expected<size_t> SampleStream::choose(ArrayRef<ArrayReader> arrays,
+                                      const Port &port, size_t position) {
+  SmallVector<size_t> fitting;
+  for (auto [index, array] : llvm::enumerate(arrays)) {
+    // `numpy.savez` numbers the arrays that it is given by position.
+    if (array.name == "arr_" + std::to_string(position) &&
+        getBatching(array, port))
+      return index;
+    if (getBatching(array, port))
+      fitting.push_back(index);
+  }
+  if (fitting.empty())
+    return reportMismatch(arrays, port);
+  if (fitting.size() > 1)
+    return createStringError("both " + arrays[fitting[0]].describe() + " and " +
+                             arrays[fitting[1]].describe() + " fit input '" +
+                             port.name + "'; name the right one '" + port.name +
+                             "'");
+  return fitting[0];
+}
+
+Error SampleStream::bind(const Port &port, ArrayReader reader) {
+  std::optional<Batching> own = getBatching(reader, port);
+  if (!own)
+    return reportMismatch(reader, port);
+  SmallVector<int64_t> shape = reader.shape;
+  if (*own != Batching::Whole) {
+    int64_t count = shape[0];
+    if (*own == Batching::ExtraAxis)
+      shape.erase(shape.begin());
+    else
+      count /= shape[0] = port.type.getDimSize(0);
+    if (batching != Batching::Whole && count != numBatches)
+      return createStringError(reader.describe() + " holds " + Twine(count) +
+                               " batches, but an earlier input holds " +
+                               Twine(numBatches));
+    numBatches = count;
+    batching = std::max(batching, *own);
+  }
+  bindings.push_back({port, std::move(reader), *own});
+  return HostTensor::allocate(port.type.clone(shape))
+      .moveInto(batch.emplace_back());
+}
+
+Expected<SampleStream> SampleStream::open(ArrayRef<std::string> paths,
+                                          ArrayRef<Port> ports) {
+  bool filePerPort = paths.size() == ports.size();
+  std::vector<std::vector<ArrayReader>> pools(filePerPort ? paths.size() : 1);
+  for (auto [index, path] : llvm::enumerate(paths)) {
+    Expected<std::vector<ArrayReader>> arrays = ArrayReader::open(path);
+    if (!arrays)
+      return arrays.takeError();
+    llvm::move(*arrays, std::back_inserter(pools[filePerPort ? index : 0]));
+  }
+
+  // Names go first, so that no other port takes a named array for its shape.
+  std::vector<std::optional<ArrayReader>> named(ports.size());
+  auto take = [](std::vector<ArrayReader> &pool, auto position) {
+    ArrayReader reader = std::move(*position);
+    pool.erase(position);
+    return reader;
+  };
+  for (size_t i = 0; i < ports.size(); ++i) {
+    std::vector<ArrayReader> &pool = pools[filePerPort ? i : 0];
+    auto match = llvm::find_if(pool, [&](const ArrayReader &array) {
+      return array.name == ports[i].name;
+    });
+    if (match != pool.end())
+      named[i] = take(pool, match);
+  }
+
+  SampleStream stream;
+  for (auto [i, reader] : llvm::enumerate(named)) {
+    std::vector<ArrayReader> &pool = pools[filePerPort ? i : 0];
+    if (!reader) {
+      Expected<size_t> index = choose(pool, ports[i], i);
+      if (!index)
+        return index.takeError();
+      reader =
+          take(pool, std::next(pool.begin(), static_cast<ptrdiff_t>(*index)));
+    }
+    if (Error error = stream.bind(ports[i], std::move(*reader)))
+      return error;
+  }
+  if (stream.numBatches == 0)
+    return createStringError("'" + paths[0] + "' holds no samples");
+  return stream;
+}
+
+//===----------------------------------------------------------------------===//
+// Reading
+//===----------------------------------------------------------------------===//
+
+static Type getElementType(DType type, MLIRContext *context) {
+  Builder builder(context);
+  if (type.kind != 'f')
+    return builder.getIntegerType(8 * type.size);
+  if (type.size == 2)
+    return builder.getF16Type();
+  return type.size == 4 ? builder.getF32Type() : builder.getF64Type();
+}
+
+/// Reads the elements of `tensor`, converting those of another width.
+static Error readInto(ArrayReader &reader, const HostTensor &tensor) {
+  Type type = tensor.type.getElementType();
+  Type storedType = getElementType(reader.type, type.getContext());
+  if (storedType == type)
+    return reader.read(tensor.getBytes());
+  Expected<HostTensor> stored = HostTensor::allocate(
+      RankedTensorType::get(tensor.type.getShape(), storedType));
+  if (!stored)
+    return stored.takeError();
+  if (Error error = reader.read(stored->getBytes()))
+    return error;
+
+  ConstantData data(stored->type, stored->getBytes());
+  unsigned bits = type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
+  for (int64_t i = 0; i < data.size(); ++i) {
+    if (isa<FloatType>(type)) {
+      setFloat(tensor.getBytes(), type, i, data.getFloat(i));
+      continue;
+    }
+    int64_t value = data.getInteger(i, reader.type.kind == 'i');
+    if (!llvm::isUIntN(bits, value) && !(bits > 1 && llvm::isIntN(bits, value)))
+      return createStringError(reader.describe() + " holds " + Twine(value) +
+                               ", which does not fit in " + Twine(bits) +
+                               " bits");
+    setInteger(tensor.getBytes(), type, i, value);
+  }
+  return Error::success();
+}
+
+Expected<ArrayRef<HostTensor>> SampleStream::next() {
+  for (auto [binding, tensor] : llvm::zip_equal(bindings, batch))
+    if (numRead == 0 || binding.batching != Batching::Whole)
+      if (Error error = readInto(binding.reader, tensor))
+        return error;
+  ++numRead;
+  return batch;
+}
+
+Error SampleStream::checkForNaN() const {
+  for (auto [binding, tensor] : llvm::zip_equal(bindings, batch)) {
+    bool isWhole = binding.batching == Batching::Whole;
+    if (!isa<FloatType>(tensor.type.getElementType()) ||
+        (isWhole && numRead > 1))
+      continue;
+    ConstantData data(tensor.type, tensor.getBytes());
+    for (int64_t i = 0; i < data.size(); ++i) {
+      if (!std::isnan(data.getFloat(i)))
+        continue;
+      ArrayRef<int64_t> shape = binding.reader.shape;
+      int64_t sample =
+          ((numRead - 1) * data.size() + i) /
+          llvm::product_of(shape.drop_front(shape.empty() ? 0 : 1));
+      return createStringError("input '" + binding.port.name +
+                               "' is NaN in sample " + Twine(sample) + " of " +
+                               binding.reader.describe());
+    }
+  }
+  return Error::success();
+}
+
+SmallVector<int64_t>
+SampleStream::getJoinedShape(ArrayRef<int64_t> resultShape) const {
+  SmallVector<int64_t> shape(resultShape);
+  if (batching == Batching::LongerAxis && !shape.empty())
+    shape[0] *= numBatches;
+  else if (batching != Batching::Whole)
+    shape.insert(shape.begin(), numBatches);
+  return shape;
+}

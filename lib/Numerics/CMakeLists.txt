@@ -1,0 +1,5 @@
+quantopt_add_library(QuantOptNumerics
+  Grid.cpp
+  Histogram.cpp
+  RangeSearch.cpp
+)

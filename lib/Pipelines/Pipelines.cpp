@@ -1,0 +1,109 @@
+//===- Pipelines.cpp - The passes, composed -------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/Pipelines/Pipelines.h"
+
+#include "QuantOpt/CodeGen/Passes.h"
+#include "mlir/InitAllDialects.h"
+#include "mlir/InitAllExtensions.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+void quantopt::buildPrepare(OpPassManager &pm) {
+  buildFrontEnd(pm);
+  pm.addPass(createFoldBatchNormPass());
+  pm.addPass(createEvaluateConstantsPass());
+  pm.addPass(createCSEPass());
+}
+
+void quantopt::buildQuantize(OpPassManager &pm,
+                             const QuantizeOptions &options) {
+  buildPrepare(pm);
+  pm.addPass(createAnnotatePass({options.calibration.function}));
+  pm.addPass(createCalibratePass(options.calibration));
+  pm.addPass(createFoldQParamsPass(options.ranges));
+  pm.addPass(createToIntegerPass());
+}
+
+void quantopt::registerDialects(DialectRegistry &registry) {
+  registry.insert<QuantOptDialect>();
+  registerAllDialects(registry);
+  registerAllExtensions(registry);
+  registerBuiltinDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+}
+
+namespace {
+
+/// The passes own the defaults.
+struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
+  FoldQParamsPassOptions defaults;
+  using desc = llvm::cl::desc;
+
+  ListOption<std::string> data{
+      *this, "data",
+      desc("A .npy or .npz file, or one file for each argument")};
+  Option<std::string> function{
+      *this, "function",
+      desc("The function to quantize, if there are several")};
+  Option<std::string> method{*this, "method", desc("l2 or minmax"),
+                             llvm::cl::init(defaults.method)};
+  Option<std::string> activations{*this, "activations",
+                                  desc("The code type of activations"),
+                                  llvm::cl::init(defaults.activations)};
+  Option<std::string> weights{*this, "weights",
+                              desc("The code type of weights"),
+                              llvm::cl::init(defaults.weights)};
+  Option<bool> symmetric{*this, "symmetric",
+                         desc("Fix the zero point of activations"),
+                         llvm::cl::init(defaults.symmetric)};
+  Option<std::string> granularity{*this, "granularity",
+                                  desc("channel or tensor"),
+                                  llvm::cl::init(defaults.granularity)};
+
+  QuantizeOptions get() const {
+    return {{llvm::to_vector(data), function},
+            {method, activations, weights, symmetric, granularity}};
+  }
+};
+
+struct LowerToCPUFlags : PassPipelineOptions<LowerToCPUFlags> {
+  BackEndOptions defaults;
+
+  Option<std::string> target{*this, "target",
+                             llvm::cl::desc("host, avx2, generic or reference"),
+                             llvm::cl::init(defaults.target)};
+  Option<std::string> name{*this, "name",
+                           llvm::cl::desc("The prefix of the exported symbols"),
+                           llvm::cl::init(defaults.name)};
+};
+
+} // namespace
+
+void quantopt::registerPasses() {
+  registerTransformsPasses();
+  registerCodeGenPasses();
+  registerExecutionPasses();
+  PassPipelineRegistration<>(
+      "quantopt-prepare",
+      "Converts TOSA, inlines calls, folds batch norm and evaluates constants",
+      buildPrepare);
+  PassPipelineRegistration<QuantizeFlags>(
+      "quantopt-quantize", "Turns a float module into an integer one",
+      [](OpPassManager &pm, const QuantizeFlags &flags) {
+        buildQuantize(pm, flags.get());
+      });
+  PassPipelineRegistration<LowerToCPUFlags>(
+      "quantopt-lower-to-cpu", "Lowers a module to the LLVM dialect",
+      [](OpPassManager &pm, const LowerToCPUFlags &flags) {
+        buildLowerToCPU(pm, flags.target, flags.name);
+      });
+}

@@ -1,0 +1,42 @@
+//===- Tool.cpp - What the command-line tools share -----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/Pipelines/Tool.h"
+
+#include "QuantOpt/Pipelines/Pipelines.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Support/FileUtilities.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/SourceMgr.h"
+#include "llvm/Support/WithColor.h"
+
+using namespace mlir;
+
+LogicalResult quantopt::report(llvm::Error error) {
+  if (!error)
+    return success();
+  llvm::WithColor::error() << toString(std::move(error)) << '\n';
+  return failure();
+}
+
+int quantopt::runOnModuleFile(StringRef path,
+                              function_ref<LogicalResult(ModuleOp)> action) {
+  std::string problem;
+  std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(path, &problem);
+  if (!file)
+    return failed(report(llvm::createStringError(problem)));
+
+  DialectRegistry registry;
+  registerDialects(registry);
+  MLIRContext context(registry);
+  // An op may hold megabytes of weights.
+  context.printOpOnDiagnostic(false);
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(std::move(file), SMLoc());
+  SourceMgrDiagnosticHandler handler(sources, &context);
+  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
+  return !module || failed(action(*module));
+}

@@ -1,0 +1,6 @@
+quantopt_add_library(QuantOptSupport
+  Files.cpp
+  NumPy.cpp
+
+  LINK PkgConfig::LIBZIP
+)

@@ -1,0 +1,18 @@
+quantopt_add_library(QuantOptTransforms IR
+  Annotate.cpp
+  CommuteCasts.cpp
+  ConstantLayout.cpp
+  ExpandCasts.cpp
+  FoldBatchNorm.cpp
+  FoldQParams.cpp
+  Fusion.cpp
+  Import.cpp
+  LowerToLinalg.cpp
+  Normalize.cpp
+  RaiseContraction.cpp
+  SinkTransposes.cpp
+  TensorBuilder.cpp
+  ToInteger.cpp
+
+  LINK QuantOptAnalysis QuantOptDialect QuantOptNumerics
+)

@@ -1,0 +1,164 @@
+//===- CommuteCasts.cpp - Moving casts past data movement -----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/Analysis/Elementwise.h"
+#include "QuantOpt/Transforms/TensorBuilder.h"
+#include "QuantOpt/Transforms/Transforms.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+/// The constant that a pad fills with, or that a max pool starts from.
+static FloatAttr getFillValue(Operation *op) {
+  auto pad = dyn_cast<tensor::PadOp>(op);
+  Value fill = pad ? pad.getConstantPaddingValue() : op->getOperands().back();
+  return fill ? dyn_cast_if_present<FloatAttr>(getUniform(fill)) : FloatAttr();
+}
+
+static bool isReshape(Operation *op) {
+  return isa<tensor::ExpandShapeOp, tensor::CollapseShapeOp>(op);
+}
+
+/// Rebuilds `op`, which moves or selects floats, to do the same with `codes`.
+static Value rebuildOnCodes(PatternRewriter &rewriter, Operation *op,
+                            Value codes, ParamsAttr params, Ties ties) {
+  TensorBuilder b(rewriter, op->getLoc());
+  Type storage = params.getStorageType();
+  Type type = cast<ShapedType>(op->getResult(0).getType()).clone(storage);
+  auto getFillCode = [&] {
+    auto fill = static_cast<float>(getFillValue(op).getValueAsDouble());
+    return b.constant(storage, params.getGrid().quantize(fill, ties));
+  };
+
+  if (auto transpose = dyn_cast<linalg::TransposeOp>(op))
+    return rewriter.createOrFold<tensor::CastOp>(
+        op->getLoc(), type, b.transpose(codes, transpose.getPermutation()));
+  if (auto pad = dyn_cast<tensor::PadOp>(op))
+    return b.create<tensor::PadOp>(type, codes, pad.getMixedLowPad(),
+                                   pad.getMixedHighPad(), getFillCode());
+  if (auto pool = dyn_cast<linalg::GenericOp>(op)) {
+    SmallVector<MappedValue> inputs;
+    for (OpOperand *input : pool.getDpsInputOperands())
+      inputs.push_back({input->get(), pool.getMatchingIndexingMap(input)});
+    inputs[0].value = codes;
+    Value init = b.fill(b.getSizes(pool.getOutputs()[0]), getFillCode());
+    return b.generic(inputs, {init, pool.getIndexingMapsArray().back()},
+                     [&](ValueRange args) -> Value {
+                       if (params.getIsSigned())
+                         return b.create<arith::MaxSIOp>(args[0], args.back());
+                       return b.create<arith::MaxUIOp>(args[0], args.back());
+                     });
+  }
+  Operation *clone = rewriter.clone(*op);
+  clone->setOperand(0, codes);
+  clone->getResult(0).setType(type);
+  return clone->getResult(0);
+}
+
+/// The parameters that describe the codes after `op` has moved them; null if
+/// `op` does anything else, or breaks up their channels.
+static ParamsAttr getParamsAfter(Operation *op, ParamsAttr params) {
+  SmallVector<int64_t> axes;
+  if (auto transpose = dyn_cast<linalg::TransposeOp>(op)) {
+    for (int64_t axis : params.getAxes())
+      axes.push_back(invertPermutationVector(transpose.getPermutation())[axis]);
+    return params.withAxes(axes);
+  }
+  if (auto expand = dyn_cast<tensor::ExpandShapeOp>(op)) {
+    for (int64_t axis : params.getAxes())
+      llvm::append_range(axes, expand.getReassociationIndices()[axis]);
+    return params.withAxes(axes);
+  }
+  if (!params.isPerTensor())
+    return {};
+  if (isa<tensor::PadOp>(op)) {
+    // Only zero is sure to be on the grid, and only if the range holds it.
+    FloatAttr fill = getFillValue(op);
+    Grid grid = params.getGrid();
+    return fill && fill.getValue().isZero() &&
+                   grid.quantize(0) == grid.zeroPoint
+               ? params
+               : ParamsAttr();
+  }
+  return isReshape(op) || isa<tensor::ExtractSliceOp>(op) ? params
+                                                          : ParamsAttr();
+}
+
+static LogicalResult sinkDequantize(DequantizeOp op,
+                                    PatternRewriter &rewriter) {
+  for (OpOperand &use : op->getUses()) {
+    Operation *user = use.getOwner();
+    ParamsAttr params = getParamsAfter(user, op.getParams());
+    if (use.getOperandNumber() != 0 || !params)
+      continue;
+    rewriter.setInsertionPoint(user);
+    Value codes = rebuildOnCodes(rewriter, user, op.getInput(), op.getParams(),
+                                 Ties::ToEven);
+    rewriter.replaceOpWithNewOp<DequantizeOp>(
+        user, user->getResult(0).getType(), codes, params);
+    // Asks for another visit, for the other users.
+    rewriter.modifyOpInPlace(op, [] {});
+    return success();
+  }
+  return rewriter.notifyMatchFailure(op, "no user only moves data");
+}
+
+static LogicalResult hoistQuantize(QuantizeOp op, PatternRewriter &rewriter) {
+  Operation *producer = op.getInput().getDefiningOp();
+  if (!producer || !producer->hasOneUse() || !op.getParams().isPerTensor())
+    return rewriter.notifyMatchFailure(op, "the floats are needed");
+  // Rounding keeps the order of values, so it commutes with a maximum.
+  bool fills = isa<tensor::PadOp>(producer) || isMaxPool(producer);
+  if (fills ? !getFillValue(producer) : !isReshape(producer))
+    return rewriter.notifyMatchFailure(op, "the producer computes");
+
+  Value source = producer->getOperand(0);
+  Value codes = QuantizeOp::create(
+      rewriter, op.getLoc(),
+      cast<ShapedType>(source.getType()).clone(getElementTypeOrSelf(op)),
+      source, op.getParams(), op.getRounding());
+  rewriter.replaceOp(op,
+                     rebuildOnCodes(rewriter, producer, codes, op.getParams(),
+                                    getTies(op.getRounding())));
+  return success();
+}
+
+/// `quantize(clamp(dequantize(x)))` becomes a `requantize` whose range of codes
+/// does the clamping.
+static LogicalResult formRequantize(QuantizeOp op, PatternRewriter &rewriter) {
+  Value input = op.getInput();
+  ParamsAttr to = op.getParams();
+  while (std::optional<Clamp> clamp = matchClamp(input.getDefiningOp())) {
+    if (!to.isPerTensor())
+      break;
+    Grid grid = to.getGrid();
+    Ties ties = getTies(op.getRounding());
+    grid = {grid.scale, grid.zeroPoint, grid.quantize(clamp->min, ties),
+            grid.quantize(clamp->max, ties)};
+    to = ParamsAttr::get(op.getContext(), to.getCodeType(), grid);
+    input = clamp->input;
+  }
+  auto source = input.getDefiningOp<DequantizeOp>();
+  if (!source || !RequantizeOp::canConvert(source.getParams(), to))
+    return rewriter.notifyMatchFailure(op,
+                                       "the input does not come from codes");
+  rewriter.replaceOpWithNewOp<RequantizeOp>(op, op.getType(), source.getInput(),
+                                            source.getParams(), to,
+                                            op.getRounding());
+  return success();
+}
+
+void quantopt::populateSinkDequantizePatterns(RewritePatternSet &patterns) {
+  patterns.add(sinkDequantize);
+}
+
+void quantopt::populateHoistQuantizePatterns(RewritePatternSet &patterns) {
+  patterns.add(hoistQuantize);
+  patterns.add(formRequantize);
+}

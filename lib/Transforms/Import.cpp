@@ -1,0 +1,143 @@
+//===- Import.cpp - Reading what other tools wrote ------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/Dialect/Constants.h"
+#include "QuantOpt/Transforms/Passes.h"
+#include "QuantOpt/Transforms/Transforms.h"
+
+#include "mlir/Conversion/TosaToArith/TosaToArith.h"
+#include "mlir/Conversion/TosaToLinalg/TosaToLinalg.h"
+#include "mlir/Conversion/TosaToSCF/TosaToSCF.h"
+#include "mlir/Conversion/TosaToTensor/TosaToTensor.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Quant/IR/Quant.h"
+#include "mlir/Dialect/Quant/IR/QuantTypes.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+
+namespace mlir::quantopt {
+#define GEN_PASS_DEF_IMPORTPASS
+#include "QuantOpt/Transforms/Passes.h.inc"
+} // namespace mlir::quantopt
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+static LogicalResult checkResources(Operation *op) {
+  for (NamedAttribute attr : op->getAttrDictionary()) {
+    auto resource = dyn_cast<DenseResourceElementsAttr>(attr.getValue());
+    if (resource && !ConstantData::get(resource))
+      return emitError(op->getLoc(), "resource '")
+             << resource.getRawHandle().getKey()
+             << "' does not hold the data of " << resource.getType()
+             << "; save the model without eliding its weights";
+  }
+  return success();
+}
+
+/// Translates the quantized `type` that `op` casts to or from.
+static ParamsAttr getParams(Operation *op, Type type) {
+  auto report = [&] { return emitError(op->getLoc()); };
+  auto quantized = cast<quant::QuantizedType>(getElementTypeOrSelf(type));
+  SmallVector<double> scales;
+  SmallVector<int64_t> zeroPoints, axes;
+  if (auto uniform = dyn_cast<quant::UniformQuantizedType>(quantized)) {
+    scales = {uniform.getScale()};
+    zeroPoints = {uniform.getZeroPoint()};
+  } else if (auto perAxis =
+                 dyn_cast<quant::UniformQuantizedPerAxisType>(quantized)) {
+    scales.assign(perAxis.getScales());
+    zeroPoints.assign(perAxis.getZeroPoints());
+    axes = {perAxis.getQuantizedDimension()};
+  }
+  unsigned bits = quantized.getStorageTypeIntegralWidth();
+  if (scales.empty() || isa<UnrankedTensorType>(type) ||
+      !llvm::is_contained({8u, 16u, 32u}, bits)) {
+    report() << "cannot import " << type
+             << "; expected ranked per-tensor or per-axis codes of 8, 16 or 32 "
+                "bits";
+    return {};
+  }
+  return ParamsAttr::getChecked(
+      report, op->getContext(), bits, quantized.isSigned(),
+      quantized.getStorageTypeMin(), quantized.getStorageTypeMax(),
+      ArrayRef(axes), DenseF64ArrayAttr::get(op->getContext(), scales),
+      ArrayRef(zeroPoints));
+}
+
+/// Replaces a cast. The quantized types stay until all casts have read them.
+static LogicalResult importCast(Operation *op) {
+  if (!isa<quant::QuantizeCastOp, quant::DequantizeCastOp>(op))
+    return success();
+  Value input = op->getOperand(0);
+  Type type = op->getResult(0).getType();
+  bool quantizes = isa<quant::QuantizeCastOp>(op);
+  ParamsAttr params = getParams(op, quantizes ? type : input.getType());
+  if (!params)
+    return failure();
+  IRRewriter rewriter(op);
+  if (quantizes)
+    rewriter.replaceOpWithNewOp<QuantizeOp>(op, type, input, params,
+                                            Rounding::HalfEven);
+  else
+    rewriter.replaceOpWithNewOp<DequantizeOp>(op, type, input, params);
+  return success();
+}
+
+LogicalResult quantopt::importModule(ModuleOp module) {
+  WalkResult result = module.walk([](Operation *op) -> WalkResult {
+    return failure(failed(checkResources(op)) || failed(importCast(op)));
+  });
+  if (result.wasInterrupted())
+    return failure();
+
+  for (auto function : module.getOps<func::FuncOp>())
+    for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
+      if (auto codes =
+              dyn_cast<quant::QuantizedType>(getElementTypeOrSelf(type));
+          codes && !codes.isSigned())
+        function.setResultAttr(index, QuantOptDialect::kUnsignedAttr,
+                               UnitAttr::get(module.getContext()));
+
+  AttrTypeReplacer replacer;
+  replacer.addReplacement([](quant::QuantizedType type) -> Type {
+    return IntegerType::get(type.getContext(),
+                            type.getStorageTypeIntegralWidth());
+  });
+  replacer.recursivelyReplaceElementsIn(module, /*replaceAttrs=*/true,
+                                        /*replaceLocs=*/false,
+                                        /*replaceTypes=*/true);
+  module.walk([](quant::StorageCastOp cast) {
+    IRRewriter(cast).replaceOp(cast, cast->getOperand(0));
+  });
+  return verify(module);
+}
+
+void quantopt::buildFrontEnd(OpPassManager &pm) {
+  pm.addPass(createImportPass());
+  pm.addNestedPass<func::FuncOp>(createTosaToSCFPass());
+  tosa::addTosaToLinalgPasses(pm, {}, {}, /*validationOptions=*/std::nullopt);
+  pm.addNestedPass<func::FuncOp>(createTosaToArithPass({true}));
+  pm.addNestedPass<func::FuncOp>(createTosaToTensorPass());
+  pm.addPass(createInlinerPass());
+  pm.addPass(createSymbolDCEPass());
+  pm.addPass(createNormalizePass());
+  pm.addPass(createCSEPass());
+}
+
+namespace {
+
+struct ImportPass : quantopt::impl::ImportPassBase<ImportPass> {
+  void runOnOperation() override {
+    if (failed(importModule(getOperation())))
+      signalPassFailure();
+  }
+};
+
+} // namespace

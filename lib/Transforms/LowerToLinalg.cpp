@@ -1,0 +1,186 @@
+//===- LowerToLinalg.cpp - Layers and packing as plain generics -----------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+// These are the definitions of the ops, written as loops. They share no code
+// with the kernels.
+
+#include "QuantOpt/Transforms/TensorBuilder.h"
+#include "QuantOpt/Transforms/Transforms.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+/// Returns `weights - zero_point` as `type`.
+static Value centerWeights(TensorBuilder &b, Value weights, ParamsAttr params,
+                           Type type) {
+  if (!params)
+    return weights;
+  SmallVector<APInt> zeroPoints;
+  for (int64_t zeroPoint : params.getZeroPoints())
+    zeroPoints.push_back(
+        APInt(64, zeroPoint).trunc(type.getIntOrFloatBitWidth()));
+  SmallVector<int64_t> shape;
+  if (zeroPoints.size() > 1)
+    shape.push_back(std::ssize(zeroPoints));
+  MappedValue table = {
+      b.constant(DenseElementsAttr::get(RankedTensorType::get(shape, type),
+                                        zeroPoints)),
+      AffineMap::getMinorIdentityMap(b.getIdentity(weights).getNumDims(),
+                                     shape.size(), type.getContext())};
+  return b.map(weights, table, type, [&](ValueRange args) {
+    return b.create<arith::SubIOp>(
+        b.resize(args[0], type, params.getIsSigned()), args[1]);
+  });
+}
+
+/// Gathers packed weights back into `[batch..., taps..., C, N]`.
+static Value unpackWeights(TensorBuilder &b, LayerOpInterface layer) {
+  LayerGeometry geometry = layer.getGeometry();
+  PanelLayout layout{layer.getWeights().getType(), geometry.batchRank};
+  Builder builder(layer.getContext());
+  SmallVector<OpFoldResult> sizes = b.getSizes(layer.getBias());
+  OpFoldResult columns = sizes.pop_back_val();
+  for (int64_t taps : geometry.taps)
+    sizes.push_back(builder.getIndexAttr(taps));
+  sizes.push_back(b.getSizes(layer.getInput()).back());
+  if (geometry.groups > 1)
+    sizes.back() = builder.getIndexAttr(
+        layer.getInput().getType().getShape().back() / geometry.groups);
+  sizes.push_back(columns);
+
+  Value plain = b.empty(sizes, layout.type.getElementType());
+  AffineMap map =
+      layout.getPackingMap(layer.getOutput().getType().getShape().back());
+  return b.generic({{layer.getWeights(), map}}, {plain, b.getIdentity(plain)},
+                   [](ValueRange args) { return args[0]; });
+}
+
+/// The maps of the input, the weights and the result, over the loops
+/// `[result..., taps..., channel]`.
+static std::array<AffineMap, 3> getIndexingMaps(LayerOpInterface layer) {
+  LayerGeometry geometry = layer.getGeometry();
+  int64_t rank = layer.getOutput().getType().getRank();
+  int64_t spatialRank = geometry.getSpatialRank();
+  AffineMap loops = AffineMap::getMultiDimIdentityMap(rank + spatialRank + 1,
+                                                      layer.getContext());
+  ArrayRef<AffineExpr> result = loops.getResults().take_front(rank);
+  ArrayRef<AffineExpr> taps = loops.getResults().slice(rank, spatialRank);
+  AffineExpr channel = loops.getResults().back();
+
+  SmallVector<AffineExpr> input(result);
+  for (int64_t dim = 0; dim < spatialRank; ++dim)
+    input[dim + 1] = result[dim + 1] * geometry.strides[dim] +
+                     taps[dim] * geometry.dilations[dim];
+  input.back() = channel;
+  if (geometry.groups > 1) {
+    auto perGroup = [&](TypedValue<RankedTensorType> tensor) {
+      return tensor.getType().getShape().back() / geometry.groups;
+    };
+    AffineExpr group = result.back().floorDiv(perGroup(layer.getOutput()));
+    input.back() = group * perGroup(layer.getInput()) + channel;
+  }
+
+  SmallVector<AffineExpr> weights(result.take_front(geometry.batchRank));
+  llvm::append_range(weights, taps);
+  weights.append({channel, result.back()});
+  auto toMap = [&](ArrayRef<AffineExpr> exprs) {
+    return AffineMap::get(loops.getNumDims(), 0, exprs, layer.getContext());
+  };
+  return {toMap(input), toMap(weights), toMap(result)};
+}
+
+/// Broadcasts `bias`, `[batch..., N]` or `[N]`, to `sizes`. Without one, gives
+/// zeros.
+static Value broadcastBias(TensorBuilder &b, Value bias,
+                           ArrayRef<OpFoldResult> sizes, Type type) {
+  if (!bias)
+    return b.fill(sizes, b.zero(type));
+  Value init = b.empty(sizes, type);
+  auto axes = llvm::to_vector(
+      llvm::seq<unsigned>(cast<ShapedType>(bias.getType()).getRank()));
+  axes.back() = sizes.size() - 1;
+  AffineMap identity = b.getIdentity(init);
+  return b.generic({{bias, identity.getSubMap(axes)}}, {init, identity},
+                   [](ValueRange args) { return args[0]; });
+}
+
+void quantopt::lowerToLinalg(RewriterBase &rewriter, LayerOpInterface layer) {
+  rewriter.setInsertionPoint(layer);
+  TensorBuilder b(rewriter, layer.getLoc());
+  Type sumType = layer.getAccumulatorType();
+  ParamsAttr params = layer.getInputParamsAttr();
+  Value input = b.padInput(layer, layer.getInput());
+  Value weights = layer.getPacked()
+                      ? unpackWeights(b, layer)
+                      : centerWeights(b, layer.getWeights(),
+                                      layer.getWeightParamsAttr(), sumType);
+  Value init = broadcastBias(b, layer.getBias(),
+                             layer.buildOutputSizes(rewriter), sumType);
+
+  auto [inputMap, weightMap, resultMap] = getIndexingMaps(layer);
+  Value sums = b.generic(
+      {{input, inputMap}, {weights, weightMap}}, {init, resultMap},
+      [&](ValueRange args) {
+        Value x = b.resize(args[0], sumType, !params || params.getIsSigned());
+        if (params && !layer.getPacked())
+          x = b.create<arith::SubIOp>(
+              x, b.constant(sumType, params.getGrid().zeroPoint));
+        return b.add(args[2], b.multiply(x, b.resize(args[1], sumType)));
+      });
+
+  SmallVector<MappedValue> extras;
+  for (auto [extra, map] :
+       llvm::zip_equal(layer.getExtras(), layer.getExtraIndexingMaps()))
+    extras.push_back({extra, map});
+  Block &epilogue = layer.getEpilogue().front();
+  Value result = b.map(sums, extras, getElementTypeOrSelf(layer.getOutput()),
+                       [&](ValueRange args) {
+                         IRMapping mapping;
+                         mapping.map(epilogue.getArguments(), args);
+                         for (Operation &op : epilogue.without_terminator())
+                           rewriter.clone(op, mapping);
+                         return mapping.lookupOrDefault(
+                             epilogue.getTerminator()->getOperand(0));
+                       });
+  rewriter.replaceOp(layer, result);
+}
+
+void quantopt::lowerToLinalg(RewriterBase &rewriter, PackOp pack) {
+  rewriter.setInsertionPoint(pack);
+  TensorBuilder b(rewriter, pack.getLoc());
+  ReifiedRankedShapedTypeDims sizes;
+  (void)pack.reifyResultShapes(rewriter, sizes);
+  Type panelType = getElementTypeOrSelf(pack.getPanels());
+  Type offsetType = getElementTypeOrSelf(pack.getOffsets());
+  Value weights = centerWeights(b, pack.getWeights(),
+                                pack.getWeightParamsAttr(), panelType);
+  AffineMap identity = b.getIdentity(weights);
+
+  // Adding to the zeros keeps them from being dropped as overwritten.
+  AffineMap packing = pack.getLayout().getPackingMap(
+      pack.getWeights().getType().getShape().back());
+  Value panels = b.generic(
+      {{weights, identity}}, {b.fill(sizes[0], b.zero(panelType)), packing},
+      [&](ValueRange args) { return b.add(args[1], args[0]); });
+
+  Value offsets = broadcastBias(b, pack.getBias(), sizes[1], offsetType);
+  if (pack.getWeightParams() && pack.getInputZeroPoint() != 0) {
+    auto axes = llvm::to_vector(llvm::seq<unsigned>(pack.getBatchRank()));
+    axes.push_back(identity.getNumDims() - 1);
+    Value factor =
+        b.constant(offsetType, -pack.getInputZeroPointAttr().getInt());
+    offsets = b.generic(
+        {{weights, identity}}, {offsets, identity.getSubMap(axes)},
+        [&](ValueRange args) {
+          return b.add(args[1],
+                       b.multiply(b.resize(args[0], offsetType), factor));
+        });
+  }
+  rewriter.replaceOp(pack, {panels, offsets});
+}

@@ -1,0 +1,176 @@
+//===- RaiseContraction.cpp - From linalg contractions to layer ops -------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "RaiseContraction.h"
+
+#include "QuantOpt/Analysis/Elementwise.h"
+#include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/Transforms/TensorBuilder.h"
+#include "QuantOpt/Transforms/Transforms.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+namespace {
+
+/// The way from an operand to the layer's view of it: transpose, merge axes,
+/// and add dimensions of size 1.
+struct LayoutChange {
+  explicit LayoutChange(const Contraction::Operand &operand);
+
+  SmallVector<int64_t> permutation;
+  SmallVector<ReassociationIndices> merges, units;
+  SmallVector<int64_t> transposedShape, layerShape;
+};
+
+} // namespace
+
+LayoutChange::LayoutChange(const Contraction::Operand &operand)
+    : layerShape(operand.getLayerShape()) {
+  ReassociationIndices pending;
+  for (int64_t dim = 0; dim < std::ssize(operand.dims); ++dim) {
+    pending.push_back(dim);
+    if (operand.dims[dim].empty())
+      continue;
+    units.push_back(std::exchange(pending, {}));
+    merges.emplace_back();
+    for (int64_t axis : operand.dims[dim]) {
+      merges.back().push_back(std::ssize(permutation));
+      permutation.push_back(axis);
+    }
+  }
+  llvm::append_range(units.back(), pending);
+  transposedShape = applyPermutation(operand.getType().getShape(), permutation);
+}
+
+static Value collapse(TensorBuilder &b, Value value,
+                      ArrayRef<ReassociationIndices> groups) {
+  if (std::ssize(groups) == cast<ShapedType>(value.getType()).getRank())
+    return value;
+  return b.create<tensor::CollapseShapeOp>(value, groups);
+}
+
+static Value expand(TensorBuilder &b, Value value, ArrayRef<int64_t> shape,
+                    ArrayRef<ReassociationIndices> groups) {
+  if (groups.size() == shape.size())
+    return value;
+  return b.create<tensor::ExpandShapeOp>(
+      cast<ShapedType>(value.getType()).clone(shape), value, groups);
+}
+
+static Value toLayerLayout(TensorBuilder &b, Value value,
+                           const Contraction::Operand &operand) {
+  LayoutChange change(operand);
+  value = collapse(b, b.transpose(value, change.permutation), change.merges);
+  return expand(b, value, change.layerShape, change.units);
+}
+
+Value quantopt::restoreLayout(OpBuilder &builder,
+                              const Contraction &contraction, Value result) {
+  TensorBuilder b(builder, contraction.op->getLoc());
+  LayoutChange change(contraction.init);
+  result = expand(b, collapse(b, result, change.units), change.transposedShape,
+                  change.merges);
+  return b.transpose(result, invertPermutationVector(change.permutation));
+}
+
+Value quantopt::flattenBias(OpBuilder &builder, Value bias) {
+  TensorBuilder b(builder, bias.getLoc());
+  int64_t rank = cast<ShapedType>(bias.getType()).getRank();
+  if (rank == 0)
+    return expand(b, bias, {1}, {});
+  return collapse(b, bias,
+                  ReassociationIndices(llvm::to_vector(llvm::seq(rank))));
+}
+
+Value quantopt::buildLayer(OpBuilder &builder, const Contraction &contraction,
+                           const LayerOperands &operands) {
+  Location loc = contraction.op->getLoc();
+  TensorBuilder b(builder, loc);
+  Value input = toLayerLayout(b, operands.input, contraction.input);
+  Value weights = toLayerLayout(b, operands.weights, contraction.weights);
+  auto type = RankedTensorType::get(contraction.init.getLayerShape(),
+                                    operands.accumulatorType);
+  StringRef name = getLayerName(contraction.op);
+
+  Operation *layer = nullptr;
+  if (contraction.isConv()) {
+    SmallVector<int64_t> noPadding(contraction.strides.size());
+    layer = b.create<ConvOp>(
+        type, input, weights, operands.bias, ValueRange(), name,
+        operands.inputParams, operands.weightParams, ArrayAttr(),
+        /*packed=*/false, contraction.strides, contraction.dilations, noPadding,
+        noPadding, contraction.groups);
+  } else {
+    layer = b.create<MatmulOp>(type, input, weights, operands.bias,
+                               ValueRange(), name, operands.inputParams,
+                               operands.weightParams, ArrayAttr());
+  }
+  OpBuilder::InsertionGuard guard(builder);
+  Block *epilogue = builder.createBlock(&layer->getRegion(0), {},
+                                        operands.accumulatorType, loc);
+  b.create<YieldOp>(epilogue->getArgument(0));
+  return layer->getResult(0);
+}
+
+/// The parameters of a raw integer operand; null if no code type fits it.
+static ParamsAttr getRawParams(const Contraction::Operand &operand) {
+  Type type = operand.getType().getElementType();
+  if (!type.isSignlessInteger(8) && !type.isSignlessInteger(16))
+    return {};
+  CodeType codes{type.getIntOrFloatBitWidth(), operand.isSigned};
+  if (operand.zeroPoint < codes.min() || operand.zeroPoint > codes.max())
+    return {};
+  return ParamsAttr::get(type.getContext(), codes,
+                         Grid{1, operand.zeroPoint, codes.min(), codes.max()});
+}
+
+namespace {
+
+struct RaiseContraction : OpInterfaceRewritePattern<linalg::LinalgOp> {
+  using OpInterfaceRewritePattern::OpInterfaceRewritePattern;
+
+  LogicalResult matchAndRewrite(linalg::LinalgOp op,
+                                PatternRewriter &rewriter) const override {
+    std::optional<Contraction> contraction = matchContraction(op);
+    if (!contraction || !isUniformlyZero(contraction->init.get()))
+      return rewriter.notifyMatchFailure(op, "not a normalized contraction");
+    Type sum = contraction->init.getType().getElementType();
+    LayerOperands operands{contraction->input.get(),
+                           contraction->weights.get(),
+                           /*bias=*/{},
+                           getRawParams(contraction->input),
+                           getRawParams(contraction->weights),
+                           sum};
+    bool isFloat = sum.isF32() && getElementTypeOrSelf(operands.input) == sum &&
+                   getElementTypeOrSelf(operands.weights) == sum;
+    bool isInteger = operands.inputParams && operands.weightParams &&
+                     (sum.isSignlessInteger(32) || sum.isSignlessInteger(64));
+    if (!isFloat && !isInteger)
+      return rewriter.notifyMatchFailure(op, "no layer has these types");
+
+    Operation *last = op;
+    if (std::optional<BiasAdd> add = matchBiasAdd(*contraction)) {
+      last = add->op;
+      rewriter.setInsertionPoint(last);
+      operands.bias = flattenBias(rewriter, add->bias);
+    }
+    Value result = buildLayer(rewriter, *contraction, operands);
+    rewriter.replaceOp(last, restoreLayout(rewriter, *contraction, result));
+    if (last != op)
+      rewriter.eraseOp(op);
+    return success();
+  }
+};
+
+} // namespace
+
+void quantopt::populateRaiseContractionPatterns(RewritePatternSet &patterns) {
+  patterns.add<RaiseContraction>(patterns.getContext());
+}

@@ -1,0 +1,39 @@
+//===- RaiseContraction.h - From linalg contractions to layer ops ---------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_LIB_TRANSFORMS_RAISECONTRACTION_H
+#define QUANTOPT_LIB_TRANSFORMS_RAISECONTRACTION_H
+
+#include "QuantOpt/Analysis/Contraction.h"
+#include "QuantOpt/Dialect/QuantOptOps.h"
+
+namespace mlir::quantopt {
+
+/// What takes the place of a contraction's operands. `input` and `weights` are
+/// still in the contraction's layout.
+struct LayerOperands {
+  Value input, weights;
+  /// Null, or a vector over the output channels.
+  Value bias;
+  ParamsAttr inputParams, weightParams;
+  Type accumulatorType;
+};
+
+/// Builds the layer op for `contraction`, which must start from zero, with an
+/// epilogue that yields the sum.
+Value buildLayer(OpBuilder &builder, const Contraction &contraction,
+                 const LayerOperands &operands);
+
+/// Brings the result of `buildLayer` back to the contraction's layout.
+Value restoreLayout(OpBuilder &builder, const Contraction &contraction,
+                    Value result);
+
+/// Reshapes the operand of a bias addition to a vector.
+Value flattenBias(OpBuilder &builder, Value bias);
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_LIB_TRANSFORMS_RAISECONTRACTION_H

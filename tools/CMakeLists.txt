@@ -1,0 +1,5 @@
+foreach(tool quant-opt quant-run quant-compile)
+  add_executable(${tool} ${tool}/${tool}.cpp)
+  add_dependencies(${tool} QuantOptIncGen)
+  target_link_libraries(${tool} PRIVATE QuantOptPipelines QuantOptSupport)
+endforeach()

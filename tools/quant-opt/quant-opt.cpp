@@ -1,0 +1,39 @@
+//===- quant-opt.cpp - Runs passes on a module ----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/Pipelines/Pipelines.h"
+#include "QuantOpt/Pipelines/Tool.h"
+#include "QuantOpt/Support/Files.h"
+#include "mlir/InitAllPasses.h"
+#include "mlir/Support/FileUtilities.h"
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+using namespace mlir;
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  registerAllPasses();
+  quantopt::registerPasses();
+  DialectRegistry registry;
+  quantopt::registerDialects(registry);
+  auto [inputPath, outputPath] =
+      registerAndParseCLIOptions(argc, argv, "QuantOpt optimizer\n", registry);
+
+  std::string problem;
+  std::unique_ptr<llvm::MemoryBuffer> input =
+      openInputFile(inputPath, &problem);
+  if (!input)
+    return failed(quantopt::report(llvm::createStringError(problem)));
+
+  // Upstream's driver would empty the output file before the passes run.
+  quantopt::OutputFile output{outputPath, ""};
+  llvm::raw_string_ostream stream(output.contents);
+  return failed(MlirOptMain(stream, std::move(input), registry,
+                            MlirOptMainConfig::createFromCLOptions())) ||
+         failed(quantopt::report(quantopt::writeFiles(output)));
+}

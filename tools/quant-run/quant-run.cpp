@@ -1,0 +1,88 @@
+//===- quant-run.cpp - Runs a module on NumPy files -----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/Execution/Samples.h"
+#include "QuantOpt/Pipelines/Tool.h"
+#include "QuantOpt/Support/Files.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/InitLLVM.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+namespace cl = llvm::cl;
+
+/// Runs every batch, and writes each result's batches to one .npy file.
+static llvm::Error run(Session &session, const EntryPoint &entry,
+                       ArrayRef<std::string> inputs,
+                       ArrayRef<std::string> outputs) {
+  if (outputs.size() != entry.results.size())
+    return llvm::createStringError(
+        "'" + entry.name + "' needs " + Twine(entry.results.size()) +
+        " --output, one for each result, but got " + Twine(outputs.size()));
+  llvm::Expected<SampleStream> samples =
+      SampleStream::open(inputs, entry.inputs);
+  if (!samples)
+    return samples.takeError();
+
+  SmallVector<OutputFile> files(outputs.size());
+  for (int64_t i = 0; i < samples->getNumBatches(); ++i) {
+    llvm::Expected<ArrayRef<HostTensor>> batch = samples->next();
+    if (!batch)
+      return batch.takeError();
+    llvm::Expected<SmallVector<HostTensor>> results =
+        session.run(entry, *batch);
+    if (!results)
+      return results.takeError();
+    for (auto [file, path, port, result] :
+         llvm::zip_equal(files, outputs, entry.results, *results)) {
+      if (i == 0)
+        file = {path,
+                makeNpyHeader(getDType(port),
+                              samples->getJoinedShape(result.type.getShape()))};
+      appendElements(file.contents, result);
+    }
+  }
+  return writeFiles(files);
+}
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  // libLLVM has an option of this name, for its own linker.
+  if (cl::Option *taken = cl::getRegisteredOptions().lookup("threads"))
+    taken->removeArgument();
+  cl::OptionCategory options("quant-run options");
+  cl::opt<std::string> path(cl::Positional, cl::Required, cl::desc("<module>"),
+                            cl::cat(options));
+  cl::list<std::string> inputs(
+      "input", cl::desc("A .npy or .npz file; repeat it for several arguments"),
+      cl::cat(options));
+  cl::list<std::string> outputs(
+      "output", cl::desc("A .npy file; repeat it for several results"),
+      cl::cat(options));
+  cl::opt<std::string> target("target", cl::init("host"),
+                              cl::desc("host, avx2, generic or reference"),
+                              cl::cat(options));
+  cl::opt<unsigned> threads(
+      "threads", cl::desc("By default, one for each core"), cl::cat(options));
+  cl::opt<std::string> function(
+      "function", cl::desc("The function to run, if there are several"),
+      cl::cat(options));
+  cl::HideUnrelatedOptions(options);
+  cl::ParseCommandLineOptions(argc, argv, "Compiles a module and runs it\n");
+
+  return runOnModuleFile(path, [&](ModuleOp module) {
+    FailureOr<func::FuncOp> entry = findEntryPoint(module, function);
+    if (failed(entry))
+      return failure();
+    FailureOr<Executable> executable = Executable::compile(module, target);
+    if (failed(executable))
+      return failure();
+    Session session(*executable, static_cast<int>(threads));
+    return report(run(session, executable->getEntryPoint(entry->getName()),
+                      inputs, outputs));
+  });
+}
