@@ -85,6 +85,13 @@ LogicalResult quantopt::bufferize(ModuleOp module, Runtime &runtime) {
   module.walk([](tensor::PadOp op) { lowerPad(op); });
   module.walk([&](CalibrateOp op) { lowerObserver(op, runtime); });
   module.walk([&](arith::ConstantOp op) { lowerConstant(op, runtime); });
+  // These come from loops over a local buffer, which only that tensor stands
+  // for.
+  module.walk([](bufferization::ToTensorOp op) { op.setRestrict(true); });
+  module.walk([](memref::CopyOp op) {
+    IRRewriter(op).replaceOpWithNewOp<linalg::CopyOp>(op, op.getSource(),
+                                                      op.getTarget());
+  });
   // The inputs belong to the caller.
   for (auto function : module.getOps<func::FuncOp>())
     for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))

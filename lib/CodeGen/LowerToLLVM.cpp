@@ -9,6 +9,7 @@
 #include "QuantOpt/CodeGen/Passes.h"
 #include "mlir/Conversion/Passes.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
@@ -23,6 +24,26 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
+/// From 2^23 on, an `f32` has no fraction, so adding that much rounds.
+/// Upstream's expansion adds a half, which takes 0.49999997 to 1.
+static LogicalResult expandRoundEven(math::RoundEvenOp op,
+                                     PatternRewriter &rewriter) {
+  if (!getElementTypeOrSelf(op.getType()).isF32())
+    return rewriter.notifyMatchFailure(op, "not f32");
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value limit = createScalarOrSplatConstant(b, op.getLoc(), op.getType(),
+                                            APFloat(0x1p23f));
+  Value size = math::AbsFOp::create(b, op.getOperand());
+  Value rounded =
+      arith::SubFOp::create(b, arith::AddFOp::create(b, size, limit), limit);
+  Value hasFraction =
+      arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, size, limit);
+  rewriter.replaceOpWithNewOp<math::CopySignOp>(
+      op, arith::SelectOp::create(b, hasFraction, rounded, size),
+      op.getOperand());
+  return success();
+}
+
 /// Keeps vector loops free of calls to libm. The scalars in their tails get the
 /// same treatment, so that no result depends on its position.
 static void expandMath(ModuleOp module, const Target &target) {
@@ -35,8 +56,10 @@ static void expandMath(ModuleOp module, const Target &target) {
         name);
   });
   // An architecture's baseline may lack these instructions.
-  if (target.features.empty())
-    math::populateExpansionPatterns(patterns, {"fma", "round", "roundeven"});
+  if (target.features.empty()) {
+    math::populateExpansionPatterns(patterns, {"fma"});
+    patterns.add(expandRoundEven);
+  }
   (void)applyPatternsGreedily(module, std::move(patterns));
 }
 

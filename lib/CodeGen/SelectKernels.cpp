@@ -24,12 +24,21 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
+/// torch-mlir writes scans, scatters and sorts as loops over local buffers.
+static bool isLocalBufferOp(Operation *op) {
+  if (isa<memref::AllocOp>(op))
+    return isa<func::FuncOp>(op->getParentOp());
+  return isa<bufferization::ToBufferOp, bufferization::ToTensorOp,
+             memref::CastOp, memref::CopyOp, memref::DimOp, memref::LoadOp,
+             memref::StoreOp>(op);
+}
+
 static WalkResult checkLowerable(Operation *op) {
   if (auto call = dyn_cast<func::CallOp>(op))
     return emitError(op->getLoc(), "cannot lower the call to '")
            << call.getCallee() << "', which is recursive or has no body";
   if (op->getNumSuccessors() == 0 &&
-      (isa<ModuleOp, UnrealizedConversionCastOp>(op) ||
+      (isa<ModuleOp, UnrealizedConversionCastOp>(op) || isLocalBufferOp(op) ||
        isa_and_present<affine::AffineDialect, arith::ArithDialect,
                        cf::ControlFlowDialect, func::FuncDialect,
                        linalg::LinalgDialect, math::MathDialect,
@@ -154,10 +163,11 @@ static void selectVectorKernels(ModuleOp module, const Target &target) {
     eliminateCommonSubExpressions(rewriter, dominance, module);
     applyPatterns(module, populateElementwiseFusionPatterns);
   };
-  applyPatterns(module, {populateRaiseContractionPatterns,
-                         [](RewritePatternSet &patterns) {
-                           patterns.add<EvaluateCast>(patterns.getContext());
-                         }});
+  applyPatterns(module,
+                {populateRaiseIntegerPatterns, populateRaiseFloatPatterns,
+                 [](RewritePatternSet &patterns) {
+                   patterns.add<EvaluateCast>(patterns.getContext());
+                 }});
   applyPatterns(module, populateSinkTransposePatterns);
   fuse();
   applyPatterns(

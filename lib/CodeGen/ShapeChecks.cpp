@@ -66,7 +66,20 @@ public:
   void check(tensor::CastOp op);
   void check(tensor::ConcatOp op);
   void check(tensor::ExpandShapeOp op);
+  void check(tensor::ReshapeOp op);
   void check(OffsetSizeAndStrideOpInterface op);
+  void check(tensor::ExtractOp op) {
+    checkIndices(op.getTensor(), op.getIndices());
+  }
+  void check(tensor::InsertOp op) {
+    checkIndices(op.getDest(), op.getIndices());
+  }
+  void check(memref::LoadOp op) {
+    checkIndices(op.getMemRef(), op.getIndices());
+  }
+  void check(memref::StoreOp op) {
+    checkIndices(op.getMemRef(), op.getIndices());
+  }
 
 private:
   SmallVector<OpFoldResult> getSizes(Value tensor) {
@@ -74,6 +87,8 @@ private:
       return {};
     return tensor::getMixedSizes(b, b.getLoc(), tensor);
   }
+  OpFoldResult multiply(ArrayRef<OpFoldResult> sizes);
+  void checkIndices(Value shaped, ValueRange indices);
   OpFoldResult apply(AffineExpr expr, ArrayRef<OpFoldResult> operands) {
     return affine::makeComposedFoldedAffineApply(
         b, b.getLoc(), AffineMap::get(operands.size(), 0, expr), operands);
@@ -171,16 +186,42 @@ void ShapeChecker::check(tensor::ConcatOp op) {
         requireEqual(first[dim], size);
 }
 
+OpFoldResult ShapeChecker::multiply(ArrayRef<OpFoldResult> sizes) {
+  OpFoldResult product = b.getIndexAttr(1);
+  for (OpFoldResult size : sizes)
+    product = affine::makeComposedFoldedAffineApply(
+        b, b.getLoc(), b.getAffineSymbolExpr(0) * b.getAffineSymbolExpr(1),
+        {product, size});
+  return product;
+}
+
 void ShapeChecker::check(tensor::ExpandShapeOp op) {
   SmallVector<OpFoldResult> output = op.getMixedOutputShape();
   for (auto [group, size] :
-       llvm::zip(op.getReassociationIndices(), getSizes(op.getSrc()))) {
-    OpFoldResult product = b.getIndexAttr(1);
-    for (int64_t dim : group)
-      product = affine::makeComposedFoldedAffineApply(
-          b, b.getLoc(), b.getAffineSymbolExpr(0) * b.getAffineSymbolExpr(1),
-          {product, output[dim]});
-    requireEqual(product, size);
+       llvm::zip(op.getReassociationIndices(), getSizes(op.getSrc())))
+    requireEqual(multiply(ArrayRef(output).slice(group.front(), group.size())),
+                 size);
+}
+
+void ShapeChecker::check(tensor::ReshapeOp op) {
+  SmallVector<OpFoldResult> sizes;
+  for (int64_t dim = 0; dim < op.getShape().getType().getDimSize(0); ++dim) {
+    Value size = tensor::ExtractOp::create(
+        b, op.getShape(), Value(arith::ConstantIndexOp::create(b, dim)));
+    sizes.push_back(
+        getValueOrCreateCastToIndexLike(b, b.getLoc(), b.getIndexType(), size));
+  }
+  requireEqual(multiply(sizes), multiply(getSizes(op.getSource())));
+}
+
+/// Indices may come from the caller's data, as token ids do.
+void ShapeChecker::checkIndices(Value shaped, ValueRange indices) {
+  for (auto [dim, index] : llvm::enumerate(indices)) {
+    Value size = linalg::createOrFoldDimOp(b, b.getLoc(), shaped,
+                                           static_cast<int64_t>(dim));
+    cf::AssertOp::create(
+        b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult, index, size),
+        "an index in the inputs is out of range");
   }
 }
 
@@ -204,8 +245,9 @@ void quantopt::insertShapeChecks(ModuleOp module) {
   module.walk([](Operation *op) {
     llvm::TypeSwitch<Operation *>(op)
         .Case<linalg::LinalgOp, LayerOpInterface, tensor::CastOp,
-              tensor::ConcatOp, tensor::ExpandShapeOp,
-              OffsetSizeAndStrideOpInterface>(
+              tensor::ConcatOp, tensor::ExpandShapeOp, tensor::ReshapeOp,
+              tensor::ExtractOp, tensor::InsertOp, memref::LoadOp,
+              memref::StoreOp, OffsetSizeAndStrideOpInterface>(
             [](auto typed) { ShapeChecker(typed).check(typed); });
   });
 }

@@ -33,7 +33,8 @@ void packLayers(ModuleOp module, const Target &target);
 /// Adds a function that returns the dynamic sizes of `function`'s results.
 LogicalResult addSizesFunction(func::FuncOp function, StringRef name);
 
-/// Asserts that dynamic sizes agree wherever a kernel relies on it.
+/// Asserts that dynamic sizes agree, and indices are in range, wherever a
+/// kernel relies on it.
 void insertShapeChecks(ModuleOp module);
 
 /// Replaces a packed layer, whose input is staged, with a register-tiled

@@ -4,8 +4,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Compile.h"
+#include "QuantOpt/Execution/Calibrator.h"
 
+#include "Compile.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Execution/Passes.h"
 #include "QuantOpt/Execution/Samples.h"
@@ -28,45 +29,77 @@ static SmallVector<CalibrateOp> getActivations(Operation *root) {
   return ops;
 }
 
-/// Compiles `module` so that each activation reports under its position in
-/// `getActivations`, as names need not be unique.
-static FailureOr<Executable> compileObserved(ModuleOp module) {
+bool Calibrator::isNeeded(ModuleOp module) {
+  return !getActivations(module).empty();
+}
+
+std::unique_ptr<Calibrator> Calibrator::create(ModuleOp module,
+                                               StringRef function) {
+  FailureOr<func::FuncOp> entry = findEntryPoint(module, function);
+  if (failed(entry))
+    return nullptr;
+  // Names need not be unique, so each tensor reports under its position.
   OwningOpRef<ModuleOp> copy = module.clone();
-  for (auto [index, op] : llvm::enumerate(getActivations(*copy)))
+  SmallVector<CalibrateOp> ops = getActivations(*copy);
+  for (auto [index, op] : llvm::enumerate(ops))
     op.setName(std::to_string(index));
   copy->walk([](CalibrateOp op) {
     if (op.getChannelAxes())
       IRRewriter(op).replaceOp(op, op.getInput());
   });
-  return Executable::compile(*copy, "host", /*observe=*/true);
+  FailureOr<Executable> executable =
+      Executable::compile(*copy, "host", /*observe=*/true);
+  if (failed(executable))
+    return nullptr;
+  return std::unique_ptr<Calibrator>(
+      new Calibrator(std::move(*executable), entry->getName(), ops.size()));
 }
 
-static llvm::Error collect(const Executable &executable, StringRef function,
-                           ArrayRef<std::string> paths,
-                           MutableArrayRef<Histogram> histograms) {
-  const EntryPoint &entry = executable.getEntryPoint(function);
-  llvm::Expected<SampleStream> samples =
-      SampleStream::open(paths, entry.inputs);
-  if (!samples)
-    return samples.takeError();
+Calibrator::Calibrator(Executable compiled, StringRef function,
+                       size_t numTensors)
+    : executable(std::move(compiled)),
+      entry(executable.getEntryPoint(function)),
+      session(executable, /*threads=*/0), histograms(numTensors) {}
 
-  bool sawValues = false;
+llvm::Error Calibrator::add(ArrayRef<TensorRef> batch) {
   auto observe = [&](StringRef name, ArrayRef<float> values) {
     histograms[std::stoul(name.str())].add(values);
     sawValues |= !values.empty();
   };
-  Session session(executable, /*threads=*/0);
+  return session.run(entry, batch, observe).takeError();
+}
+
+llvm::Error Calibrator::addFiles(ArrayRef<std::string> paths) {
+  llvm::Expected<SampleStream> samples =
+      SampleStream::open(paths, entry.inputs);
+  if (!samples)
+    return samples.takeError();
   for (int64_t i = 0; i < samples->getNumBatches(); ++i) {
-    llvm::Expected<ArrayRef<HostTensor>> batch = samples->next();
+    llvm::Expected<SmallVector<TensorRef>> batch = samples->next();
     if (!batch)
       return batch.takeError();
     if (llvm::Error error = samples->checkForNaN())
       return error;
-    if (llvm::Error error = session.run(entry, *batch, observe).takeError())
+    if (llvm::Error error = add(*batch))
       return error;
   }
+  return llvm::Error::success();
+}
+
+llvm::Error Calibrator::attachTo(ModuleOp module) const {
   if (!sawValues)
-    return llvm::createStringError("'" + paths[0] + "' holds no samples");
+    return llvm::createStringError("calibration got no samples");
+  for (auto [op, collected] :
+       llvm::zip_equal(getActivations(module), histograms)) {
+    // The ops of other functions have not run.
+    if (collected.getCount() == 0 &&
+        op->getParentOfType<func::FuncOp>().getName() != entry.name)
+      continue;
+    Histogram histogram = collected;
+    if (HistogramAttr earlier = op.getHistogramAttr())
+      histogram.merge(earlier.getValue());
+    op.setHistogramAttr(HistogramAttr::get(module.getContext(), histogram));
+  }
   return llvm::Error::success();
 }
 
@@ -80,38 +113,22 @@ struct CalibratePass : quantopt::impl::CalibratePassBase<CalibratePass> {
   }
 
   void runOnOperation() override {
-    if (failed(calibrate(getOperation())))
+    if (Calibrator::isNeeded(getOperation()) &&
+        failed(calibrate(getOperation())))
       signalPassFailure();
   }
 
   LogicalResult calibrate(ModuleOp module) {
-    SmallVector<CalibrateOp> ops = getActivations(module);
-    if (ops.empty())
-      return success();
-    Location nowhere = UnknownLoc::get(&getContext());
     if (data.empty())
-      return emitError(nowhere, "calibration needs samples; set the 'data' "
-                                "option to a .npy or .npz file");
-    FailureOr<func::FuncOp> entry = findEntryPoint(module, function);
-    if (failed(entry))
-      return failure();
-    FailureOr<Executable> executable = compileObserved(module);
-    if (failed(executable))
-      return failure();
-
-    std::vector<Histogram> histograms(ops.size());
-    if (llvm::Error error =
-            collect(*executable, entry->getName(), data, histograms))
-      return emitError(nowhere, toString(std::move(error)));
-    for (auto [op, histogram] : llvm::zip_equal(ops, histograms)) {
-      // The ops of other functions have not run.
-      if (histogram.getCount() == 0 && !(*entry)->isAncestor(op))
-        continue;
-      if (HistogramAttr earlier = op.getHistogramAttr())
-        histogram.merge(earlier.getValue());
-      op.setHistogramAttr(HistogramAttr::get(&getContext(), histogram));
-    }
-    return success();
+      return emitError(UnknownLoc::get(&getContext()),
+                       "calibration needs samples; set the 'data' option to a "
+                       ".npy or .npz file");
+    std::unique_ptr<Calibrator> calibrator =
+        Calibrator::create(module, function);
+    return failure(
+        !calibrator ||
+        failed(diagnose(calibrator->addFiles(data), &getContext())) ||
+        failed(diagnose(calibrator->attachTo(module), &getContext())));
   }
 };
 

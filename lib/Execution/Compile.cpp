@@ -59,7 +59,8 @@ FailureOr<LoweredModule> quantopt::lowerToCPU(ModuleOp module,
   return LoweredModule{std::move(copy), *interface};
 }
 
-std::unique_ptr<llvm::TargetMachine> quantopt::createTargetMachine() {
+std::unique_ptr<llvm::TargetMachine>
+quantopt::createTargetMachine(llvm::CodeModel::Model x86CodeModel) {
   [[maybe_unused]] static const bool initialized =
       !llvm::InitializeNativeTarget() &&
       !llvm::InitializeNativeTargetAsmPrinter() &&
@@ -67,10 +68,8 @@ std::unique_ptr<llvm::TargetMachine> quantopt::createTargetMachine() {
   llvm::orc::JITTargetMachineBuilder builder{
       llvm::Triple(llvm::sys::getProcessTriple())};
   builder.setRelocationModel(llvm::Reloc::PIC_);
-  // Lets the weights pass 2 GB.
-  builder.setCodeModel(builder.getTargetTriple().isX86()
-                           ? llvm::CodeModel::Medium
-                           : llvm::CodeModel::Small);
+  if (builder.getTargetTriple().isX86())
+    builder.setCodeModel(x86CodeModel);
   builder.setCodeGenOptLevel(llvm::CodeGenOptLevel::Default);
   return llvm::cantFail(builder.createTargetMachine());
 }

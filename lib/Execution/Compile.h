@@ -28,7 +28,9 @@ void addCompilerDialects(DialectRegistry &registry);
 
 /// A machine for the baseline of the host's architecture. Only the kernels ask
 /// for more, so a CPU that lacks it gets as far as the test that says so.
-std::unique_ptr<llvm::TargetMachine> createTargetMachine();
+/// The medium code model lets the weights pass 2 GB.
+std::unique_ptr<llvm::TargetMachine> createTargetMachine(
+    llvm::CodeModel::Model x86CodeModel = llvm::CodeModel::Medium);
 
 /// Translates a lowered module to optimized LLVM IR; null on failure.
 std::unique_ptr<llvm::Module> translate(Operation *module,

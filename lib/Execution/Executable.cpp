@@ -11,6 +11,7 @@
 #include "QuantOpt/Support/NumPy.h"
 #include "mlir/ExecutionEngine/ExecutionEngine.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -27,6 +28,18 @@ static thread_local Observer currentObserver;
 static void observeTensor(const char *name, const float *data, int64_t size) {
   if (currentObserver)
     currentObserver(name, ArrayRef(data, size));
+}
+
+/// The JIT's wrappers take the address of each argument, and of the result.
+template <typename T>
+static void *toArgument(const T &value) {
+  return const_cast<void *>(static_cast<const void *>(&value));
+}
+
+LogicalResult quantopt::diagnose(llvm::Error error, MLIRContext *context) {
+  if (!error)
+    return success();
+  return emitError(UnknownLoc::get(context), toString(std::move(error)));
 }
 
 llvm::Expected<HostTensor> HostTensor::allocate(RankedTensorType type) {
@@ -78,8 +91,9 @@ FailureOr<Executable> Executable::compile(ModuleOp module, StringRef target,
   options.llvmModuleBuilder = translate;
   options.enableGDBNotificationListener = false;
   options.enablePerfNotificationListener = false;
-  auto engine =
-      ExecutionEngine::create(*lowered->module, options, createTargetMachine());
+  // The JIT maps each section on its own, and weights may lie between them.
+  auto engine = ExecutionEngine::create(
+      *lowered->module, options, createTargetMachine(llvm::CodeModel::Large));
   if (!engine)
     return emitError(module.getLoc(), toString(engine.takeError()));
   (*engine)->registerSymbols([&](llvm::orc::MangleAndInterner intern) {
@@ -121,83 +135,98 @@ void Executable::invoke(const Twine &symbol,
 
 Session::Session(const Executable &executable, int threads)
     : executable(executable) {
-  executable.invoke("model_create", {&threads, static_cast<void *>(&context)});
+  executable.invoke("model_create", {&threads, toArgument(context)});
 }
 
 Session::~Session() {
-  executable.invoke("model_destroy", {static_cast<void *>(&context)});
+  executable.invoke("model_destroy", {toArgument(context)});
 }
 
 llvm::Error Session::call(StringRef symbol, SmallVector<void *> arguments) {
   if (!context)
     return llvm::createStringError("out of memory");
   int32_t status = 0;
-  arguments.insert(arguments.begin(), static_cast<void *>(&context));
+  arguments.insert(arguments.begin(), toArgument(context));
   arguments.push_back(&status);
   executable.invoke(symbol, std::move(arguments));
   if (status == static_cast<int32_t>(Status::Ok))
     return llvm::Error::success();
   const char *message = nullptr;
-  executable.invoke("model_error", {static_cast<void *>(&context),
-                                    static_cast<void *>(&message)});
+  executable.invoke("model_error", {toArgument(context), toArgument(message)});
   return llvm::createStringError(Twine(message));
 }
 
-llvm::Expected<SmallVector<HostTensor>>
-Session::allocateResults(const EntryPoint &entry,
-                         MutableArrayRef<int64_t> inputSizes) {
-  auto shapes = llvm::map_to_vector(entry.results, [](const Port &port) {
-    return llvm::to_vector(port.type.getShape());
-  });
-  if (!entry.sizesSymbol.empty()) {
-    SmallVector<void *> unknowns;
-    for (SmallVector<int64_t> &shape : shapes)
-      for (int64_t &size : shape)
-        if (ShapedType::isDynamic(size))
-          unknowns.push_back(&size);
-    SmallVector<void *> arguments;
-    llvm::append_range(arguments, llvm::make_pointer_range(inputSizes));
-    for (void *&unknown : unknowns)
-      arguments.push_back(static_cast<void *>(&unknown));
-    if (llvm::Error error = call(entry.sizesSymbol, arguments))
-      return error;
+/// Appends the arguments that pass `inputs`, with or without their data.
+static llvm::Error passInputs(const EntryPoint &entry,
+                              ArrayRef<TensorRef> inputs, bool withData,
+                              SmallVector<void *> &arguments) {
+  for (auto [port, input] : llvm::zip_equal(entry.inputs, inputs)) {
+    if (failed(verifyCompatibleShape(port.type.getShape(), input.shape)))
+      return llvm::createStringError("input '" + port.name +
+                                     "' expects shape " +
+                                     formatShape(port.type.getShape()) +
+                                     ", but got " + formatShape(input.shape));
+    if (withData)
+      arguments.push_back(toArgument(input.data));
+    for (auto [declared, size] :
+         llvm::zip_equal(port.type.getShape(), input.shape))
+      if (ShapedType::isDynamic(declared))
+        arguments.push_back(toArgument(size));
   }
+  return llvm::Error::success();
+}
 
+llvm::Expected<Session::Shapes>
+Session::getResultShapes(const EntryPoint &entry, ArrayRef<TensorRef> inputs) {
+  Shapes shapes;
+  for (const Port &port : entry.results)
+    shapes.emplace_back(port.type.getShape());
+  if (entry.sizesSymbol.empty())
+    return shapes;
+
+  SmallVector<int64_t *> unknowns;
+  for (SmallVector<int64_t> &shape : shapes)
+    for (int64_t &size : shape)
+      if (ShapedType::isDynamic(size))
+        unknowns.push_back(&size);
+  SmallVector<void *> arguments;
+  if (llvm::Error error =
+          passInputs(entry, inputs, /*withData=*/false, arguments))
+    return error;
+  llvm::append_range(arguments,
+                     llvm::map_range(unknowns, toArgument<int64_t *>));
+  if (llvm::Error error = call(entry.sizesSymbol, arguments))
+    return error;
+  return shapes;
+}
+
+llvm::Error Session::runInto(const EntryPoint &entry,
+                             ArrayRef<TensorRef> inputs,
+                             ArrayRef<void *> results, Observer observer) {
+  SmallVector<void *> arguments;
+  if (llvm::Error error =
+          passInputs(entry, inputs, /*withData=*/true, arguments))
+    return error;
+  llvm::append_range(arguments, llvm::map_range(results, toArgument<void *>));
+  llvm::SaveAndRestore restore(currentObserver, observer);
+  return call(entry.symbol, arguments);
+}
+
+llvm::Expected<SmallVector<HostTensor>> Session::run(const EntryPoint &entry,
+                                                     ArrayRef<TensorRef> inputs,
+                                                     Observer observer) {
+  llvm::Expected<Shapes> shapes = getResultShapes(entry, inputs);
+  if (!shapes)
+    return shapes.takeError();
   SmallVector<HostTensor> results;
-  for (auto [port, shape] : llvm::zip_equal(entry.results, shapes))
+  SmallVector<void *> data;
+  for (auto [port, shape] : llvm::zip_equal(entry.results, *shapes)) {
     if (llvm::Error error = HostTensor::allocate(port.type.clone(shape))
                                 .moveInto(results.emplace_back()))
       return error;
-  return results;
-}
-
-llvm::Expected<SmallVector<HostTensor>>
-Session::run(const EntryPoint &entry, ArrayRef<HostTensor> inputs,
-             Observer observer) {
-  SmallVector<int64_t> sizes;
-  for (auto [port, input] : llvm::zip_equal(entry.inputs, inputs))
-    for (int64_t dim = 0; dim < port.type.getRank(); ++dim)
-      if (port.type.isDynamicDim(dim))
-        sizes.push_back(input.type.getDimSize(dim));
-  llvm::Expected<SmallVector<HostTensor>> results =
-      allocateResults(entry, sizes);
-  if (!results)
-    return results;
-
-  SmallVector<char *> data;
-  for (const HostTensor &tensor :
-       llvm::concat<const HostTensor>(inputs, *results))
-    data.push_back(tensor.getBytes().data());
-  SmallVector<void *> arguments;
-  int64_t *size = sizes.begin();
-  for (auto [index, pointer] : llvm::enumerate(data)) {
-    arguments.push_back(static_cast<void *>(&pointer));
-    if (index < inputs.size())
-      for (size_t i = entry.inputs[index].type.getNumDynamicDims(); i > 0; --i)
-        arguments.push_back(size++);
+    data.push_back(results.back().getBytes().data());
   }
-  llvm::SaveAndRestore restore(currentObserver, observer);
-  if (llvm::Error error = call(entry.symbol, arguments))
+  if (llvm::Error error = runInto(entry, inputs, data, observer))
     return error;
   return results;
 }

@@ -7,6 +7,7 @@
 #include "QuantOpt/Execution/Export.h"
 
 #include "Compile.h"
+#include "QuantOpt/Execution/Executable.h"
 #include "QuantOpt/Support/Files.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/Support/FileSystem.h"
@@ -102,7 +103,6 @@ LogicalResult quantopt::exportModule(ModuleOp module, StringRef path,
       translate(*lowered->module, context);
   if (!translated)
     return failure();
-  if (Error error = write(*translated, lowered->interface, path))
-    return emitError(nowhere, toString(std::move(error)));
-  return success();
+  return diagnose(write(*translated, lowered->interface, path),
+                  module.getContext());
 }

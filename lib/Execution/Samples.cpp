@@ -221,13 +221,13 @@ static Error readInto(ArrayReader &reader, const HostTensor &tensor) {
   return Error::success();
 }
 
-Expected<ArrayRef<HostTensor>> SampleStream::next() {
+Expected<SmallVector<TensorRef>> SampleStream::next() {
   for (auto [binding, tensor] : llvm::zip_equal(bindings, batch))
     if (numRead == 0 || binding.batching != Batching::Whole)
       if (Error error = readInto(binding.reader, tensor))
         return error;
   ++numRead;
-  return batch;
+  return llvm::map_to_vector(batch, std::mem_fn(&HostTensor::getRef));
 }
 
 Error SampleStream::checkForNaN() const {

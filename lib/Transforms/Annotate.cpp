@@ -27,7 +27,8 @@ static bool movesData(Operation *op) {
     return pad.getConstantPaddingValue() &&
            isUniformlyZero(pad.getConstantPaddingValue());
   return isa_and_present<tensor::ExpandShapeOp, tensor::CollapseShapeOp,
-                         tensor::ExtractSliceOp, linalg::TransposeOp>(op);
+                         tensor::ReshapeOp, tensor::ExtractSliceOp,
+                         linalg::TransposeOp>(op);
 }
 
 static bool isQuantized(Value value) {

@@ -10,9 +10,11 @@ quantopt_add_library(QuantOptTransforms IR
   LowerToLinalg.cpp
   Normalize.cpp
   RaiseContraction.cpp
+  RecogniseCasts.cpp
   SinkTransposes.cpp
   TensorBuilder.cpp
   ToInteger.cpp
+  WidenFloats.cpp
 
   LINK QuantOptAnalysis QuantOptDialect QuantOptNumerics
 )

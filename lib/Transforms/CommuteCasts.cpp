@@ -22,7 +22,10 @@ static FloatAttr getFillValue(Operation *op) {
 }
 
 static bool isReshape(Operation *op) {
-  return isa<tensor::ExpandShapeOp, tensor::CollapseShapeOp>(op);
+  return isa<tensor::ExpandShapeOp, tensor::CollapseShapeOp, tensor::ReshapeOp>(
+             op) &&
+         isa<RankedTensorType>(op->getOperand(0).getType()) &&
+         isa<RankedTensorType>(op->getResult(0).getType());
 }
 
 /// Rebuilds `op`, which moves or selects floats, to do the same with `codes`.

@@ -127,6 +127,7 @@ void quantopt::buildFrontEnd(OpPassManager &pm) {
   pm.addNestedPass<func::FuncOp>(createTosaToTensorPass());
   pm.addPass(createInlinerPass());
   pm.addPass(createSymbolDCEPass());
+  pm.addPass(createWidenFloatsPass());
   pm.addPass(createNormalizePass());
   pm.addPass(createCSEPass());
 }

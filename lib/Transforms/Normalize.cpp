@@ -187,6 +187,7 @@ static void populateNormalizePatterns(RewritePatternSet &patterns) {
                         detachInit, recogniseTranspose})
     patterns.add(pattern);
   patterns.add(decomposeSoftmax);
+  populateRecogniseCastPatterns(patterns);
   linalg::populateElementwiseToLinalgConversionPatterns(patterns);
   // A grouped convolution's bias is broadcast, and then split into groups.
   linalg::populateFoldReshapeOpsByExpansionPatterns(

@@ -133,6 +133,7 @@ static ParamsAttr getRawParams(const Contraction::Operand &operand) {
 
 namespace {
 
+template <typename SumType>
 struct RaiseContraction : OpInterfaceRewritePattern<linalg::LinalgOp> {
   using OpInterfaceRewritePattern::OpInterfaceRewritePattern;
 
@@ -152,7 +153,7 @@ struct RaiseContraction : OpInterfaceRewritePattern<linalg::LinalgOp> {
                    getElementTypeOrSelf(operands.weights) == sum;
     bool isInteger = operands.inputParams && operands.weightParams &&
                      (sum.isSignlessInteger(32) || sum.isSignlessInteger(64));
-    if (!isFloat && !isInteger)
+    if (!isa<SumType>(sum) || (!isFloat && !isInteger))
       return rewriter.notifyMatchFailure(op, "no layer has these types");
 
     Operation *last = op;
@@ -171,6 +172,10 @@ struct RaiseContraction : OpInterfaceRewritePattern<linalg::LinalgOp> {
 
 } // namespace
 
-void quantopt::populateRaiseContractionPatterns(RewritePatternSet &patterns) {
-  patterns.add<RaiseContraction>(patterns.getContext());
+void quantopt::populateRaiseIntegerPatterns(RewritePatternSet &patterns) {
+  patterns.add<RaiseContraction<IntegerType>>(patterns.getContext());
+}
+
+void quantopt::populateRaiseFloatPatterns(RewritePatternSet &patterns) {
+  patterns.add<RaiseContraction<FloatType>>(patterns.getContext());
 }

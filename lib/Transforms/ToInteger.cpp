@@ -218,9 +218,9 @@ struct ToIntegerPass : quantopt::impl::ToIntegerPassBase<ToIntegerPass> {
     if (failed(normalize(module)))
       return signalPassFailure();
     QuantOptDialect::stampFormat(module);
-    applyPatterns(module,
-                  {[](RewritePatternSet &set) { set.add(splitFakeQuant); },
-                   populateSinkDequantizePatterns});
+    applyPatterns(
+        module, {[](RewritePatternSet &set) { set.add(splitFakeQuant); },
+                 populateSinkDequantizePatterns, populateRaiseIntegerPatterns});
 
     IRRewriter rewriter(module);
     SmallVector<Operation *> contractions;

@@ -23,6 +23,10 @@ static llvm::Error run(Session &session, const EntryPoint &entry,
     return llvm::createStringError(
         "'" + entry.name + "' needs " + Twine(entry.results.size()) +
         " --output, one for each result, but got " + Twine(outputs.size()));
+  if (inputs.size() > entry.inputs.size())
+    return llvm::createStringError("'" + entry.name + "' takes at most " +
+                                   Twine(entry.inputs.size()) +
+                                   " --input, but got " + Twine(inputs.size()));
   llvm::Expected<SampleStream> samples =
       SampleStream::open(inputs, entry.inputs);
   if (!samples)
@@ -30,7 +34,7 @@ static llvm::Error run(Session &session, const EntryPoint &entry,
 
   SmallVector<OutputFile> files(outputs.size());
   for (int64_t i = 0; i < samples->getNumBatches(); ++i) {
-    llvm::Expected<ArrayRef<HostTensor>> batch = samples->next();
+    llvm::Expected<SmallVector<TensorRef>> batch = samples->next();
     if (!batch)
       return batch.takeError();
     llvm::Expected<SmallVector<HostTensor>> results =

@@ -19,6 +19,12 @@ class ExecutionEngine;
 
 namespace mlir::quantopt {
 
+/// Borrowed row-major elements, of the type of the port that they are for.
+struct TensorRef {
+  const void *data;
+  ArrayRef<int64_t> shape;
+};
+
 /// A row-major tensor in the host's memory.
 struct HostTensor {
   /// Static.
@@ -28,7 +34,11 @@ struct HostTensor {
   /// The elements are not initialized.
   static llvm::Expected<HostTensor> allocate(RankedTensorType type);
   MutableArrayRef<char> getBytes() const { return buffer->getBuffer(); }
+  TensorRef getRef() const { return {getBytes().data(), type.getShape()}; }
 };
+
+/// Emits `error`, if it is one, as a diagnostic without a location.
+LogicalResult diagnose(llvm::Error error, MLIRContext *context);
 
 /// Sees the values of the tensor that a `quantopt.calibrate` names.
 using Observer = function_ref<void(StringRef name, ArrayRef<float> values)>;
@@ -66,16 +76,20 @@ public:
   Session &operator=(const Session &) = delete;
   ~Session();
 
-  /// The inputs must fit the entry point's ports.
+  using Shapes = SmallVector<SmallVector<int64_t>, 1>;
+  llvm::Expected<Shapes> getResultShapes(const EntryPoint &entry,
+                                         ArrayRef<TensorRef> inputs);
+  /// Writes the results to memory of those shapes.
+  llvm::Error runInto(const EntryPoint &entry, ArrayRef<TensorRef> inputs,
+                      ArrayRef<void *> results, Observer observer = nullptr);
+  /// Allocates the results too. Unlike the above, this uses the MLIR context.
   llvm::Expected<SmallVector<HostTensor>> run(const EntryPoint &entry,
-                                              ArrayRef<HostTensor> inputs,
+                                              ArrayRef<TensorRef> inputs,
                                               Observer observer = nullptr);
 
 private:
   /// Each argument points to the value to pass.
   llvm::Error call(StringRef symbol, SmallVector<void *> arguments);
-  llvm::Expected<SmallVector<HostTensor>>
-  allocateResults(const EntryPoint &entry, MutableArrayRef<int64_t> inputSizes);
 
   const Executable &executable;
   void *context = nullptr;

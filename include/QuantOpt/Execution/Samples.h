@@ -25,7 +25,7 @@ public:
 
   int64_t getNumBatches() const { return numBatches; }
   /// Reads the next batch. It stays valid until the following call.
-  llvm::Expected<ArrayRef<HostTensor>> next();
+  llvm::Expected<SmallVector<TensorRef>> next();
   /// Reports the first NaN in the current batch.
   llvm::Error checkForNaN() const;
   /// The shape of all batches' results, joined as the inputs were.

@@ -26,13 +26,24 @@ def ImportPass : Pass<"quantopt-import", "ModuleOp"> {
   let dependentDialects = ["quantopt::QuantOptDialect"];
 }
 
+def WidenFloatsPass : Pass<"quantopt-widen-floats", "ModuleOp"> {
+  let summary = "Computes f16 and bf16 functions in f32";
+  let description = [{
+    Signatures stay as they are: arguments are widened, and results are rounded
+    once. CPUs have no arithmetic for these types, so this is both faster and
+    closer to the exact result than rounding after each op.
+  }];
+  let dependentDialects = GraphDialects;
+}
+
 def NormalizePass : Pass<"quantopt-normalize", "ModuleOp"> {
   let summary = "Brings linalg ops to the forms that later passes match";
   let description = [{
     Contractions start from zero, and are followed by the addition of what they
     used to start from. Other structured ops, apart from fills and transposes,
     become `linalg.generic`. Broadcasts merge into their users, and transposes
-    and reshapes of constants fold.
+    and reshapes of constants fold. Generics that spell out a `quantize` or a
+    `dequantize`, as torch-mlir's do, become that op.
   }];
   let dependentDialects = GraphDialects;
 }

@@ -28,6 +28,9 @@ void applyPatterns(Operation *op, ArrayRef<PopulateFn> sets);
 /// Folds transposes and reshapes of constants, resources included.
 void populateConstantLayoutPatterns(RewritePatternSet &patterns);
 
+/// Turns the generics that front ends use for casts into QuantOpt's ops.
+void populateRecogniseCastPatterns(RewritePatternSet &patterns);
+
 /// Moves transposes towards the results, where those around neighbouring
 /// channels-last layers cancel.
 void populateSinkTransposePatterns(RewritePatternSet &patterns);
@@ -39,8 +42,9 @@ void populateSinkDequantizePatterns(RewritePatternSet &patterns);
 /// with a `dequantize` that it meets.
 void populateHoistQuantizePatterns(RewritePatternSet &patterns);
 
-/// Turns contractions of `f32` or of integers into layer ops.
-void populateRaiseContractionPatterns(RewritePatternSet &patterns);
+/// Turn contractions of integers, and of `f32`, into layer ops.
+void populateRaiseIntegerPatterns(RewritePatternSet &patterns);
+void populateRaiseFloatPatterns(RewritePatternSet &patterns);
 
 /// Fuses elementwise generics where nothing costly is computed twice.
 void populateElementwiseFusionPatterns(RewritePatternSet &patterns);

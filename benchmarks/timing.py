@@ -1,0 +1,33 @@
+"""Side-by-side timing."""
+
+import math
+import re
+import statistics
+import timeit
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+BURST_SECONDS = 0.02
+
+
+def interleave(calls: Mapping[str, Callable[[], object]], rounds: int = 15) -> dict[str, float]:
+    """The median seconds per call. The contenders take turns, so that noise hits all alike."""
+    counts = {}
+    for name, call in calls.items():
+        call()
+        counts[name] = math.ceil(BURST_SECONDS / timeit.timeit(call, number=1))
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            # Refills the caches, and outlasts the last contender's spinning threads.
+            timeit.timeit(call, number=counts[name])
+            seconds[name].append(timeit.timeit(call, number=counts[name]) / counts[name])
+    return {name: statistics.median(times) for name, times in seconds.items()}
+
+
+def describe_cpu() -> str:
+    info = Path("/proc/cpuinfo").read_text()
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", info, re.MULTILINE))
+    vnni = "with" if "vnni" in fields["flags"] else "no"
+    family = f"family {fields['cpu family']}, model {fields['model']}"
+    return f"{fields['model name']} ({family}, {vnni} VNNI)"

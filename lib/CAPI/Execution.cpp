@@ -1,0 +1,189 @@
+//===- Execution.cpp - Running and calibrating in the C API ---------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Handles.h"
+
+#include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/Execution/Calibrator.h"
+#include "QuantOpt/Execution/Samples.h"
+
+#include <deque>
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+namespace {
+
+/// The storage behind a `QuantOptSignature`.
+class Signature {
+public:
+  explicit Signature(const EntryPoint &entry) : numInputs(entry.inputs.size()) {
+    for (const Port &port :
+         llvm::concat<const Port>(entry.inputs, entry.results)) {
+      typeNames.push_back(port.type.getElementType().isBF16()
+                              ? "bfloat16"
+                              : getDType(port).str());
+      ports.push_back({port.name.c_str(), typeNames.back().c_str(),
+                       port.type.getShape().size(),
+                       port.type.getShape().data()});
+    }
+  }
+
+  QuantOptSignature get() const {
+    return {numInputs, ports.data(), ports.size() - numInputs,
+            ports.data() + numInputs};
+  }
+
+private:
+  size_t numInputs;
+  std::deque<std::string> typeNames;
+  std::vector<QuantOptPort> ports;
+};
+
+struct CompiledFunction {
+  CompiledFunction(std::shared_ptr<Workspace> workspace, Executable compiled,
+                   StringRef name)
+      : workspace(std::move(workspace)), executable(std::move(compiled)),
+        entry(executable.getEntryPoint(name)), signature(entry) {}
+
+  std::shared_ptr<Workspace> workspace;
+  Executable executable;
+  const EntryPoint &entry;
+  Signature signature;
+};
+
+} // namespace
+
+struct QuantOptFunction {
+  std::shared_ptr<CompiledFunction> compiled;
+};
+
+struct QuantOptSession {
+  std::shared_ptr<CompiledFunction> function;
+  Session session;
+};
+
+struct QuantOptCalibrator {
+  QuantOptModule module;
+  std::unique_ptr<Calibrator> calibrator;
+  Signature signature;
+};
+
+static SmallVector<TensorRef> unwrap(const EntryPoint &entry,
+                                     const QuantOptTensor *inputs) {
+  SmallVector<TensorRef> tensors;
+  for (auto [index, port] : llvm::enumerate(entry.inputs))
+    tensors.push_back({inputs[index].data,
+                       ArrayRef(inputs[index].shape, port.type.getRank())});
+  return tensors;
+}
+
+QuantOptError *quantoptFunctionCompile(const QuantOptModule *module,
+                                       const char *name, const char *target,
+                                       QuantOptFunction **result) {
+  return module->workspace->run([&] {
+    FailureOr<func::FuncOp> entry = findEntryPoint(module->get(), name);
+    if (failed(entry))
+      return failure();
+    FailureOr<Executable> executable =
+        Executable::compile(module->get(), target);
+    if (failed(executable))
+      return failure();
+    *result = new QuantOptFunction{std::make_shared<CompiledFunction>(
+        module->workspace, std::move(*executable), entry->getName())};
+    return success();
+  });
+}
+
+void quantoptFunctionDestroy(QuantOptFunction *function) { delete function; }
+
+QuantOptSignature
+quantoptFunctionGetSignature(const QuantOptFunction *function) {
+  return function->compiled->signature.get();
+}
+
+QuantOptSession *quantoptSessionCreate(const QuantOptFunction *function,
+                                       int threads) {
+  return new QuantOptSession{function->compiled,
+                             {function->compiled->executable, threads}};
+}
+
+void quantoptSessionDestroy(QuantOptSession *session) { delete session; }
+
+QuantOptError *quantoptSessionGetResultShapes(QuantOptSession *session,
+                                              const QuantOptTensor *inputs,
+                                              int64_t *const *shapes) {
+  const EntryPoint &entry = session->function->entry;
+  auto computed =
+      session->session.getResultShapes(entry, unwrap(entry, inputs));
+  if (!computed)
+    return wrapError(computed.takeError());
+  for (auto [index, shape] : llvm::enumerate(*computed))
+    llvm::copy(shape, shapes[index]);
+  return nullptr;
+}
+
+QuantOptError *quantoptSessionRun(QuantOptSession *session,
+                                  const QuantOptTensor *inputs,
+                                  void *const *results) {
+  const EntryPoint &entry = session->function->entry;
+  return wrapError(session->session.runInto(entry, unwrap(entry, inputs),
+                                            {results, entry.results.size()}));
+}
+
+QuantOptError *quantoptCalibratorCreate(const QuantOptModule *module,
+                                        const char *function,
+                                        QuantOptCalibrator **result) {
+  *result = nullptr;
+  return module->workspace->run([&] {
+    if (!Calibrator::isNeeded(module->get()))
+      return success();
+    std::unique_ptr<Calibrator> calibrator =
+        Calibrator::create(module->get(), function);
+    if (!calibrator)
+      return failure();
+    const EntryPoint &entry = calibrator->getEntryPoint();
+    *result = new QuantOptCalibrator{*module, std::move(calibrator),
+                                     Signature(entry)};
+    return success();
+  });
+}
+
+void quantoptCalibratorDestroy(QuantOptCalibrator *calibrator) {
+  delete calibrator;
+}
+
+QuantOptSignature
+quantoptCalibratorGetSignature(const QuantOptCalibrator *calibrator) {
+  return calibrator->signature.get();
+}
+
+QuantOptError *quantoptCalibratorAdd(QuantOptCalibrator *calibrator,
+                                     const QuantOptTensor *inputs) {
+  std::scoped_lock lock(calibrator->module.workspace->mutex);
+  Calibrator &inner = *calibrator->calibrator;
+  return wrapError(inner.add(unwrap(inner.getEntryPoint(), inputs)));
+}
+
+QuantOptError *quantoptCalibratorAddFiles(QuantOptCalibrator *calibrator,
+                                          size_t numPaths,
+                                          const char *const *paths) {
+  std::scoped_lock lock(calibrator->module.workspace->mutex);
+  return wrapError(calibrator->calibrator->addFiles(
+      std::vector<std::string>(paths, paths + numPaths)));
+}
+
+QuantOptError *quantoptCalibratorGetModule(const QuantOptCalibrator *calibrator,
+                                           QuantOptModule **result) {
+  auto attach = [&]() -> OwningOpRef<ModuleOp> {
+    OwningOpRef<ModuleOp> copy = calibrator->module.get().clone();
+    if (failed(diagnose(calibrator->calibrator->attachTo(*copy),
+                        copy->getContext())))
+      return {};
+    return copy;
+  };
+  return QuantOptModule::create(calibrator->module.workspace, attach, result);
+}

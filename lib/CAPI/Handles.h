@@ -1,0 +1,56 @@
+//===- Handles.h - What the C API's handles hold --------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_LIB_CAPI_HANDLES_H
+#define QUANTOPT_LIB_CAPI_HANDLES_H
+
+#include "QuantOpt/CAPI/QuantOpt.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "llvm/Support/Error.h"
+
+#include <memory>
+#include <mutex>
+
+namespace mlir::quantopt {
+
+/// The context that a loaded module shares with all that is made from it. The
+/// weights live here.
+struct Workspace {
+  Workspace();
+
+  /// Runs `action` alone in the context, and turns its diagnostics into an
+  /// error if it fails. Appends those of a success to `warnings`.
+  QuantOptError *run(function_ref<LogicalResult()> action,
+                     std::string *warnings = nullptr);
+
+  MLIRContext context;
+  std::mutex mutex;
+};
+
+QuantOptError *wrapError(llvm::Error error);
+
+} // namespace mlir::quantopt
+
+struct QuantOptError {
+  std::string message;
+};
+
+struct QuantOptModule {
+  std::shared_ptr<mlir::quantopt::Workspace> workspace;
+  /// After the workspace, so that it is destroyed first.
+  std::shared_ptr<mlir::OwningOpRef<mlir::ModuleOp>> op;
+  std::string warnings;
+
+  mlir::ModuleOp get() const { return op->get(); }
+
+  /// Makes a handle for what `build` returns, which is null on failure.
+  static QuantOptError *
+  create(const std::shared_ptr<mlir::quantopt::Workspace> &workspace,
+         llvm::function_ref<mlir::OwningOpRef<mlir::ModuleOp>()> build,
+         QuantOptModule **result);
+};
+
+#endif // QUANTOPT_LIB_CAPI_HANDLES_H

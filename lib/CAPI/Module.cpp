@@ -1,0 +1,152 @@
+//===- Module.cpp - Modules in the C API ----------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Handles.h"
+
+#include "QuantOpt/Execution/Export.h"
+#include "QuantOpt/Pipelines/Pipelines.h"
+#include "QuantOpt/Support/Files.h"
+#include "mlir/Bytecode/BytecodeWriter.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+// A thread pool for each model would cost more than it saves, and would not
+// survive a fork.
+Workspace::Workspace() : context(MLIRContext::Threading::DISABLED) {
+  static std::once_flag registered;
+  std::call_once(registered, registerPasses);
+  DialectRegistry registry;
+  registerDialects(registry);
+  context.appendDialectRegistry(registry);
+  context.printOpOnDiagnostic(false);
+}
+
+QuantOptError *Workspace::run(function_ref<LogicalResult()> action,
+                              std::string *warnings) {
+  std::scoped_lock lock(mutex);
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
+    if (auto loc = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>())
+      os << loc.getFilename().getValue() << ':' << loc.getLine() << ':'
+         << loc.getColumn() << ": ";
+    os << diagnostic << '\n';
+  });
+  if (failed(action()))
+    return new QuantOptError{StringRef(text).rtrim().str()};
+  if (warnings)
+    *warnings += text;
+  return nullptr;
+}
+
+QuantOptError *quantopt::wrapError(llvm::Error error) {
+  return error ? new QuantOptError{toString(std::move(error))} : nullptr;
+}
+
+const char *quantoptErrorGetMessage(const QuantOptError *error) {
+  return error->message.c_str();
+}
+
+void quantoptErrorDestroy(QuantOptError *error) { delete error; }
+
+QuantOptError *
+QuantOptModule::create(const std::shared_ptr<Workspace> &workspace,
+                       function_ref<OwningOpRef<ModuleOp>()> build,
+                       QuantOptModule **result) {
+  QuantOptModule module{
+      workspace, std::make_shared<OwningOpRef<ModuleOp>>(), {}};
+  QuantOptError *error = workspace->run(
+      [&] {
+        *module.op = build();
+        return success(module.get() != nullptr);
+      },
+      &module.warnings);
+  *result = error ? nullptr : new QuantOptModule(std::move(module));
+  return error;
+}
+
+static QuantOptError *parse(std::unique_ptr<llvm::MemoryBuffer> buffer,
+                            QuantOptModule **result) {
+  auto workspace = std::make_shared<Workspace>();
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(std::move(buffer), SMLoc());
+  return QuantOptModule::create(
+      workspace,
+      [&] { return parseSourceFile<ModuleOp>(sources, &workspace->context); },
+      result);
+}
+
+QuantOptError *quantoptModuleParse(const char *data, size_t size,
+                                   QuantOptModule **result) {
+  // The copy is aligned and terminated, as the parsers need.
+  return parse(llvm::MemoryBuffer::getMemBufferCopy({data, size}, "<text>"),
+               result);
+}
+
+QuantOptError *quantoptModuleLoad(const char *path, QuantOptModule **result) {
+  auto buffer = llvm::MemoryBuffer::getFile(path);
+  if (!buffer)
+    return wrapError(llvm::createFileError(path, buffer.getError()));
+  return parse(std::move(*buffer), result);
+}
+
+void quantoptModuleDestroy(QuantOptModule *module) { delete module; }
+
+QuantOptError *quantoptModuleTransform(const QuantOptModule *module,
+                                       const char *pipeline,
+                                       QuantOptModule **result) {
+  auto transform = [&]() -> OwningOpRef<ModuleOp> {
+    MLIRContext *context = &module->workspace->context;
+    auto pm = PassManager::on<ModuleOp>(context);
+    std::string problem;
+    llvm::raw_string_ostream os(problem);
+    if (failed(parsePassPipeline(pipeline, pm, os))) {
+      emitError(UnknownLoc::get(context), StringRef(problem).trim());
+      return {};
+    }
+    OwningOpRef<ModuleOp> copy = module->get().clone();
+    return succeeded(pm.run(*copy)) ? std::move(copy) : nullptr;
+  };
+  return QuantOptModule::create(module->workspace, transform, result);
+}
+
+const char *quantoptModuleGetWarnings(const QuantOptModule *module) {
+  return module->warnings.c_str();
+}
+
+static std::string serialize(const QuantOptModule *module, bool asBytecode) {
+  std::scoped_lock lock(module->workspace->mutex);
+  std::string contents;
+  llvm::raw_string_ostream os(contents);
+  if (asBytecode)
+    (void)writeBytecodeToFile(module->get(),
+                              os); // Fails only for old versions.
+  else
+    module->get().print(os); // Unlike `<<`, this includes the resources.
+  return contents;
+}
+
+void quantoptModulePrint(const QuantOptModule *module,
+                         QuantOptTextCallback callback, void *userData) {
+  std::string text = serialize(module, /*asBytecode=*/false);
+  callback(text.data(), text.size(), userData);
+}
+
+QuantOptError *quantoptModuleSave(const QuantOptModule *module,
+                                  const char *path, bool asBytecode) {
+  return wrapError(writeFiles(OutputFile{path, serialize(module, asBytecode)}));
+}
+
+QuantOptError *quantoptModuleExport(const QuantOptModule *module,
+                                    const char *path, const char *target) {
+  return module->workspace->run(
+      [&] { return exportModule(module->get(), path, target); });
+}

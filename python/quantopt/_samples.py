@@ -1,0 +1,88 @@
+"""From the items of a sample iterable to batches for a function."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ._arrays import Array, Port, as_array, describe, to_memory
+from ._core import Error
+
+
+def split(array: Array, port: Port) -> Array | None:
+    """Views `array` with one batch for each index of a new first axis, if it fits `port`."""
+    if array.dtype.kind not in ("f" if port.dtype.kind == "f" else "iub"):
+        return None
+    if port.fits(array.shape):
+        return array[np.newaxis]
+    if array.ndim and port.fits(array.shape[1:]):
+        return array
+    rows = port.shape[0] if port.shape else None
+    if array.ndim and rows and len(array) % rows == 0 and port.fits((rows, *array.shape[1:])):
+        return array.reshape(len(array) // rows, rows, *array.shape[1:])
+    return None
+
+
+def bind_mapping(item: Mapping[Any, Any], ports: Sequence[Port], where: str) -> list[Any]:
+    """Binds by name, or else by being the only array that fits."""
+    names = {port.name for port in ports}
+    spare = [key for key in item if key not in names]
+    values = []
+    for port in ports:
+        keys = [port.name] if port.name in item else [key for key in spare if fits(item[key], port)]
+        if len(keys) != 1:
+            found = f"{' and '.join(map(repr, keys))} all fit" if keys else "nothing fits"
+            raise Error(f"in {where}, no key is '{port.name}' and {found} its {port}")
+        if keys[0] in spare:
+            spare.remove(keys[0])
+        values.append(item[keys[0]])
+    return values
+
+
+def fits(value: Any, port: Port) -> bool:
+    try:
+        return split(as_array(value, port.name), port) is not None
+    except Error:
+        return False
+
+
+def bind(item: Any, ports: Sequence[Port], where: str) -> list[Any]:
+    """One value for each port. Surplus ones, such as labels, are left out."""
+    if isinstance(item, Mapping):
+        return bind_mapping(item, ports, where)
+    values = list(item) if isinstance(item, tuple | list) else [item]
+    if len(values) < len(ports):
+        raise Error(f"{where} has nothing for input '{ports[len(values)].name}'")
+    return values[: len(ports)]
+
+
+def check_values(array: Array, port: Port, where: str) -> None:
+    if array.dtype.kind == "f":
+        if np.isnan(array).any():
+            raise Error(f"input '{port.name}' is NaN in {where}")
+    elif array.itemsize > port.dtype.itemsize and (array.astype(port.dtype) != array).any():
+        raise Error(f"input '{port.name}' has values beyond {port.dtype.name} in {where}")
+
+
+def batches(item: Any, ports: Sequence[Port], where: str) -> Iterator[list[Array]]:
+    """The batches in one item. An input with a single batch is part of them all."""
+    stacks = []
+    for port, value in zip(ports, bind(item, ports, where), strict=True):
+        array = as_array(value, f"input '{port.name}' of {where}")
+        stack = split(array, port)
+        if stack is None:
+            raise Error(
+                f"input '{port.name}' expects {port}, or several such batches along the first "
+                f"axis, but {where} is {describe(array.dtype, array.shape)}"
+            )
+        stacks.append(stack)
+    counts = {len(stack) for stack in stacks} - {1}
+    if len(counts) > 1:
+        raise Error(f"the inputs in {where} hold different numbers of batches: {sorted(counts)}")
+    for index in range(counts.pop() if counts else 1):
+        batch = []
+        for port, stack in zip(ports, stacks, strict=True):
+            array = stack[index % len(stack), ...]
+            check_values(array, port, where if len(stack) == 1 else f"batch {index} of {where}")
+            batch.append(to_memory(array, port))
+        yield batch

@@ -1,0 +1,164 @@
+"""Everything between the layers, on every target, against NumPy."""
+
+import math
+
+import numpy as np
+import pytest
+from support import Params, constant, each_target, function, signless, tensor, type_of, zeros
+
+import quantopt
+
+rng = np.random.default_rng(0)
+
+
+def run(target, arguments, result, body, *inputs):
+    return quantopt.parse(function(arguments, result, body)).compile(target, 2)(*inputs)
+
+
+@each_target
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "params",
+    [
+        Params(np.uint8, 0.25, 7),
+        Params(np.int8, np.linspace(0.01, 1, 37), np.arange(37) - 20),
+        Params(np.uint16, 0.003, 40000),
+    ],
+    ids=["u8", "i8 per channel", "u16"],
+)
+def test_casts(target, dynamic, params):
+    # Eighths hit the ties of the first scale.
+    x = np.float32(rng.integers(-800, 800, (1001, 37)) / 8)
+    x.flat[-7:] = x.flat[:7] = [np.nan, np.inf, -np.inf, 3e38, -0.0, 1e-45, 0.49999997 / 4]
+    shape = (None, 37) if dynamic else x.shape
+    floats, codes = tensor(shape), tensor(shape, params.dtype)
+    other = Params(np.int8, 0.5, -3)
+    text = f"""
+        func.func @main(%x: {floats}) -> ({codes}, {floats}, {floats}, {tensor(shape, np.int8)}) {{
+          %0 = quantopt.quantize half_even %x {params:2} : {floats} to {codes}
+          %1 = quantopt.dequantize %0 {params:2} : {codes} to {floats}
+          %2 = quantopt.fake_quant half_even %x {params:2} : {floats}
+          %3 = quantopt.requantize half_even %0 {params:2} to {other}
+              : {codes} to {tensor(shape, np.int8)}
+          return %0, %1, %2, %3 : {codes}, {floats}, {floats}, {tensor(shape, np.int8)}
+        }}"""
+    quantized = params.quantize(x)
+    restored = params.dequantize(quantized)
+    moved = other.requantize(np.int64(quantized) - params.zero_point, params.scale)
+    results = quantopt.parse(text).compile(target, 2)(x)
+    for actual, expected in zip(results, [quantized, restored, restored, moved], strict=True):
+        np.testing.assert_array_equal(actual, signless(expected), strict=True)
+
+
+@each_target
+def test_ties_away_from_zero(target):
+    x = np.float32([0.5, 1.5, 2.5, -0.5, -2.5, 0.49999997] * 7)
+    codes = tensor(x.shape, np.int8)
+    body = f"%y = quantopt.quantize half_away %x <i8, scale = 1.0> : {type_of(x)} to {codes}"
+    assert list(run(target, {"x": type_of(x)}, codes, body, x)) == [1, 2, 3, -1, -3, 0] * 7
+
+
+@each_target
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+@pytest.mark.parametrize("kind", ["max", "sum"])
+def test_pooling(target, layout, kind):
+    x = np.float32(rng.integers(-50, 50, (2, 9, 41, 19)))
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (1, 2))[:, ::2, ::2]
+    expected = getattr(windows, kind)((-1, -2), initial=0)
+    if layout == "nchw":
+        x, expected = x.transpose(0, 3, 1, 2), expected.transpose(0, 3, 1, 2)
+    y = type_of(expected)
+    body = f"""
+        %window = tensor.empty() : tensor<3x3xf32>
+        {zeros("init", expected.shape)}
+        %y = linalg.pooling_{layout}_{kind} {{strides = dense<2> : vector<2xi64>}}
+            ins(%x, %window : {type_of(x)}, tensor<3x3xf32>) outs(%init : {y}) -> {y}"""
+    np.testing.assert_array_equal(run(target, {"x": type_of(x)}, y, body, x), expected)
+
+
+@each_target
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("shape", [(3, 5), (40, 83), (1, 4096)])
+def test_softmax(target, axis, shape):
+    x = 5 * rng.standard_normal(shape, np.float32)
+    t = type_of(x)
+    body = f"%y = linalg.softmax dimension({axis}) ins(%x : {t}) outs(%x : {t}) -> {t}"
+    exponentials = np.exp(np.float64(x))
+    expected = exponentials / exponentials.sum(axis, keepdims=True)
+    np.testing.assert_allclose(run(target, {"x": t}, t, body, x), expected, rtol=2e-5)
+
+
+@each_target
+@pytest.mark.parametrize("name", ["erf", "exp", "log", "sin", "sqrt", "tanh"])
+def test_math(target, name):
+    x = np.linspace(0.01, 6, 99, dtype=np.float32)
+    t = tensor([None])
+    actual = run(target, {"x": t}, t, f"%y = math.{name} %x : {t}", x)
+    np.testing.assert_allclose(actual, list(map(getattr(math, name), x)), rtol=2e-6, atol=2e-7)
+
+
+@each_target
+def test_slices_transposes_and_masks(target):
+    x = rng.standard_normal((6, 50), np.float32)
+    original = x.copy()
+    mask = rng.random((25, 3)) < 0.5
+    body = """
+        %0 = tensor.extract_slice %x[1, 0] [3, 25] [2, 2] : tensor<6x50xf32> to tensor<3x25xf32>
+        %1 = tensor.empty() : tensor<25x3xf32>
+        %2 = linalg.transpose ins(%0 : tensor<3x25xf32>) outs(%1 : tensor<25x3xf32>)
+            permutation = [1, 0]
+        %3 = arith.negf %2 : tensor<25x3xf32>
+        %4 = arith.select %mask, %2, %3 : tensor<25x3xi1>, tensor<25x3xf32>
+        %5 = tensor.collapse_shape %4 [[0, 1]] : tensor<25x3xf32> into tensor<75xf32>
+        %6 = tensor.extract_slice %5[0] [50] [1] : tensor<75xf32> to tensor<50xf32>
+        %y = tensor.insert_slice %6 into %x[2, 0] [1, 50] [1, 1]
+            : tensor<50xf32> into tensor<6x50xf32>"""
+    expected = x.copy()
+    expected[2] = np.where(mask, x[1::2, ::2].T, -x[1::2, ::2].T).ravel()[:50]
+    arguments = {"x": type_of(x), "mask": "tensor<25x3xi1>"}
+    np.testing.assert_array_equal(run(target, arguments, type_of(x), body, x, mask), expected)
+    np.testing.assert_array_equal(x, original)
+
+
+@each_target
+def test_lookup_checks_its_indices(target):
+    table = rng.standard_normal((10, 4), np.float32)
+    body = f"""
+        %table = {constant(table)}
+        %init = tensor.empty() : tensor<3x4xf32>
+        %y = linalg.generic {{iterator_types = ["parallel", "parallel"], indexing_maps = [
+            affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>]}}
+            ins(%ids : tensor<3xindex>) outs(%init : tensor<3x4xf32>) {{
+        ^bb0(%id: index, %out: f32):
+          %j = linalg.index 1 : index
+          %0 = tensor.extract %table[%id, %j] : tensor<10x4xf32>
+          linalg.yield %0 : f32
+        }} -> tensor<3x4xf32>"""
+    model = quantopt.parse(function({"ids": "tensor<3xindex>"}, "tensor<3x4xf32>", body))
+    lookup = model.compile(target)
+    for bad in (10, -1, 2**40):
+        with pytest.raises(quantopt.Error, match="index in the inputs is out of range"):
+            lookup(np.array([0, bad, 1]))
+    np.testing.assert_array_equal(lookup(np.array([9, 0, 9])), table[[9, 0, 9]])
+
+
+@each_target
+def test_dynamic_sizes_must_agree(target):
+    t = tensor([None])
+    add = quantopt.parse(function({"a": t, "b": t}, t, f"%y = arith.addf %a, %b : {t}"))
+    with pytest.raises(quantopt.Error, match="sizes of the inputs do not fit"):
+        add.compile(target)(np.zeros(1000, np.float32), np.zeros(3, np.float32))
+
+
+@each_target
+def test_results_that_are_inputs_constants_or_repeated(target):
+    t = "tensor<2xf32>"
+    model = quantopt.parse(f"""
+        func.func @main(%x: {t}, %s: f32) -> ({t}, {t}, {t}, {t}, f32) {{
+          %c = arith.constant dense<[1.0, 2.0]> : {t}
+          %0 = arith.addf %x, %c : {t}
+          %1 = arith.negf %s : f32
+          return %x, %c, %0, %0, %1 : {t}, {t}, {t}, {t}, f32
+        }}""")
+    results = model.compile(target)(np.float32([5, 7]), np.float32(3))
+    assert [r.tolist() for r in results] == [[5, 7], [1, 2], [6, 9], [6, 9], -3]

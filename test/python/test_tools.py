@@ -1,0 +1,277 @@
+"""The command-line tools, as a shell uses them."""
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import function, linear
+
+import quantopt
+
+ROOT = Path(__file__).parents[2]
+rng = np.random.default_rng(0)
+# Exact in float16, so that every way to save them gives the same values.
+SAMPLES = np.float32(rng.integers(-99, 99, (6, 4)) / 32)
+WEIGHTS = rng.standard_normal((4, 3), np.float32)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("m.mlir").write_text(linear(WEIGHTS, rows=2))
+    np.save("x.npy", SAMPLES)
+
+
+def shell(command):
+    return subprocess.run(shlex.split(command), capture_output=True, text=True, check=False)
+
+
+def succeed(command):
+    process = shell(command)
+    assert (process.returncode, process.stderr) == (0, "")
+    return process.stdout
+
+
+def test_the_stages_compose_to_the_pipeline():
+    shutil.copy("m.mlir", "step.mlir")
+    for stage in ["prepare", "annotate", "calibrate=data=x.npy", "fold-qparams", "to-integer"]:
+        succeed(f"quant-opt step.mlir --quantopt-{stage} -o step.mlir")
+    whole = succeed("quant-opt m.mlir --quantopt-quantize=data=x.npy")
+    assert Path("step.mlir").read_text() == whole
+
+
+@pytest.mark.parametrize("shape", [(2, 4), (6, 4), (3, 2, 4), (1, 2, 4)])
+def test_results_are_stacked_like_the_inputs(shape):
+    x = np.resize(SAMPLES, shape)
+    np.save("x.npy", x)
+    succeed("quant-run m.mlir --input=x.npy --output=y.npy --threads=2")
+    np.testing.assert_allclose(np.load("y.npy"), x @ WEIGHTS, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda file: np.save(file, np.float64(SAMPLES)),
+        lambda file: np.save(file, np.float16(SAMPLES)),
+        lambda file: np.save(file, SAMPLES.astype(">f4")),
+        lambda file: np.save(file, np.asfortranarray(SAMPLES)),
+        lambda file: np.lib.format.write_array(file, SAMPLES, version=(3, 0)),
+        lambda file: np.savez(file, SAMPLES),
+        lambda file: np.savez(file, other=-SAMPLES, arg0=SAMPLES),
+        lambda file: np.savez_compressed(file, y=np.arange(6), names=["a", "b"], x=SAMPLES),
+    ],
+)
+def test_every_way_to_save_samples_gives_the_same_module(save):
+    with Path("saved").open("wb") as file:
+        save(file)
+    model = quantopt.load("m.mlir")
+    assert str(model.quantize("saved")) == str(model.quantize("x.npy"))
+
+
+def test_several_inputs_results_and_functions():
+    t = "tensor<2x4xf32>"
+    Path("two.mlir").write_text(f"""
+        func.func @other() {{ return }}
+        func.func @both(%a: {t}, %b: {t} {{quantopt.name = "offset"}}) -> ({t}, {t}) {{
+          %0 = arith.addf %a, %b : {t}
+          %1 = arith.subf %a, %b : {t}
+          return %0, %1 : {t}, {t}
+        }}""")
+    np.save("b.npy", SAMPLES[:2])
+    np.savez("ab.npz", offset=SAMPLES[:2], x=SAMPLES)
+    for inputs in ("--input=x.npy --input=b.npy", "--input=ab.npz"):
+        succeed(f"quant-run two.mlir --function=both {inputs} --output=s.npy --output=d.npy")
+        np.testing.assert_array_equal(np.load("s.npy"), SAMPLES + np.tile(SAMPLES[:2], (3, 1)))
+        np.testing.assert_array_equal(np.load("d.npy"), SAMPLES - np.tile(SAMPLES[:2], (3, 1)))
+
+
+def write_bad_files():
+    np.save("wide.npy", np.zeros((2, 5), np.float32))
+    np.save("pixels.npy", np.zeros((2, 4), np.uint8))
+    np.savez("twins.npz", a=SAMPLES, b=SAMPLES)
+    Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-1])
+    np.savez("x.npz", x=SAMPLES)
+    archive = Path("x.npz").read_bytes()
+    Path("cut.npz").write_bytes(archive[:-30])
+    Path("flipped.npz").write_bytes(archive.replace(SAMPLES.tobytes(), (-SAMPLES).tobytes()))
+    Path("future.mlir").write_text(
+        "module attributes {quantopt.format = #quantopt.format<99>} { quantopt.novelty }"
+    )
+    t = "tensor<2x4xf32>"
+    Path("call.mlir").write_text(
+        f"func.func private @mystery({t}) -> {t}\n"
+        + function({"x": t}, t, f"%y = call @mystery(%x) : ({t}) -> {t}")
+    )
+    Path("gpu.mlir").write_text(function({"x": t}, t, f"gpu.barrier\n%y = arith.negf %x : {t}"))
+
+
+QUANTIZE = "quant-opt m.mlir -o out.mlir --quantopt-quantize"
+RUN = "quant-run --output=out.npy"
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("quant-opt absent.mlir -o out.mlir", "absent.mlir"),
+        ("quant-opt future.mlir -o out.mlir", "format version 99"),
+        ("quant-opt m.mlir -o absent/out.mlir", "absent/out.mlir"),
+        ("quant-opt m.mlir -o out.mlir --quantopt-lower-to-cpu=target=z80", "target 'z80'"),
+        (QUANTIZE, "needs samples"),
+        (f"{QUANTIZE}=data=absent.npz", "absent.npz"),
+        (f"{QUANTIZE}=data=m.mlir", "not a .npy or .npz file"),
+        (f"{QUANTIZE}=data=wide.npy", "'wide.npy' is float32 [2, 5]"),
+        (f"{QUANTIZE}=data=pixels.npy", "'pixels.npy' is uint8 [2, 4]"),
+        (f"{QUANTIZE}=data=twins.npz", "name the right one 'arg0'"),
+        (f"{QUANTIZE}=data=cut.npy", "truncated"),
+        (f"{QUANTIZE}=data=cut.npz", "truncated"),
+        (f"{QUANTIZE}=data=flipped.npz", "CRC"),
+        (f"{QUANTIZE}='data=x.npy colour=red'", "colour"),
+        (f"{QUANTIZE}='data=x.npy method=best'", "method 'best'"),
+        (f"{QUANTIZE}='data=x.npy weights=f8'", "weights 'f8'"),
+        (f"{QUANTIZE}='data=x.npy function=absent'", "'absent'"),
+        (f"{RUN} absent.mlir --input=x.npy", "absent.mlir"),
+        (f"{RUN} m.mlir --input=absent.npy", "absent.npy"),
+        (f"{RUN} m.mlir --input=wide.npy", "expects float32 [2, 4]"),
+        (f"{RUN} m.mlir", "input 'arg0'"),
+        (f"{RUN} m.mlir --input=x.npy --input=wide.npy", "--input"),
+        (f"{RUN} m.mlir --input=x.npy --output=more.npy", "needs 1 --output"),
+        (f"{RUN} m.mlir --input=x.npy --target=z80", "target 'z80'"),
+        (f"{RUN} m.mlir --input=x.npy --colour", "--colour"),
+        (f"{RUN} call.mlir --input=x.npy", "'mystery'"),
+        ("quant-compile gpu.mlir -o out.so", "cannot lower 'gpu.barrier'"),
+        ("quant-compile m.mlir -o out.so --target=z80", "target 'z80'"),
+        ("quant-compile m.mlir -o out.npy", "ends in .so, .o or .s"),
+        ("quantopt quantize m.mlir --data wide.npy -o out.so", "float32 [2, 5]"),
+    ],
+)
+def test_bad_input(command, cause):
+    write_bad_files()
+    outputs = [Path(f"out.{suffix}") for suffix in ("mlir", "npy", "so", "h")]
+    for output in outputs:
+        output.write_text("precious")
+    before = set(Path().iterdir())
+    process = shell(command)
+    assert process.returncode == 1
+    assert cause in process.stderr
+    assert process.stderr.count("error:") <= 1
+    assert all(output.read_text() == "precious" for output in outputs)
+    assert set(Path().iterdir()) == before
+
+
+C_PROGRAM = r"""
+#include "net.h"
+#include <stdio.h>
+
+int main(void) {
+  float x[6 * 4], y[6 * 3];
+  int64_t rows = 0;
+  if (fread(x, sizeof x, 1, stdin) != 1)
+    return 9;
+  net_context *context = net_create(2);
+  int status = net_main_sizes(context, 6, &rows);
+  if (status == NET_OK)
+    status = net_main(context, x, 6, y);
+  if (status == NET_OK && net_main(context, x, -1, y) == NET_INVALID_INPUT)
+    fwrite(y, 3 * sizeof(float), (size_t)rows, stdout);
+  else
+    fputs(net_error(context), stderr);
+  net_destroy(context);
+  return status;
+}
+"""
+
+
+def build_c_program(output, target):
+    Path("m.mlir").write_text(linear(WEIGHTS, rows=None))
+    Path("main.c").write_text(C_PROGRAM)
+    succeed("quant-opt m.mlir --quantopt-quantize=data=x.npy --emit-bytecode -o q.mlirbc")
+    succeed(f"quant-compile q.mlirbc -o {output} --target={target}")
+    libraries = "-lgomp -lm" if output.endswith(".o") else ""
+    succeed(f"cc -std=c99 -Wall -Wextra -pedantic main.c ./{output} {libraries} -o main")
+
+
+def run_c_program(*emulator):
+    command = [*emulator, "./main"]
+    return subprocess.run(command, input=SAMPLES.tobytes(), capture_output=True, check=False)
+
+
+@pytest.mark.parametrize("output", ["net.so", "net.o"])
+def test_a_c_program_needs_no_llvm(output):
+    build_c_program(output, "host")
+    assert run_c_program().stdout == quantopt.load("q.mlirbc").compile()(SAMPLES).tobytes()
+    assert not any(name in succeed("ldd main").lower() for name in ("llvm", "mlir"))
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"),
+    reason="needs qemu-user on x86-64, to emulate a CPU without AVX2",
+)
+def test_a_cpu_without_avx2():
+    old_cpu = ["qemu-x86_64", "-cpu", "Nehalem"]
+    build_c_program("net.so", "avx2")
+    refused = run_c_program(*old_cpu)
+    assert refused.returncode == 2
+    assert b"lacks the instructions of target 'avx2'" in refused.stderr
+
+    build_c_program("net.so", "generic")
+    assert run_c_program(*old_cpu).stdout == quantopt.load("q.mlirbc").compile()(SAMPLES).tobytes()
+
+    tool = (
+        f"{shlex.join(old_cpu)} {shutil.which('quant-run')} q.mlirbc --input=x.npy --output=y.npy"
+    )
+    process = shell(f"{tool} --target=avx2")
+    assert process.returncode == 1
+    assert "lacks the instructions of target 'avx2'" in process.stderr
+    assert not Path("y.npy").exists()
+    succeed(tool)
+
+
+def test_names_stay_text_in_the_header():
+    Path("odd.mlir").write_text("""
+        func.func @"*/ #error"(%x: f32 {quantopt.name = "*/ oops"}) -> f32 { return %x : f32 }
+        func.func @create() { return }""")
+    succeed("quant-compile odd.mlir -o 1-odd.so")
+    succeed("cc -fsyntax-only -Wall -Werror ./1-odd.h")
+
+
+def test_python_exports_what_the_tool_does():
+    succeed("quant-opt m.mlir --quantopt-quantize=data=x.npy -o q.mlir")
+    for name in ("tool", "api", "command"):
+        Path(name).mkdir()
+    succeed("quant-compile q.mlir -o tool/m.so")
+    quantopt.load("q.mlir").compile().export("api/m.so")
+    succeed("quantopt quantize m.mlir --data x.npy -o command/m.so")
+    for name in ("m.so", "m.h"):
+        assert len({path.read_bytes() for path in Path().glob(f"*/{name}")}) == 1
+
+
+def test_the_demo():
+    output = succeed(f"{sys.executable} {ROOT / 'examples/fashion_mnist/demo.py'} demo")
+    accuracy = {
+        line.split()[0]: float(line.split()[1].rstrip("%"))
+        for line in output.splitlines()
+        if line.startswith(("float", "int8"))
+    }
+    assert "ankle boot" in output
+    assert accuracy["float"] > 90
+    assert accuracy["int8"] > accuracy["float"] - 0.3
+
+
+@pytest.mark.skipif(
+    "QUANTOPT_DATA" not in os.environ, reason="set QUANTOPT_DATA to the evaluation data's folder"
+)
+def test_lenet_from_torch_mlir():
+    data = Path(os.environ["QUANTOPT_DATA"])
+    digits = np.load(data / "mnist.npz")
+    images = (digits["x"][:, None] / 255 - 0.1307) / 0.3081
+    np.save("x.npy", np.pad(images, [(0, 0), (0, 0), (2, 2), (2, 2)]))
+    succeed(f"quant-opt {data / 'lenet_linalg.mlir'} --quantopt-quantize=data=x.npy -o q.mlir")
+    succeed("quant-run q.mlir --input=x.npy --output=y.npy")
+    assert Path("q.mlir").read_text().count("weight_params = #quantopt.params<i8") == 5
+    assert (np.load("y.npy").argmax(1) == digits["y"]).sum() >= 99
