@@ -12,7 +12,6 @@
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
-#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
@@ -86,15 +85,13 @@ static QuantOptError *parse(std::unique_ptr<llvm::MemoryBuffer> buffer,
 
 QuantOptError *quantoptModuleParse(const char *data, size_t size,
                                    QuantOptModule **result) {
-  // The copy is aligned and terminated, as the parsers need.
-  return parse(llvm::MemoryBuffer::getMemBufferCopy({data, size}, "<text>"),
-               result);
+  return parse(copyAligned({data, size}, "<text>"), result);
 }
 
 QuantOptError *quantoptModuleLoad(const char *path, QuantOptModule **result) {
-  auto buffer = llvm::MemoryBuffer::getFile(path);
+  auto buffer = readFile(path);
   if (!buffer)
-    return wrapError(llvm::createFileError(path, buffer.getError()));
+    return wrapError(buffer.takeError());
   return parse(std::move(*buffer), result);
 }
 

@@ -308,6 +308,11 @@ void Emitter::store(Value value, Value pointer) {
                         getElementSize(elementType));
 }
 
+void Emitter::prefetch(Value pointer, int64_t bytes) {
+  LLVM::Prefetch::create(*this, advance(pointer, getI8Type(), index(bytes)),
+                         /*rw=*/0, /*hint=*/3, /*cache=*/1);
+}
+
 Value Emitter::load(const View &view, ArrayRef<Value> indices, Lanes lanes) {
   Value pointer =
       advance(view.pointer, view.elementType, dot(indices, view.strides));

@@ -40,6 +40,11 @@ static constexpr int64_t kMaxTilesPerBlock = 16;
 static constexpr int64_t kMinTilesPerBlock = 4;
 /// Enough work to hide the cost of handing out a task.
 static constexpr int64_t kProductsPerTask = 1 << 20;
+/// Enough instructions to hide the cost of the loop around them.
+static constexpr int64_t kDotsPerIteration = 16;
+/// The hardware's prefetcher stops at each page, which starves few rows.
+static constexpr int64_t kPrefetchBytes = 4096;
+static constexpr int64_t kCacheLineBytes = 64;
 
 namespace {
 
@@ -60,6 +65,11 @@ public:
 private:
   void planReduction();
   int64_t chooseTileRows() const;
+  int64_t chooseUnroll(int64_t tileRows) const;
+  int64_t getStepBytes() const {
+    return layout.getWidth() * layout.getDepth() *
+           getElementSize(panels.elementType);
+  }
   void emitTasks(int64_t tileRows);
   Values emitTile(const Place &place, int64_t tileRows);
   Values emitStep(ArrayRef<Value> rows, Value weights, ValueRange sums);
@@ -170,6 +180,13 @@ int64_t LayerKernel::chooseTileRows() const {
   return llvm::divideCeilSigned(*rows, llvm::divideCeilSigned(*rows, most));
 }
 
+int64_t LayerKernel::chooseUnroll(int64_t tileRows) const {
+  int64_t unroll = kDotsPerIteration / (tileRows * vectorsPerRow);
+  int64_t steps = getConstantIntValue(depthSizes.back()).value_or(1);
+  return std::gcd(steps,
+                  llvm::bit_floor<uint64_t>(std::clamp<int64_t>(unroll, 1, 8)));
+}
+
 Value LayerKernel::toOperands(Value values, bool isSigned) {
   if (instruction.isFloat)
     return values;
@@ -265,15 +282,28 @@ Values LayerKernel::emitTile(const Place &place, int64_t tileRows) {
 
   Value zero = arith::ConstantOp::create(
       e, e.getZeroAttr(Emitter::withLanes(sumType, lanes)));
-  return e.loopNest(depthSizes, Values(tileRows * vectorsPerRow, zero),
-                    [&](ArrayRef<Value> step, ValueRange sums) {
-                      Value offset = e.dot(step, inputSteps);
-                      Values inputs = llvm::map_to_vector(rows, [&](Value row) {
-                        return e.advance(row, input.elementType, offset);
-                      });
-                      Value weights = e.advance(panel, panels.elementType,
-                                                e.dot(step, panelSteps));
-                      return emitStep(inputs, weights, sums);
+  int64_t unroll = chooseUnroll(tileRows);
+  Values sizes = depthSizes;
+  sizes.back() = e.ceilDiv(sizes.back(), unroll);
+  return e.loopNest(sizes, Values(tileRows * vectorsPerRow, zero),
+                    [&](ArrayRef<Value> position, ValueRange carried) {
+                      Values step(position);
+                      step.back() = e.mul(step.back(), e.index(unroll));
+                      Values sums = carried;
+                      for (int64_t i = 0; i < unroll; ++i) {
+                        Value offset = e.dot(step, inputSteps);
+                        Values inputs =
+                            llvm::map_to_vector(rows, [&](Value row) {
+                              return e.advance(row, input.elementType, offset);
+                            });
+                        Value weights = e.advance(panel, panels.elementType,
+                                                  e.dot(step, panelSteps));
+                        if (i * getStepBytes() % kCacheLineBytes == 0)
+                          e.prefetch(weights, kPrefetchBytes);
+                        sums = emitStep(inputs, weights, sums);
+                        step.back() = e.add(step.back(), e.index(1));
+                      }
+                      return sums;
                     });
 }
 

@@ -25,7 +25,11 @@ LogicalResult quantopt::addSizesFunction(func::FuncOp function,
   sizes.setName(name);
   sizes->setAttr(kSizesOnlyAttr, b.getUnitAttr());
   sizes.removeResAttrsAttr();
-  sizes.walk([](cf::AssertOp op) { op.erase(); });
+  // Assertions, and loops that fill buffers, would keep the data alive.
+  sizes.getBody().walk([](Operation *op) {
+    if (op->getNumResults() == 0 && !op->hasTrait<OpTrait::IsTerminator>())
+      op->erase();
+  });
 
   Operation *terminator = sizes.front().getTerminator();
   b.setInsertionPoint(terminator);
@@ -45,8 +49,10 @@ LogicalResult quantopt::addSizesFunction(func::FuncOp function,
                                   ValueRange(results).getTypes()));
 
   applyPatterns(sizes, {});
-  for (BlockArgument argument : sizes.getArguments())
-    for (Operation *user : argument.getUsers())
+  SmallVector<Value> data(sizes.getArguments());
+  sizes.walk([&](memref::AllocOp op) { data.push_back(op); });
+  for (Value value : data)
+    for (Operation *user : value.getUsers())
       if (!isa<tensor::DimOp>(user))
         return emitError(user->getLoc(), "cannot lower '")
                << function.getName()

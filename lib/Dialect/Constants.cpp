@@ -6,6 +6,7 @@
 
 #include "QuantOpt/Dialect/Constants.h"
 
+#include "QuantOpt/Support/Files.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Matchers.h"
@@ -23,7 +24,6 @@ static_assert(llvm::endianness::native == llvm::endianness::little,
 
 /// Constants up to this size stay inline, where they can be read.
 static constexpr size_t kMaxInlineBytes = 4096;
-static constexpr size_t kCacheLineBytes = 64;
 
 size_t quantopt::getElementSize(Type type) {
   if (type.isIndex())
@@ -122,7 +122,8 @@ ElementsAttr
 quantopt::makeConstant(ShapedType type,
                        function_ref<void(MutableArrayRef<char>)> fill) {
   size_t size = type.getNumElements() * getElementSize(type.getElementType());
-  AsmResourceBlob blob = HeapAsmResourceBlob::allocate(size, kCacheLineBytes);
+  AsmResourceBlob blob =
+      HeapAsmResourceBlob::allocate(size, kResourceAlignment);
   llvm::fill(blob.getMutableData(), 0);
   fill(blob.getMutableData());
   if (type.getElementType().isInteger(1))
@@ -133,6 +134,15 @@ quantopt::makeConstant(ShapedType type,
   std::string name =
       "data_" +
       llvm::utohexstr(llvm::xxh3_64bits(llvm::toStringRef(blob.getData())));
+  MLIRContext *context = type.getContext();
+  auto *entry = DenseResourceElementsHandle::getManagerInterface(context)
+                    .getBlobManager()
+                    .lookup(name);
+  // A context never frees its resources, so repeating a pass must not add any.
+  if (entry && entry->getBlob() &&
+      entry->getBlob()->getData() == blob.getData())
+    return DenseResourceElementsAttr::get(
+        type, {entry, context->getLoadedDialect<BuiltinDialect>()});
   return DenseResourceElementsAttr::get(type, name, std::move(blob));
 }
 

@@ -3,4 +3,5 @@ quantopt_add_library(QuantOptPipelines IR
   Tool.cpp
 
   LINK QuantOptExecution QuantOptCodeGen QuantOptTransforms QuantOptDialect
+       QuantOptSupport
 )

@@ -7,9 +7,8 @@
 #include "QuantOpt/Pipelines/Tool.h"
 
 #include "QuantOpt/Pipelines/Pipelines.h"
+#include "QuantOpt/Support/Files.h"
 #include "mlir/Parser/Parser.h"
-#include "mlir/Support/FileUtilities.h"
-#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/WithColor.h"
 
@@ -24,10 +23,9 @@ LogicalResult quantopt::report(llvm::Error error) {
 
 int quantopt::runOnModuleFile(StringRef path,
                               function_ref<LogicalResult(ModuleOp)> action) {
-  std::string problem;
-  std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(path, &problem);
-  if (!file)
-    return failed(report(llvm::createStringError(problem)));
+  std::unique_ptr<llvm::MemoryBuffer> file;
+  if (failed(report(readFile(path).moveInto(file))))
+    return EXIT_FAILURE;
 
   DialectRegistry registry;
   registerDialects(registry);

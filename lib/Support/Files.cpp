@@ -1,4 +1,4 @@
-//===- Files.cpp - Writing outputs all or nothing -------------------------===//
+//===- Files.cpp - Reading inputs, and writing outputs safely -------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -15,6 +15,27 @@
 using namespace llvm;
 using namespace mlir::quantopt;
 namespace fs = llvm::sys::fs;
+
+std::unique_ptr<MemoryBuffer> mlir::quantopt::copyAligned(StringRef data,
+                                                          StringRef name) {
+  auto buffer = WritableMemoryBuffer::getNewUninitMemBuffer(
+      data.size(), name, Align(kResourceAlignment));
+  if (!buffer)
+    report_bad_alloc_error("out of memory");
+  copy(data, buffer->getBufferStart());
+  return buffer;
+}
+
+Expected<std::unique_ptr<MemoryBuffer>>
+mlir::quantopt::readFile(StringRef path) {
+  auto buffer = MemoryBuffer::getFileOrSTDIN(path);
+  if (!buffer)
+    return createFileError(path, buffer.getError());
+  // Large files are mapped, and so start on a page.
+  if (isAddrAligned(Align(kResourceAlignment), (*buffer)->getBufferStart()))
+    return std::move(*buffer);
+  return copyAligned((*buffer)->getBuffer(), (*buffer)->getBufferIdentifier());
+}
 
 static Error writeTo(raw_fd_ostream &stream, const OutputFile &file) {
   stream << file.contents;

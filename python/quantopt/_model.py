@@ -101,6 +101,9 @@ def calibrate(calibrator: _core.Calibrator, samples: Samples | None) -> None:
         return
     if isinstance(samples, Mapping) or hasattr(samples, "__dlpack__"):
         samples = [samples]
+    # A map-style data set has only `__getitem__`.
+    if not isinstance(samples, Iterable) and not hasattr(samples, "__getitem__"):
+        raise Error(f"expected an iterable of samples, but got {type(samples).__name__}")
     ports = make_ports(calibrator.signature()[0])
     # `disable=None` shows the bar on a terminal only.
     with tqdm(samples, desc="calibrating", disable=None, leave=False) as progress:

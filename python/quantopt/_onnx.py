@@ -18,6 +18,8 @@ MIN_OPSET = 17
 
 def read(path: Path) -> Any:
     model = onnx.load(path)
+    if not model.graph.output:
+        raise Error("it holds no graph")
     # Old files list their weights among the inputs.
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]

@@ -76,6 +76,16 @@ def count_layers(model):
     return len(re.findall(r"quantopt\.(?:matmul|conv) ", str(model)))
 
 
+def run_onnx(path, *inputs):
+    """Runs ONNX Runtime without graph optimisations, which would change QDQ arithmetic."""
+    runtime = pytest.importorskip("onnxruntime", reason="needs onnxruntime")
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = runtime.InferenceSession(path, options)
+    names = [port.name for port in session.get_inputs()]
+    return session.run(None, dict(zip(names, inputs, strict=True)))
+
+
 def relative_error(actual, expected):
     return np.linalg.norm(np.float64(actual) - expected) / np.linalg.norm(np.float64(expected))
 

@@ -8,10 +8,8 @@
 #include "QuantOpt/Pipelines/Tool.h"
 #include "QuantOpt/Support/Files.h"
 #include "mlir/InitAllPasses.h"
-#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 using namespace mlir;
 
@@ -24,11 +22,9 @@ int main(int argc, char **argv) {
   auto [inputPath, outputPath] =
       registerAndParseCLIOptions(argc, argv, "QuantOpt optimizer\n", registry);
 
-  std::string problem;
-  std::unique_ptr<llvm::MemoryBuffer> input =
-      openInputFile(inputPath, &problem);
-  if (!input)
-    return failed(quantopt::report(llvm::createStringError(problem)));
+  std::unique_ptr<llvm::MemoryBuffer> input;
+  if (failed(quantopt::report(quantopt::readFile(inputPath).moveInto(input))))
+    return EXIT_FAILURE;
 
   // Upstream's driver would empty the output file before the passes run.
   quantopt::OutputFile output{outputPath, ""};

@@ -1,4 +1,4 @@
-//===- Files.h - Writing outputs all or nothing ---------------------------===//
+//===- Files.h - Reading inputs, and writing outputs safely ---------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -9,10 +9,20 @@
 
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/Support/Error.h"
+#include "llvm/Support/MemoryBuffer.h"
 
 #include <string>
 
 namespace mlir::quantopt {
+
+/// MLIR reads bytecode only from memory that is as aligned as its resources.
+inline constexpr size_t kResourceAlignment = 64;
+
+/// Reads a file, or the standard input for `-`, into memory aligned like that.
+llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>>
+readFile(llvm::StringRef path);
+std::unique_ptr<llvm::MemoryBuffer> copyAligned(llvm::StringRef data,
+                                                llvm::StringRef name);
 
 struct OutputFile {
   /// `-` is the standard output.

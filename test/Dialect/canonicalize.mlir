@@ -1,0 +1,57 @@
+// RUN: quant-opt %s --canonicalize | FileCheck %s
+
+// CHECK-LABEL: @quantize_constant
+// CHECK: dense<{{\[}}[1, 3], [3, 127]]>
+func.func @quantize_constant() -> tensor<2x2xi8> {
+  %x = arith.constant dense<[[0.5, 0.75], [2.5, 0x7F800000]]> : tensor<2x2xf32>
+  %0 = quantopt.quantize half_even %x <i8, axes = [1], scale = [1.0, 0.5], zero_point = 1> : tensor<2x2xf32> to tensor<2x2xi8>
+  return %0 : tensor<2x2xi8>
+}
+
+// CHECK-LABEL: @requantize_constant
+// CHECK: dense<[0, 127]>
+func.func @requantize_constant() -> tensor<2xi8> {
+  %x = arith.constant dense<[2, -1]> : tensor<2xi8>
+  %0 = quantopt.requantize half_even %x <u8, scale = 1.0, zero_point = 1> to <i8, scale = 2.0> : tensor<2xi8> to tensor<2xi8>
+  return %0 : tensor<2xi8>
+}
+
+// CHECK-LABEL: @round_trip_of_codes
+// CHECK-NEXT: return %arg0
+func.func @round_trip_of_codes(%q: tensor<4xi8>) -> tensor<4xi8> {
+  %0 = quantopt.dequantize %q <u8, scale = 0.1> : tensor<4xi8> to tensor<4xf32>
+  %1 = quantopt.quantize half_even %0 <u8, scale = 0.1> : tensor<4xf32> to tensor<4xi8>
+  return %1 : tensor<4xi8>
+}
+
+// CHECK-LABEL: @round_trip_of_floats_stays
+// CHECK-NEXT: quantopt.quantize
+// CHECK-NEXT: quantopt.dequantize
+func.func @round_trip_of_floats_stays(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = quantopt.quantize half_even %x <u8, scale = 0.1> : tensor<4xf32> to tensor<4xi8>
+  %1 = quantopt.dequantize %0 <u8, scale = 0.1> : tensor<4xi8> to tensor<4xf32>
+  return %1 : tensor<4xf32>
+}
+
+// CHECK-LABEL: @fake_quant_once
+// CHECK: quantopt.fake_quant
+// CHECK-NEXT: return
+func.func @fake_quant_once() -> tensor<4xf32> {
+  %x = arith.constant dense<0.33> : tensor<4xf32>
+  %0 = quantopt.fake_quant half_even %x <u8, scale = 0.1> : tensor<4xf32>
+  %1 = quantopt.fake_quant half_even %0 <u8, scale = 0.1> : tensor<4xf32>
+  return %1 : tensor<4xf32>
+}
+
+// Less their zero points, the columns are [0, 2, 4] and [0, 1, 253].
+// CHECK-LABEL: @pack_constant
+// CHECK-DAG: dense<{{\[\[\[\[}}[0, 2], [0, 1]], {{\[}}[4, 0], [253, 0]]]]]> : tensor<1x1x2x2x2xi16>
+// CHECK-DAG: dense<[40, -2340]>
+func.func @pack_constant() -> (tensor<1x1x2x2x2xi16>, tensor<2xi32>) {
+  %w = arith.constant dense<[[1, 2], [3, 3], [5, -1]]> : tensor<3x2xi8>
+  %b = arith.constant dense<[100, 200]> : tensor<2xi32>
+  %0:2 = quantopt.pack %w bias(%b : tensor<2xi32>) {input_zero_point = 10,
+      weight_params = #quantopt.params<u8, axes = [1], scale = [1.0, 1.0], zero_point = [1, 2]>}
+      : tensor<3x2xi8> -> tensor<1x1x2x2x2xi16>, tensor<2xi32>
+  return %0#0, %0#1 : tensor<1x1x2x2x2xi16>, tensor<2xi32>
+}

@@ -1,0 +1,393 @@
+// RUN: quant-opt %s --split-input-file --verify-diagnostics
+
+// expected-error @+1 {{format version 2}}
+func.func private @format() attributes {value = #quantopt.format<2>}
+
+// -----
+
+// expected-error @+1 {{expected a code type}}
+func.func private @code_type() attributes {value = #quantopt.params<f8, scale = 1.0>}
+
+// -----
+
+// expected-error @+1 {{finite, positive scale}}
+func.func private @params_c1() attributes {value = #quantopt.params<u8, scale = 1.0e-50>}
+
+// -----
+
+// expected-error @+1 {{expected a range within u8}}
+func.func private @params_c2() attributes {value = #quantopt.params<u8 in [0, 256], scale = 1.0>}
+
+// -----
+
+// expected-error @+1 {{zero point 300 is not valid for i8}}
+func.func private @params_c3() attributes {value = #quantopt.params<i8, scale = 1.0, zero_point = 300>}
+
+// -----
+
+// expected-error @+1 {{expected 1 or 3 zero points}}
+func.func private @params_c4() attributes {value = #quantopt.params<i8, axes = [0], scale = [1.0, 1.0, 1.0], zero_point = [0, 1]>}
+
+// -----
+
+// expected-error @+1 {{expected distinct axes}}
+func.func private @params_c5_axes() attributes {value = #quantopt.params<i8, axes = [0, 0], scale = 1.0>}
+
+// -----
+
+// expected-error @+1 {{expected one scale}}
+func.func private @params_c5_scales() attributes {value = #quantopt.params<i8, scale = [1.0, 2.0]>}
+
+// -----
+
+// expected-error @+1 {{min <= max}}
+func.func private @histogram_c1() attributes {value = #quantopt.histogram<min = 1.0 : f32, max = 0.0 : f32, bins = dense<> : tensor<0x2xi64>>}
+
+// -----
+
+// expected-error @+1 {{tensor<Nx2xi64>}}
+func.func private @histogram_c2() attributes {value = #quantopt.histogram<min = 0.0 : f32, max = 0.0 : f32, bins = dense<1> : tensor<2xi64>>}
+
+// -----
+
+// expected-error @+1 {{lies outside}}
+func.func private @histogram_c3() attributes {value = #quantopt.histogram<min = 0.0 : f32, max = 0.5 : f32, bins = dense<[[130048, 1]]> : tensor<1x2xi64>>}
+
+// -----
+
+func.func @calibrate_c1(%x: tensor<4xf32>) {
+  // expected-error @+1 {{distinct, static axes}}
+  %0 = quantopt.calibrate "x" %x {channel_axes = array<i64: 1>} : tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @quantize_c1(%x: tensor<4xf32>) {
+  // expected-error @+1 {{expected the shape of}}
+  %0 = quantopt.quantize half_even %x <u8, scale = 1.0> : tensor<4xf32> to tensor<5xi8>
+  return
+}
+
+// -----
+
+func.func @quantize_c2(%x: tensor<4xf32>) {
+  // expected-error @+1 {{expected u8 codes to be stored as}}
+  %0 = quantopt.quantize half_even %x <u8, scale = 1.0> : tensor<4xf32> to tensor<4xi16>
+  return
+}
+
+// -----
+
+func.func @quantize_c3_axis(%x: tensor<4xf32>) {
+  // expected-error @+1 {{axis 1 is not a static axis}}
+  %0 = quantopt.quantize half_even %x <u8, axes = [1], scale = 1.0> : tensor<4xf32> to tensor<4xi8>
+  return
+}
+
+// -----
+
+func.func @quantize_c3_count(%x: tensor<4xf32>) {
+  // expected-error @+1 {{expected 4 scales for axes [0], but got 2}}
+  %0 = quantopt.quantize half_even %x <u8, axes = [0], scale = [1.0, 2.0]> : tensor<4xf32> to tensor<4xi8>
+  return
+}
+
+// -----
+
+func.func @quantize_c4(%x: tensor<4xf32>) {
+  // expected-error @+1 {{at most 16 bits}}
+  %0 = quantopt.quantize half_even %x <i32, scale = 1.0> : tensor<4xf32> to tensor<4xi32>
+  return
+}
+
+// -----
+
+func.func @requantize_c6(%x: i8) {
+  // expected-error @+1 {{ratio is a finite f32}}
+  %0 = quantopt.requantize half_even %x <i8, scale = 1.0e30> to <i8, scale = 1.0e-30> : i8 to i8
+  return
+}
+
+// -----
+
+func.func @matmul_c1_rank(%x: tensor<2x2xf32>, %w: tensor<2xf32>) {
+  // expected-error @+1 {{expected an input [B..., M..., K]}}
+  %0 = quantopt.matmul "l" %x, %w
+      : tensor<2x2xf32>, tensor<2xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c1_result(%x: tensor<2x2xf32>, %w: tensor<2x2xf32>) {
+  // expected-error @+1 {{expected a result of shape [2, 2], but got [3, 2]}}
+  %0 = quantopt.matmul "l" %x, %w
+      : tensor<2x2xf32>, tensor<2x2xf32> -> tensor<3x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c1_weights(%x: tensor<2x2xf32>, %w: tensor<3x2xf32>) {
+  // expected-error @+1 {{expected weights of shape [2, 2], but got [3, 2]}}
+  %0 = quantopt.matmul "l" %x, %w
+      : tensor<2x2xf32>, tensor<3x2xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c1_bias(%x: tensor<2x2xf32>, %w: tensor<2x2xf32>, %b: tensor<3xf32>) {
+  // expected-error @+1 {{expected a bias of shape [2]}}
+  %0 = quantopt.matmul "l" %x, %w bias(%b : tensor<3xf32>)
+      : tensor<2x2xf32>, tensor<2x2xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c1_panels(%x: tensor<2x2xf32>, %w: tensor<1x1x2x?x1xf32>, %b: tensor<3xf32>) {
+  // expected-error @+1 {{static width and depth}}
+  %0 = quantopt.matmul "l" %x, packed %w bias(%b : tensor<3xf32>)
+      : tensor<2x2xf32>, tensor<1x1x2x?x1xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c2(%x: tensor<2x2xf32>, %w: tensor<2x2xi8>) {
+  // expected-error @+1 {{expected f32 throughout}}
+  %0 = quantopt.matmul "l" %x, %w
+      : tensor<2x2xf32>, tensor<2x2xi8> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c3_input(%x: tensor<2x2xi8>, %w: tensor<2x2xi8>) {
+  // expected-error @+1 {{expected per-tensor input_params}}
+  %0 = quantopt.matmul "l" %x, %w
+      : tensor<2x2xi8>, tensor<2x2xi8> -> tensor<2x2xi32> {
+  ^bb0(%sum: i32):
+    quantopt.yield %sum : i32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c3_weights(%x: tensor<2x2xi8>, %w: tensor<2x2xi8>) {
+  // expected-error @+1 {{expected weight_params exactly}}
+  %0 = quantopt.matmul "l" %x, %w {input_params = #quantopt.params<i8, scale = 1.0>}
+      : tensor<2x2xi8>, tensor<2x2xi8> -> tensor<2x2xi32> {
+  ^bb0(%sum: i32):
+    quantopt.yield %sum : i32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c3_axis(%x: tensor<2x2xi8>, %w: tensor<2x2xi8>) {
+  // expected-error @+1 {{along the last axis}}
+  %0 = quantopt.matmul "l" %x, %w {input_params = #quantopt.params<i8, scale = 1.0>,
+      weight_params = #quantopt.params<i8, axes = [0], scale = [1.0, 2.0]>}
+      : tensor<2x2xi8>, tensor<2x2xi8> -> tensor<2x2xi32> {
+  ^bb0(%sum: i32):
+    quantopt.yield %sum : i32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c3_packed(%x: tensor<2x2xf32>, %w: tensor<1x1x2x2x1xf32>) {
+  // expected-error @+1 {{no weight_params for packed}}
+  %0 = quantopt.matmul "l" %x, packed %w {weight_params = #quantopt.params<i8, scale = 1.0>}
+      : tensor<2x2xf32>, tensor<1x1x2x2x1xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c4(%x: tensor<2x2xf32>, %w: tensor<1x1x2x2x1xf32>) {
+  // expected-error @+1 {{expected a bias of type}}
+  %0 = quantopt.matmul "l" %x, packed %w
+      : tensor<2x2xf32>, tensor<1x1x2x2x1xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c5_count(%x: tensor<2x2xf32>, %w: tensor<2x2xf32>) {
+  // expected-error @+1 {{expected 1 extra_maps}}
+  %0 = quantopt.matmul "l" %x, %w extras(%x : tensor<2x2xf32>)
+      : tensor<2x2xf32>, tensor<2x2xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c5_map(%x: tensor<2x2xf32>, %w: tensor<2x2xf32>) {
+  // expected-error @+1 {{expected a projection}}
+  %0 = quantopt.matmul "l" %x, %w extras(%x : tensor<2x2xf32>) {extra_maps = [affine_map<(i, j) -> (i + j, j)>]}
+      : tensor<2x2xf32>, tensor<2x2xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c5_shape(%x: tensor<2x2xf32>, %w: tensor<2x2xf32>) {
+  // expected-error @+1 {{expected an extra of shape [1, 2]}}
+  %0 = quantopt.matmul "l" %x, %w extras(%x : tensor<2x2xf32>) {extra_maps = [affine_map<(i, j) -> (0, j)>]}
+      : tensor<2x2xf32>, tensor<2x2xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c6_arguments(%x: tensor<2x2xf32>, %w: tensor<2x2xf32>) {
+  // expected-error @+1 {{an epilogue argument for the sum and for each extra}}
+  %0 = quantopt.matmul "l" %x, %w extras(%x : tensor<2x2xf32>) {extra_maps = [affine_map<(i, j) -> (i, j)>]}
+      : tensor<2x2xf32>, tensor<2x2xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c6_yield(%x: tensor<2x2xf32>, %w: tensor<2x2xf32>) {
+  // expected-error @+1 {{expected the epilogue to yield}}
+  %0 = quantopt.matmul "l" %x, %w
+      : tensor<2x2xf32>, tensor<2x2xf32> -> tensor<2x2xi8> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c6_ops(%x: tensor<2x2xf32>, %w: tensor<2x2xf32>) {
+  // expected-error @+1 {{expected pure scalar ops}}
+  %0 = quantopt.matmul "l" %x, %w
+      : tensor<2x2xf32>, tensor<2x2xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    %1 = arith.negf %x : tensor<2x2xf32>
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @conv_c1(%x: tensor<1x4x2xf32>, %w: tensor<3x2x2xf32>) {
+  // expected-error @+1 {{expected an input [N, S..., C]}}
+  %0 = quantopt.conv "l" %x, %w {strides = array<i64: 1>, dilations = array<i64: 1>,
+      pad_low = array<i64: 0>, pad_high = array<i64: 0>, groups = 1}
+      : tensor<1x4x2xf32>, tensor<3x2x2xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @conv_c7(%x: tensor<1x4x2xf32>, %w: tensor<3x2x2xf32>) {
+  // expected-error @+1 {{positive strides}}
+  %0 = quantopt.conv "l" %x, %w {strides = array<i64: 0>, dilations = array<i64: 1>,
+      pad_low = array<i64: 0>, pad_high = array<i64: 0>, groups = 1}
+      : tensor<1x4x2xf32>, tensor<3x2x2xf32> -> tensor<1x2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @conv_c8(%x: tensor<1x4x2xf32>, %w: tensor<3x2x2xf32>) {
+  // expected-error @+1 {{multiple of 3 groups}}
+  %0 = quantopt.conv "l" %x, %w {strides = array<i64: 1>, dilations = array<i64: 1>,
+      pad_low = array<i64: 0>, pad_high = array<i64: 0>, groups = 3}
+      : tensor<1x4x2xf32>, tensor<3x2x2xf32> -> tensor<1x2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @conv_c9(%x: tensor<1x4x2xf32>, %w: tensor<3x2x2xf32>) {
+  // expected-error @+1 {{at most 2 outputs along axis 1}}
+  %0 = quantopt.conv "l" %x, %w {strides = array<i64: 1>, dilations = array<i64: 1>,
+      pad_low = array<i64: 0>, pad_high = array<i64: 0>, groups = 1}
+      : tensor<1x4x2xf32>, tensor<3x2x2xf32> -> tensor<1x3x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @pack_c1(%w: tensor<3x2xf32>) {
+  // expected-error @+1 {{panels that tile the weights}}
+  %0:2 = quantopt.pack %w : tensor<3x2xf32> -> tensor<1x1x1x2x2xf32>, tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @pack_c2(%w: tensor<2x2xf32>) {
+  // expected-error @+1 {{f32 or integers throughout}}
+  %0:2 = quantopt.pack %w : tensor<2x2xf32> -> tensor<1x1x1x2x2xi8>, tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @pack_c4(%w: tensor<2x2xi8>) {
+  // expected-error @+1 {{cannot hold every code}}
+  %0:2 = quantopt.pack %w {weight_params = #quantopt.params<u8, scale = 1.0>}
+      : tensor<2x2xi8> -> tensor<1x1x1x2x2xi8>, tensor<2xi32>
+  return
+}
