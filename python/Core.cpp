@@ -39,6 +39,8 @@ using Function = Handle<QuantOptFunction, quantoptFunctionDestroy>;
 using Session = Handle<QuantOptSession, quantoptSessionDestroy>;
 using Calibrator = Handle<QuantOptCalibrator, quantoptCalibratorDestroy>;
 
+using Statistics = Handle<QuantOptStatistics, quantoptStatisticsDestroy>;
+
 using Inputs = std::vector<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>;
 using Results = std::vector<nb::ndarray<nb::c_contig, nb::device::cpu>>;
 using Shape = std::vector<int64_t>;
@@ -80,13 +82,23 @@ static std::tuple<Ports, Ports> toPorts(QuantOptSignature signature) {
           convert(signature.results, signature.numResults)};
 }
 
+static void append(const char *data, size_t size, void *text) {
+  static_cast<std::string *>(text)->append(data, size);
+}
+
+static std::string serialize(const Module &module, bool asBytecode) {
+  nb::gil_scoped_release release;
+  std::string contents;
+  quantoptModulePrint(module, asBytecode, append, &contents);
+  return contents;
+}
+
 static void bindModule(nb::module_ &m) {
-  m.def(
-      "parse",
-      [](const std::string &text) {
-        return create<Module>(quantoptModuleParse, text.data(), text.size());
-      },
-      WithoutGIL());
+  m.def("parse", [](const nb::bytes &data) {
+    std::string_view view(data.c_str(), data.size());
+    nb::gil_scoped_release release;
+    return create<Module>(quantoptModuleParse, view.data(), view.size());
+  });
   m.def(
       "load",
       [](const char *path) { return create<Module>(quantoptModuleLoad, path); },
@@ -100,19 +112,12 @@ static void bindModule(nb::module_ &m) {
           WithoutGIL())
       .def("warnings",
            [](const Module &self) { return quantoptModuleGetWarnings(self); })
-      .def(
-          "text",
-          [](const Module &self) {
-            std::string text;
-            quantoptModulePrint(
-                self,
-                [](const char *data, size_t size, void *target) {
-                  static_cast<std::string *>(target)->append(data, size);
-                },
-                &text);
-            return text;
-          },
-          WithoutGIL())
+      .def("text", [](const Module &self) { return serialize(self, false); })
+      .def("bytecode",
+           [](const Module &self) {
+             std::string contents = serialize(self, true);
+             return nb::bytes(contents.data(), contents.size());
+           })
       .def(
           "save",
           [](const Module &self, const char *path, bool asBytecode) {
@@ -134,10 +139,22 @@ static void bindModule(nb::module_ &m) {
           WithoutGIL())
       .def(
           "calibrator",
-          [](const Module &self, const char *function) {
-            auto calibrator =
-                create<Calibrator>(quantoptCalibratorCreate, self, function);
-            return calibrator.owner ? std::optional(calibrator) : std::nullopt;
+          [](const Module &self, const char *function, int threads) {
+            return create<Calibrator>(quantoptCalibratorCreate, self, function,
+                                      threads);
+          },
+          WithoutGIL())
+      .def(
+          "empty_statistics",
+          [](const Module &self) {
+            return Statistics(quantoptModuleCreateStatistics(self));
+          },
+          WithoutGIL())
+      .def(
+          "attach",
+          [](const Module &self, const Statistics &statistics) {
+            return create<Module>(quantoptModuleAttachStatistics, self,
+                                  statistics);
           },
           WithoutGIL());
 }
@@ -191,12 +208,75 @@ static void bindExecution(nb::module_ &m) {
             check(quantoptCalibratorAddFiles(self, 1, &path));
           },
           WithoutGIL())
-      .def(
-          "module",
-          [](const Calibrator &self) {
-            return create<Module>(quantoptCalibratorGetModule, self);
-          },
-          WithoutGIL());
+      .def("take_statistics", [](const Calibrator &self) {
+        return Statistics(quantoptCalibratorTakeStatistics(self));
+      });
+}
+
+/// Statistics have no lock of their own, so these keep the GIL.
+static void bindStatistics(nb::module_ &m) {
+  m.def("single_statistics",
+        [] { return Statistics(quantoptStatisticsCreateSingle()); });
+  m.def("parse_statistics", [](const std::string &text, const char *source) {
+    return create<Statistics>(quantoptStatisticsParse, text.data(), text.size(),
+                              source);
+  });
+  m.def("statistics_from_counts",
+        [](float min, float max, const std::vector<int64_t> &counts) {
+          return create<Statistics>(quantoptStatisticsFromCounts, min, max,
+                                    counts.data(), counts.size());
+        });
+  using Self = const Statistics &;
+  using Floats = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
+  nb::class_<Statistics>(m, "Statistics")
+      .def("text",
+           [](Self self) {
+             std::string text;
+             quantoptStatisticsPrint(self, append, &text);
+             return text;
+           })
+      .def("names",
+           [](Self self) {
+             nb::list names;
+             auto collect = [](const char *name, size_t size, void *list) {
+               static_cast<nb::list *>(list)->append(nb::str(name, size));
+             };
+             quantoptStatisticsForEachName(self, collect, &names);
+             return names;
+           })
+      .def("single",
+           [](Self self, const char *name) {
+             Statistics single(quantoptStatisticsGetSingle(self, name));
+             return single.owner ? std::optional(single) : std::nullopt;
+           })
+      .def("save",
+           [](Self self, const char *path) {
+             check(quantoptStatisticsSave(self, path));
+           })
+      .def("merge",
+           [](Self self, Self other, const char *source) {
+             check(quantoptStatisticsMerge(self, other, source));
+           })
+      .def("add",
+           [](Self self, const Floats &values) {
+             quantoptStatisticsAdd(self, values.data(), values.size());
+           })
+      .def("summarize",
+           [](Self self) {
+             QuantOptSummary summary = quantoptStatisticsSummarize(self);
+             return std::tuple(summary.count, summary.min, summary.max);
+           })
+      .def("choose", [](Self self, const char *method, unsigned bits,
+                        bool isSigned, bool symmetric, bool powerOfTwo,
+                        double minScale, double percentile) {
+        double scale = 0;
+        int64_t zeroPoint = 0;
+        check(quantoptStatisticsChoose(self,
+                                       {method, bits, isSigned, symmetric,
+                                        powerOfTwo, minScale, percentile},
+                                       &scale, &zeroPoint));
+        return std::tuple(scale, zeroPoint);
+      });
 }
 
 NB_MODULE(_core, m) {
@@ -204,4 +284,5 @@ NB_MODULE(_core, m) {
   error.attr("__module__") = "quantopt";
   bindModule(m);
   bindExecution(m);
+  bindStatistics(m);
 }

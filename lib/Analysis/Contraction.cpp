@@ -168,7 +168,7 @@ static std::optional<LoopRoles> classifyLoops(Contraction &contraction) {
 static std::optional<Contraction>
 matchRoles(linalg::LinalgOp op, const Contraction::Operand &input,
            const Contraction::Operand &weights) {
-  Contraction match{op, input, weights, {op.getDpsInitOperand(0)}, 1, {}, {}};
+  Contraction match{op, input, weights, {op.getDpsInitOperand(0)}};
   std::optional<LoopRoles> loops = classifyLoops(match);
   if (!loops)
     return std::nullopt;
@@ -227,6 +227,7 @@ matchRoles(linalg::LinalgOp op, const Contraction::Operand &input,
       ShapedType::isDynamic(match.input.getLayerShape().back()) ||
       ShapedType::isDynamic(match.init.getLayerShape().back()))
     return std::nullopt;
+  match.groupRank = std::ssize(groups);
   for (unsigned loop : groups)
     match.groups *= op.getStaticLoopRanges()[loop];
   return match;

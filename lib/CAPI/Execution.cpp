@@ -67,7 +67,7 @@ struct QuantOptSession {
 };
 
 struct QuantOptCalibrator {
-  QuantOptModule module;
+  std::shared_ptr<Workspace> workspace;
   std::unique_ptr<Calibrator> calibrator;
   Signature signature;
 };
@@ -135,18 +135,15 @@ QuantOptError *quantoptSessionRun(QuantOptSession *session,
 }
 
 QuantOptError *quantoptCalibratorCreate(const QuantOptModule *module,
-                                        const char *function,
+                                        const char *function, int threads,
                                         QuantOptCalibrator **result) {
-  *result = nullptr;
   return module->workspace->run([&] {
-    if (!Calibrator::isNeeded(module->get()))
-      return success();
     std::unique_ptr<Calibrator> calibrator =
-        Calibrator::create(module->get(), function);
+        Calibrator::create(module->get(), function, threads);
     if (!calibrator)
       return failure();
     const EntryPoint &entry = calibrator->getEntryPoint();
-    *result = new QuantOptCalibrator{*module, std::move(calibrator),
+    *result = new QuantOptCalibrator{module->workspace, std::move(calibrator),
                                      Signature(entry)};
     return success();
   });
@@ -163,7 +160,7 @@ quantoptCalibratorGetSignature(const QuantOptCalibrator *calibrator) {
 
 QuantOptError *quantoptCalibratorAdd(QuantOptCalibrator *calibrator,
                                      const QuantOptTensor *inputs) {
-  std::scoped_lock lock(calibrator->module.workspace->mutex);
+  std::scoped_lock lock(calibrator->workspace->mutex);
   Calibrator &inner = *calibrator->calibrator;
   return wrapError(inner.add(unwrap(inner.getEntryPoint(), inputs)));
 }
@@ -171,19 +168,12 @@ QuantOptError *quantoptCalibratorAdd(QuantOptCalibrator *calibrator,
 QuantOptError *quantoptCalibratorAddFiles(QuantOptCalibrator *calibrator,
                                           size_t numPaths,
                                           const char *const *paths) {
-  std::scoped_lock lock(calibrator->module.workspace->mutex);
+  std::scoped_lock lock(calibrator->workspace->mutex);
   return wrapError(calibrator->calibrator->addFiles(
       std::vector<std::string>(paths, paths + numPaths)));
 }
 
-QuantOptError *quantoptCalibratorGetModule(const QuantOptCalibrator *calibrator,
-                                           QuantOptModule **result) {
-  auto attach = [&]() -> OwningOpRef<ModuleOp> {
-    OwningOpRef<ModuleOp> copy = calibrator->module.get().clone();
-    if (failed(diagnose(calibrator->calibrator->attachTo(*copy),
-                        copy->getContext())))
-      return {};
-    return copy;
-  };
-  return QuantOptModule::create(calibrator->module.workspace, attach, result);
+QuantOptStatistics *
+quantoptCalibratorTakeStatistics(QuantOptCalibrator *calibrator) {
+  return new QuantOptStatistics{calibrator->calibrator->takeStatistics()};
 }

@@ -8,6 +8,7 @@
 #define QUANTOPT_LIB_CAPI_HANDLES_H
 
 #include "QuantOpt/CAPI/QuantOpt.h"
+#include "QuantOpt/Numerics/Statistics.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/Error.h"
 
@@ -38,13 +39,17 @@ struct QuantOptError {
   std::string message;
 };
 
+struct QuantOptStatistics {
+  mlir::quantopt::Statistics value;
+};
+
 struct QuantOptModule {
   std::shared_ptr<mlir::quantopt::Workspace> workspace;
   /// After the workspace, so that it is destroyed first.
-  std::shared_ptr<mlir::OwningOpRef<mlir::ModuleOp>> op;
+  mlir::OwningOpRef<mlir::ModuleOp> op;
   std::string warnings;
 
-  mlir::ModuleOp get() const { return op->get(); }
+  mlir::ModuleOp get() const { return op.get(); }
 
   /// Makes a handle for what `build` returns, which is null on failure.
   static QuantOptError *

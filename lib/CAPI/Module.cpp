@@ -60,11 +60,10 @@ QuantOptError *
 QuantOptModule::create(const std::shared_ptr<Workspace> &workspace,
                        function_ref<OwningOpRef<ModuleOp>()> build,
                        QuantOptModule **result) {
-  QuantOptModule module{
-      workspace, std::make_shared<OwningOpRef<ModuleOp>>(), {}};
+  QuantOptModule module{workspace, {}, {}};
   QuantOptError *error = workspace->run(
       [&] {
-        *module.op = build();
+        module.op = build();
         return success(module.get() != nullptr);
       },
       &module.warnings);
@@ -131,9 +130,9 @@ static std::string serialize(const QuantOptModule *module, bool asBytecode) {
   return contents;
 }
 
-void quantoptModulePrint(const QuantOptModule *module,
+void quantoptModulePrint(const QuantOptModule *module, bool asBytecode,
                          QuantOptTextCallback callback, void *userData) {
-  std::string text = serialize(module, /*asBytecode=*/false);
+  std::string text = serialize(module, asBytecode);
   callback(text.data(), text.size(), userData);
 }
 

@@ -9,6 +9,7 @@
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/Support/JSON.h"
 
 #include <cmath>
 
@@ -32,6 +33,9 @@ quantopt::detail::reifyOperandShape(Operation *op, OpBuilder &builder,
 LogicalResult CalibrateOp::verify() {
   RankedTensorType type = getInput().getType();
   ArrayRef<int64_t> axes = getChannelAxes().value_or(ArrayRef<int64_t>());
+  // calibrate_c2
+  if (!llvm::json::isUTF8(getName()) || getName().contains('\0'))
+    return emitOpError("expected a name that is UTF-8 text");
   // calibrate_c1
   for (int64_t axis : axes)
     if (axis < 0 || axis >= type.getRank() || type.isDynamicDim(axis) ||

@@ -234,7 +234,16 @@ HistogramAttr HistogramAttr::get(MLIRContext *context,
              DenseIntElementsAttr::get(type, table));
 }
 
+static std::optional<Histogram> readEqualBins(FloatAttr min, FloatAttr max,
+                                              DenseIntElementsAttr counts) {
+  return Histogram::fromEqualBins(min.getValue().convertToFloat(),
+                                  max.getValue().convertToFloat(),
+                                  llvm::to_vector(counts.getValues<int64_t>()));
+}
+
 Histogram HistogramAttr::getValue() const {
+  if (getBins().getType().getRank() == 1)
+    return *readEqualBins(getMin(), getMax(), getBins());
   auto table = getBins().getValues<uint64_t>();
   SmallVector<Histogram::Bin> bins;
   for (size_t i = 0; i < table.size(); i += 2)
@@ -252,22 +261,22 @@ LogicalResult HistogramAttr::verify(EmitErrorFn emitError, FloatAttr min,
       return emitError() << "expected finite f32 bounds with min <= max";
   // histogram_c2
   ShapedType type = bins.getType();
-  if (type.getRank() != 2 || type.getDimSize(1) != 2 ||
+  bool isKeyed = type.getRank() == 2 && type.getDimSize(1) == 2;
+  if ((!isKeyed && type.getRank() != 1) ||
       !type.getElementType().isSignlessInteger(64))
-    return emitError() << "expected bins of type tensor<Nx2xi64>, but got "
-                       << type;
+    return emitError()
+           << "expected bins of type tensor<Nx2xi64> or tensor<Nxi64>, but got "
+           << type;
   // histogram_c3
-  auto getBinEdge = [](FloatAttr bound) {
-    return Histogram::getEdge(
-        Histogram::getKey(bound.getValue().convertToFloat()));
-  };
   auto table = bins.getValues<int64_t>();
-  for (size_t i = 0; i < table.size(); i += 2) {
-    float edge = Histogram::getEdge(table[i]);
-    bool inRange = edge >= getBinEdge(min) && edge <= getBinEdge(max);
-    if (table[i] != Histogram::getKey(edge) || !inRange || table[i + 1] <= 0)
+  for (size_t i = 0; isKeyed && i < table.size(); i += 2)
+    if (!Histogram::isValidBin(table[i], table[i + 1],
+                               min.getValue().convertToFloat(),
+                               max.getValue().convertToFloat()))
       return emitError() << "bin " << table[i]
                          << " is empty or lies outside [min, max]";
-  }
+  // histogram_c4
+  if (!isKeyed && !readEqualBins(min, max, bins))
+    return emitError() << "expected no negative count";
   return success();
 }

@@ -8,8 +8,10 @@
 
 #include "Compile.h"
 #include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/Analysis/Statistics.h"
 #include "QuantOpt/Execution/Passes.h"
 #include "QuantOpt/Execution/Samples.h"
+#include "QuantOpt/Support/Files.h"
 
 namespace mlir::quantopt {
 #define GEN_PASS_DEF_CALIBRATEPASS
@@ -19,30 +21,13 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// The calibrate ops that need samples, in a stable order.
-static SmallVector<CalibrateOp> getActivations(Operation *root) {
-  SmallVector<CalibrateOp> ops;
-  root->walk([&](CalibrateOp op) {
-    if (!op.getChannelAxes())
-      ops.push_back(op);
-  });
-  return ops;
-}
-
-bool Calibrator::isNeeded(ModuleOp module) {
-  return !getActivations(module).empty();
-}
-
-std::unique_ptr<Calibrator> Calibrator::create(ModuleOp module,
-                                               StringRef function) {
+std::unique_ptr<Calibrator>
+Calibrator::create(ModuleOp module, StringRef function, int threads) {
   FailureOr<func::FuncOp> entry = findEntryPoint(module, function);
   if (failed(entry))
     return nullptr;
-  // Names need not be unique, so each tensor reports under its position.
+  // Weights that are no longer behind a mark can be packed ahead of time.
   OwningOpRef<ModuleOp> copy = module.clone();
-  SmallVector<CalibrateOp> ops = getActivations(*copy);
-  for (auto [index, op] : llvm::enumerate(ops))
-    op.setName(std::to_string(index));
   copy->walk([](CalibrateOp op) {
     if (op.getChannelAxes())
       IRRewriter(op).replaceOp(op, op.getInput());
@@ -52,19 +37,19 @@ std::unique_ptr<Calibrator> Calibrator::create(ModuleOp module,
   if (failed(executable))
     return nullptr;
   return std::unique_ptr<Calibrator>(
-      new Calibrator(std::move(*executable), entry->getName(), ops.size()));
+      new Calibrator(std::move(*executable), entry->getName(),
+                     makeEmptyStatistics(module), threads));
 }
 
 Calibrator::Calibrator(Executable compiled, StringRef function,
-                       size_t numTensors)
+                       Statistics empty, int threads)
     : executable(std::move(compiled)),
-      entry(executable.getEntryPoint(function)),
-      session(executable, /*threads=*/0), histograms(numTensors) {}
+      entry(executable.getEntryPoint(function)), session(executable, threads),
+      statistics(std::move(empty)) {}
 
 llvm::Error Calibrator::add(ArrayRef<TensorRef> batch) {
   auto observe = [&](StringRef name, ArrayRef<float> values) {
-    histograms[std::stoul(name.str())].add(values);
-    sawValues |= !values.empty();
+    statistics.tensors.at(name.str()).add(values);
   };
   return session.run(entry, batch, observe).takeError();
 }
@@ -86,21 +71,20 @@ llvm::Error Calibrator::addFiles(ArrayRef<std::string> paths) {
   return llvm::Error::success();
 }
 
-llvm::Error Calibrator::attachTo(ModuleOp module) const {
-  if (!sawValues)
-    return llvm::createStringError("calibration got no samples");
-  for (auto [op, collected] :
-       llvm::zip_equal(getActivations(module), histograms)) {
-    // The ops of other functions have not run.
-    if (collected.getCount() == 0 &&
-        op->getParentOfType<func::FuncOp>().getName() != entry.name)
-      continue;
-    Histogram histogram = collected;
-    if (HistogramAttr earlier = op.getHistogramAttr())
-      histogram.merge(earlier.getValue());
-    op.setHistogramAttr(HistogramAttr::get(module.getContext(), histogram));
-  }
-  return llvm::Error::success();
+Statistics Calibrator::takeStatistics() {
+  Statistics taken{statistics.fingerprint, {}};
+  for (auto &[name, histogram] : statistics.tensors)
+    taken.tensors[name] = std::exchange(histogram, {});
+  return taken;
+}
+
+static llvm::Error mergeFile(Statistics &total, StringRef path) {
+  auto file = readFile(path);
+  if (!file)
+    return file.takeError();
+  llvm::Expected<Statistics> shard =
+      Statistics::parse((*file)->getBuffer(), path);
+  return shard ? total.merge(*shard, path) : shard.takeError();
 }
 
 namespace {
@@ -113,22 +97,40 @@ struct CalibratePass : quantopt::impl::CalibratePassBase<CalibratePass> {
   }
 
   void runOnOperation() override {
-    if (Calibrator::isNeeded(getOperation()) &&
-        failed(calibrate(getOperation())))
+    ModuleOp module = getOperation();
+    if (getActivations(module).empty() && stats.empty())
+      return;
+    Statistics statistics;
+    if (failed(data.empty() ? read(statistics) : collect(statistics)) ||
+        failed(check(attachStatistics(module, statistics))))
+      return signalPassFailure();
+    if (!data.empty() && !stats.empty() &&
+        failed(check(writeFiles(OutputFile{stats[0], statistics.toJSON()}))))
       signalPassFailure();
   }
 
-  LogicalResult calibrate(ModuleOp module) {
-    if (data.empty())
-      return emitError(UnknownLoc::get(&getContext()),
-                       "calibration needs samples; set the 'data' option to a "
-                       ".npy or .npz file");
+  LogicalResult check(llvm::Error error) {
+    return diagnose(std::move(error), &getContext());
+  }
+
+  LogicalResult read(Statistics &statistics) {
+    statistics = makeEmptyStatistics(getOperation());
+    for (const std::string &path : stats)
+      if (failed(check(mergeFile(statistics, path))))
+        return failure();
+    return success();
+  }
+
+  LogicalResult collect(Statistics &statistics) {
+    if (stats.size() > 1)
+      return check(llvm::createStringError(
+          "with 'data', 'stats' names the one file to write"));
     std::unique_ptr<Calibrator> calibrator =
-        Calibrator::create(module, function);
-    return failure(
-        !calibrator ||
-        failed(diagnose(calibrator->addFiles(data), &getContext())) ||
-        failed(diagnose(calibrator->attachTo(module), &getContext())));
+        Calibrator::create(getOperation(), function);
+    if (!calibrator || failed(check(calibrator->addFiles(data))))
+      return failure();
+    statistics = calibrator->takeStatistics();
+    return success();
   }
 };
 

@@ -124,9 +124,9 @@ const EntryPoint &Executable::getEntryPoint(StringRef name) const {
   return *entry;
 }
 
-void Executable::invoke(const Twine &symbol,
-                        SmallVector<void *> arguments) const {
-  llvm::cantFail(engine->invokePacked(symbol.str(), arguments));
+void Executable::invoke(StringRef symbol, ArrayRef<void *> arguments) const {
+  SmallVector<void *> addresses(arguments);
+  llvm::cantFail(engine->invokePacked(symbol, addresses));
 }
 
 //===----------------------------------------------------------------------===//
@@ -148,7 +148,7 @@ llvm::Error Session::call(StringRef symbol, SmallVector<void *> arguments) {
   int32_t status = 0;
   arguments.insert(arguments.begin(), toArgument(context));
   arguments.push_back(&status);
-  executable.invoke(symbol, std::move(arguments));
+  executable.invoke(symbol, arguments);
   if (status == static_cast<int32_t>(Status::Ok))
     return llvm::Error::success();
   const char *message = nullptr;

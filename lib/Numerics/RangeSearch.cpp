@@ -4,21 +4,15 @@
 //
 //===----------------------------------------------------------------------===//
 
-// The levels of a deployed grid are multiples of its scale s, and the zero
-// point only decides how many of them lie on each side of zero. Adding level
-// k + 1 to a side moves every value x beyond t = (k + 1/2) s one level out,
-// which lowers its squared error by
-//
-//   (x - k s)^2 - (x - (k + 1) s)^2 = 2 s (x - t).
-//
-// So the error of a grid is sum(x^2) less a running sum over the levels of each
-// side, and one pass over the levels scores all the zero points of a scale.
-
 #include "QuantOpt/Numerics/RangeSearch.h"
 
+#include "ErrorModels.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+#include "llvm/ADT/StringExtras.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 using namespace mlir::quantopt;
@@ -29,166 +23,188 @@ static constexpr int kNumScales = 2048;
 static constexpr int kCoarseMultiple = 128;
 /// The product of two scales, which an accumulator has, stays a normal f32.
 static constexpr double kMinScale = 0x1p-60;
+static constexpr double kMaxScale = 0x1p127;
 
-static double roundScale(double scale) {
-  return static_cast<float>(std::max(scale, kMinScale));
+llvm::Expected<RangeMethod>
+mlir::quantopt::parseRangeMethod(llvm::StringRef name) {
+  // In the order of the enumerators.
+  static constexpr std::array<llvm::StringLiteral, 6> kNames = {
+      "l2", "l1", "l2-approx", "minmax", "percentile", "kl"};
+  const auto *found = llvm::find(kNames, name);
+  if (found != kNames.end())
+    return static_cast<RangeMethod>(found - kNames.begin());
+  return llvm::createStringError(
+      "unknown method '" + name +
+      "'; expected one of: " + llvm::join(kNames, ", "));
 }
+
+llvm::Error RangeOptions::check() const {
+  if (type.bits < 2 || type.bits > 16)
+    return llvm::createStringError("expected 2 to 16 bits, but got %u",
+                                   type.bits);
+  if (!(minScale >= 0 && minScale <= kMaxScale))
+    return llvm::createStringError(
+        "expected a minimum scale of 0 or more, but got %g", minScale);
+  if (!(percentile > 50 && percentile <= 100))
+    return llvm::createStringError(
+        "expected a percentile above 50 and up to 100, but got %g", percentile);
+  return llvm::Error::success();
+}
+
+//===----------------------------------------------------------------------===//
+// From a range to a grid
+//===----------------------------------------------------------------------===//
+
+/// The scale that the options allow in place of `wanted`.
+static double allowScale(double wanted, const RangeOptions &options) {
+  double scale = std::max({wanted, options.minScale, kMinScale});
+  if (options.powerOfTwo)
+    scale = std::exp2(std::ceil(std::log2(scale)));
+  auto rounded = static_cast<float>(std::min(scale, kMaxScale));
+  return rounded < options.minScale ? std::nextafter(rounded, FLT_MAX)
+                                    : rounded;
+}
+
+static bool isBalanced(const RangeOptions &options) {
+  return options.balanced && options.type.isSigned;
+}
+
+static bool hasFixedZeroPoint(const RangeOptions &options) {
+  return options.symmetric || isBalanced(options);
+}
+
+/// The smallest grid that spans zero and `[low, high]`, for data that may reach
+/// further, down to `min`.
+static Grid span(double low, double high, float min,
+                 const RangeOptions &options) {
+  Grid grid{1, options.type.min(), options.type.min(), options.type.max()};
+  if (isBalanced(options))
+    grid = {1, 0, -grid.max, grid.max};
+  else if (min < 0)
+    grid.zeroPoint += (grid.max - grid.min + 1) / 2;
+  low = std::min(low, 0.0);
+  high = std::max(high, 0.0);
+  // Any scale represents a tensor of zeros.
+  if (low == high)
+    high = 1;
+
+  auto below = static_cast<double>(grid.zeroPoint - grid.min);
+  auto above = static_cast<double>(grid.max - grid.zeroPoint);
+  if (hasFixedZeroPoint(options)) {
+    grid.scale =
+        allowScale(std::max(low < 0 ? -low / below : 0, high / above), options);
+    return grid;
+  }
+  grid.scale = allowScale((high - low) / (below + above), options);
+  // A scale that was rounded up leaves spare codes, for both sides in
+  // proportion.
+  grid.zeroPoint =
+      grid.min + std::llrint((below + above) * -low / (high - low));
+  return grid;
+}
+
+//===----------------------------------------------------------------------===//
+// Exhaustive search
+//===----------------------------------------------------------------------===//
 
 namespace {
 
-/// The magnitudes on one side of zero, taken as uniform within each bin.
-class Side {
+/// Scores grids against the two sides, and remembers the best.
+class Search {
 public:
-  Side(llvm::ArrayRef<Histogram::Bin> bins, uint32_t sign, float largest);
-
-  /// The sum of `x - t` over the values beyond `t`.
-  double getExcess(double t) const {
-    if (t >= largest)
-      return 0;
-    const Cell &cell = getCell(t);
-    double inside = cell.end - t;
-    return cell.excess + inside * (cell.count + inside * cell.density / 2);
+  Search(const ErrorModel &negative, const ErrorModel &positive,
+         const Grid &spanning, const RangeOptions &options)
+      : negative(negative), positive(positive), options(options),
+        best(spanning), steps(spanning.max - spanning.min), allowed{0, steps},
+        errorsBelow(steps + 1), errorsAbove(steps + 1) {
+    if (hasFixedZeroPoint(options))
+      allowed.fewest = allowed.most = spanning.zeroPoint - spanning.min;
   }
 
-  /// The sum of `(x - t)^2` over the values beyond `t`.
-  double getSquaredExcess(double t) const {
-    if (t >= largest)
-      return 0;
-    const Cell &cell = getCell(t);
-    double inside = cell.end - t;
-    return cell.squaredExcess +
-           inside * (2 * cell.excess +
-                     inside * (cell.count + inside * cell.density / 3));
-  }
-
-  /// Sets `gains[n]` to what `n` levels save over rounding all values to zero.
-  void computeGains(double scale, llvm::MutableArrayRef<double> gains) const {
-    gains[0] = 0;
-    for (size_t k = 0; k + 1 < gains.size(); ++k)
-      gains[k + 1] =
-          gains[k] +
-          2 * scale * getExcess((static_cast<double>(k) + 0.5) * scale);
-  }
+  Grid searchAll();
+  /// Scores a scale with all its zero points, and returns the least error.
+  double tryScale(double scale) { return trySplits(scale, allowed); }
+  const Grid &getBest() const { return best; }
+  double getBestError() const { return bestError; }
 
 private:
-  /// A bin, with the moments about its end of all values from there on.
-  struct Cell {
-    double end = 0;
-    double density = 0;
-    double count = 0;
-    double excess = 0;
-    double squaredExcess = 0;
+  /// How many of the levels may be negative: a range of zero points.
+  struct Split {
+    int64_t fewest, most;
   };
 
-  const Cell &getCell(double t) const {
-    uint32_t key = Histogram::getKey(static_cast<float>(t));
-    return cells[std::max(key, firstKey) - firstKey];
-  }
-
-  double largest;
-  /// The key of `cells[0]`, an empty cell that reaches down to zero.
-  uint32_t firstKey = 0;
-  std::vector<Cell> cells;
-};
-
-/// Scores grids against a histogram, and remembers the best.
-class L2Search {
-public:
-  L2Search(const Histogram &histogram, const Grid &spanning, bool symmetric);
-  Grid run();
-
-private:
   /// Scores the multiples of `top / kNumScales`, and returns the multiple that
   /// last improved on the best grid.
   std::optional<int> scanScales(double top);
-  bool improve(double scale);
+  /// Leaves out the splits where one side loses more by clipping alone than the
+  /// best grid does in all.
+  Split findContenders(double scale) const;
+  double trySplits(double scale, Split split);
 
-  Side negative, positive;
-  bool symmetric;
+  const ErrorModel &negative, &positive;
+  const RangeOptions &options;
   Grid best;
-  double bestError = std::numeric_limits<double>::infinity();
-  std::vector<double> gainsBelow, gainsAbove;
+  double bestError = INFINITY;
+  /// The levels besides zero.
+  int64_t steps;
+  Split allowed;
+  std::vector<double> errorsBelow, errorsAbove;
 };
 
 } // namespace
 
-Side::Side(llvm::ArrayRef<Histogram::Bin> bins, uint32_t sign, float largest)
-    : largest(largest) {
-  llvm::SmallVector<Histogram::Bin> own;
-  for (Histogram::Bin bin : bins)
-    if (bin.key != 0 && (bin.key & Histogram::kSignBit) == sign)
-      own.push_back({bin.key - sign, bin.count});
-  if (own.empty()) {
-    this->largest = 0;
-    return;
-  }
-
-  firstKey = own.front().key - 1;
-  cells.resize(own.back().key - firstKey + 1);
-  Cell beyond{largest};
-  for (uint32_t key = own.back().key; key > firstKey; --key) {
-    double count = 0;
-    if (own.back().key == key)
-      count = static_cast<double>(own.pop_back_val().count);
-    double start = Histogram::getEdge(key);
-    double width = beyond.end - start;
-    beyond.density = width > 0 ? count / width : 0;
-    cells[key - firstKey] = beyond;
-    beyond.squaredExcess +=
-        width * (2 * beyond.excess + width * (beyond.count + count / 3));
-    beyond.excess += width * (beyond.count + count / 2);
-    beyond.count += count;
-    beyond.end = start;
-  }
-  beyond.density = 0;
-  cells[0] = beyond;
+Search::Split Search::findContenders(double scale) const {
+  auto findFewest = [&](const ErrorModel &side, int64_t fewest, int64_t most) {
+    auto counts = llvm::seq_inclusive(fewest, most);
+    auto clipsTooMuch = [&](int64_t levels) {
+      return side.getClippingError(scale, levels) > bestError;
+    };
+    return fewest +
+           (llvm::partition_point(counts, clipsTooMuch) - counts.begin());
+  };
+  return {findFewest(negative, allowed.fewest, allowed.most),
+          steps - findFewest(positive, steps - allowed.most,
+                             steps - allowed.fewest)};
 }
 
-L2Search::L2Search(const Histogram &histogram, const Grid &spanning,
-                   bool symmetric)
-    : negative(histogram.getBins(), Histogram::kSignBit, -histogram.getMin()),
-      positive(histogram.getBins(), 0, histogram.getMax()),
-      symmetric(symmetric), best(spanning),
-      gainsBelow(spanning.max - spanning.min + 1), gainsAbove(gainsBelow) {}
-
-bool L2Search::improve(double scale) {
-  negative.computeGains(scale, gainsBelow);
-  positive.computeGains(scale, gainsAbove);
-  double total = negative.getSquaredExcess(0) + positive.getSquaredExcess(0);
-  int64_t first = symmetric ? best.zeroPoint : best.min;
-  int64_t last = symmetric ? best.zeroPoint : best.max;
-  bool improved = false;
-  for (int64_t zeroPoint = first; zeroPoint <= last; ++zeroPoint) {
-    double error = total - gainsBelow[zeroPoint - best.min] -
-                   gainsAbove[best.max - zeroPoint];
+double Search::trySplits(double scale, Split split) {
+  negative.computeErrors(
+      scale, llvm::MutableArrayRef(errorsBelow).take_front(split.most + 1));
+  positive.computeErrors(
+      scale, llvm::MutableArrayRef(errorsAbove).drop_back(split.fewest));
+  double least = INFINITY;
+  for (int64_t below = split.fewest; below <= split.most; ++below) {
+    double error = errorsBelow[below] + errorsAbove[steps - below];
+    least = std::min(least, error);
     if (error < bestError) {
       bestError = error;
       best.scale = scale;
-      best.zeroPoint = zeroPoint;
-      improved = true;
+      best.zeroPoint = best.min + below;
     }
   }
-  return improved;
+  return least;
 }
 
-std::optional<int> L2Search::scanScales(double top) {
+std::optional<int> Search::scanScales(double top) {
   std::optional<int> winner;
+  double previous = 0;
   // Going down, so that ties go to the larger scale.
   for (int multiple = kNumScales; multiple > 0; --multiple) {
-    double scale = roundScale(top * multiple / kNumScales);
-    // Even with every level on both sides, this and all smaller scales would
-    // lose more by clipping alone.
-    double reach = scale * static_cast<double>(best.max - best.min);
-    if (negative.getSquaredExcess(reach) + positive.getSquaredExcess(reach) >
-        bestError)
+    double scale = allowScale(top * multiple / kNumScales, options);
+    if (scale == std::exchange(previous, scale))
+      continue;
+    Split contenders = findContenders(scale);
+    // Smaller scales only clip more.
+    if (contenders.fewest > contenders.most)
       break;
-    if (improve(scale))
+    double toBeat = bestError;
+    if (trySplits(scale, contenders) < toBeat)
       winner = multiple;
   }
   return winner;
 }
 
-Grid L2Search::run() {
+Grid Search::searchAll() {
   double top = best.scale;
   while (std::optional<int> multiple = scanScales(top)) {
     if (*multiple >= kCoarseMultiple)
@@ -198,37 +214,112 @@ Grid L2Search::run() {
   return best;
 }
 
-/// Gives `grid` the smallest scale that spans `[min, max]`, which holds zero.
-static Grid span(Grid grid, double min, double max, bool keepZeroPoint) {
-  // Any scale represents a tensor of zeros.
-  if (min == max)
-    max = 1;
-  auto below = static_cast<double>(grid.zeroPoint - grid.min);
-  auto above = static_cast<double>(grid.max - grid.zeroPoint);
-  if (keepZeroPoint) {
-    grid.scale = roundScale(std::max(min < 0 ? -min / below : 0, max / above));
-    return grid;
-  }
-  grid.scale = roundScale((max - min) / (below + above));
-  grid.zeroPoint =
-      std::min<int64_t>(grid.min + std::llrint(-min / grid.scale), grid.max);
-  return grid;
+//===----------------------------------------------------------------------===//
+// Quantiles
+//===----------------------------------------------------------------------===//
+
+/// The least magnitude beyond which `side` has at most `count` values.
+static double findCut(const Side &side, double count) {
+  // Positive floats are ordered like their bits.
+  auto all =
+      llvm::seq(std::bit_cast<uint32_t>(static_cast<float>(side.getLargest())));
+  auto cut = llvm::partition_point(all, [&](uint32_t bits) {
+    return side.getTail<0>(std::bit_cast<float>(bits)) > count;
+  });
+  return cut == all.end() ? side.getLargest() : std::bit_cast<float>(*cut);
 }
+
+/// Caffe2's walk: at each step, the end that gains more from giving up another
+/// 1e-5 of the values moves in. Here an end always moves by at least a bin, so
+/// neither can get stuck, and the walk goes on past small bumps in the error.
+static Grid walkQuantiles(const Side &negative, const Side &positive,
+                          double count, const Grid &spanning,
+                          const RangeOptions &options) {
+  constexpr double kShare = 1e-5;
+  constexpr double kPatience = 1.5;
+  NormModel<2> below(negative), above(positive);
+  Search search(below, above, spanning, options);
+  double low = negative.getLargest();
+  double high = positive.getLargest();
+  double binWidth = (low + high) / kNumScales;
+  auto propose = [&](const Side &side, double end) {
+    double cut = findCut(side, side.getTail<0>(end) + kShare * count);
+    return std::max(0.0, std::min(cut, end - binWidth));
+  };
+  // How much narrower the range gets for each value that it gives up.
+  auto getGain = [&](const Side &side, double end, double next) {
+    return (end - next) / std::max(side.getTail<0>(next) - side.getTail<0>(end),
+                                   kShare * count);
+  };
+  auto min = static_cast<float>(-low);
+  while (low + high > 0 &&
+         search.tryScale(span(-low, high, min, options).scale) <=
+             kPatience * search.getBestError()) {
+    double nextLow = propose(negative, low);
+    double nextHigh = propose(positive, high);
+    if (getGain(negative, low, nextLow) > getGain(positive, high, nextHigh))
+      low = nextLow;
+    else
+      high = nextHigh;
+  }
+  return search.getBest();
+}
+
+//===----------------------------------------------------------------------===//
+// Entry points
+//===----------------------------------------------------------------------===//
 
 Grid mlir::quantopt::chooseGrid(const Histogram &histogram,
                                 const RangeOptions &options) {
-  float min = std::min(histogram.getMin(), 0.0f);
-  float max = std::max(histogram.getMax(), 0.0f);
-  Grid grid{1, options.type.min(), options.type.min(), options.type.max()};
-  if (min < 0)
-    grid.zeroPoint += (grid.max - grid.min + 1) / 2;
-  grid = span(grid, min, max, options.symmetric);
+  float min = histogram.getMin();
+  float max = histogram.getMax();
+  Grid spanning = span(min, max, min, options);
   if (options.method == RangeMethod::MinMax)
-    return grid;
-  return L2Search(histogram, grid, options.symmetric).run();
+    return spanning;
+  llvm::SmallVector<Histogram::Bin> bins = histogram.getBins();
+  Side negative(bins, /*negative=*/true, -min);
+  Side positive(bins, /*negative=*/false, max);
+  double range = negative.getLargest() + positive.getLargest();
+  if (range == 0)
+    return spanning;
+
+  auto search = [&](const ErrorModel &below, const ErrorModel &above) {
+    return Search(below, above, spanning, options).searchAll();
+  };
+  switch (options.method) {
+  case RangeMethod::L1:
+    return search(NormModel<1>(negative), NormModel<1>(positive));
+  case RangeMethod::KL:
+    return search(DivergenceModel(negative, range / kNumScales),
+                  DivergenceModel(positive, range / kNumScales));
+  case RangeMethod::L2Approx:
+    return walkQuantiles(negative, positive,
+                         static_cast<double>(histogram.getCount()), spanning,
+                         options);
+  case RangeMethod::Percentile: {
+    double tail = static_cast<double>(histogram.getCount()) *
+                  (100 - options.percentile) / 200;
+    double low = -findCut(negative, tail);
+    double high = findCut(positive, tail);
+    // If all but the tails is zero, the tails are what there is to represent.
+    return low == high ? spanning : span(low, high, min, options);
+  }
+  default:
+    return search(NormModel<2>(negative), NormModel<2>(positive));
+  }
 }
 
-Grid mlir::quantopt::chooseWeightGrid(float min, float max, CodeType type) {
-  Grid grid{1, 0, type.isSigned ? -type.max() : 0, type.max()};
-  return span(grid, std::min(min, 0.0f), std::max(max, 0.0f), type.isSigned);
+Grid mlir::quantopt::chooseGrid(llvm::ArrayRef<float> values,
+                                const RangeOptions &options) {
+  if (options.method == RangeMethod::MinMax) {
+    float min = 0, max = 0;
+    for (float value : values) {
+      min = std::min(min, value);
+      max = std::max(max, value);
+    }
+    return span(min, max, min, options);
+  }
+  Histogram histogram;
+  histogram.add(values);
+  return chooseGrid(histogram, options);
 }

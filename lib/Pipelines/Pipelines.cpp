@@ -51,27 +51,37 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
   ListOption<std::string> data{
       *this, "data",
       desc("A .npy or .npz file, or one file for each argument")};
+  ListOption<std::string> stats{
+      *this, "stats",
+      desc("The statistics file to write with data, or those to read without")};
   Option<std::string> function{
       *this, "function",
       desc("The function to quantize, if there are several")};
-  Option<std::string> method{*this, "method", desc("l2 or minmax"),
-                             llvm::cl::init(defaults.method)};
-  Option<std::string> activations{*this, "activations",
-                                  desc("The code type of activations"),
-                                  llvm::cl::init(defaults.activations)};
-  Option<std::string> weights{*this, "weights",
-                              desc("The code type of weights"),
-                              llvm::cl::init(defaults.weights)};
-  Option<bool> symmetric{*this, "symmetric",
-                         desc("Fix the zero point of activations"),
-                         llvm::cl::init(defaults.symmetric)};
-  Option<std::string> granularity{*this, "granularity",
-                                  desc("channel or tensor"),
-                                  llvm::cl::init(defaults.granularity)};
+
+  template <typename T>
+  Option<T> rangeOption(StringRef name, const T &initial) {
+    return {*this, name, desc("See --quantopt-fold-qparams"),
+            llvm::cl::init(initial)};
+  }
+  Option<std::string> method = rangeOption("method", defaults.method);
+  Option<std::string> weightMethod =
+      rangeOption("weight-method", defaults.weightMethod);
+  Option<std::string> activations =
+      rangeOption("activations", defaults.activations);
+  Option<std::string> weights = rangeOption("weights", defaults.weights);
+  Option<bool> symmetric = rangeOption("symmetric", defaults.symmetric);
+  Option<std::string> granularity =
+      rangeOption("granularity", defaults.granularity);
+  Option<bool> powerOfTwo = rangeOption("power-of-two", defaults.powerOfTwo);
+  Option<double> minScale = rangeOption("min-scale", defaults.minScale);
+  Option<double> percentile = rangeOption("percentile", defaults.percentile);
+  ListOption<std::string> overrides{*this, "overrides",
+                                    desc("See --quantopt-fold-qparams")};
 
   QuantizeOptions get() const {
-    return {{llvm::to_vector(data), function},
-            {method, activations, weights, symmetric, granularity}};
+    return {{llvm::to_vector(data), llvm::to_vector(stats), function},
+            {method, weightMethod, activations, weights, symmetric, granularity,
+             powerOfTwo, minScale, percentile, llvm::to_vector(overrides)}};
   }
 };
 

@@ -114,7 +114,7 @@ void Annotator::annotate(const Contraction &contraction) {
   contraction.weights.use->set(CalibrateOp::create(
       builder, contraction.op->getLoc(), weights, name + ".weights",
       builder.getDenseI64ArrayAttr(contraction.weights.getChannelAxes()),
-      nullptr));
+      nullptr, contraction.groupRank));
 }
 
 namespace {

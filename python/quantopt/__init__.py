@@ -10,5 +10,17 @@ from ._core import Error
 from ._function import Function
 from ._load import from_torch, load, parse
 from ._model import Model
+from ._statistics import Histogram, Statistics, choose_qparams
 
-__all__ = ["Error", "Function", "Model", "Port", "from_torch", "load", "parse"]
+__all__ = [
+    "Error",
+    "Function",
+    "Histogram",
+    "Model",
+    "Port",
+    "Statistics",
+    "choose_qparams",
+    "from_torch",
+    "load",
+    "parse",
+]

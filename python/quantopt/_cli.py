@@ -4,45 +4,76 @@ import argparse
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 from ._core import Error
 from ._load import load
+from ._statistics import Statistics
+
+
+def quantize(model: Path, output: Path, target: str = "host", **options: Any) -> None:
+    if output.suffix not in (".so", ".o", ".s", ".mlir", ".mlirbc"):
+        raise Error(f"cannot tell what to write to '{output}'; see --help")
+    options["overrides"] = dict(text.rpartition(":")[::2] for text in options.get("overrides", []))
+    quantized = load(model).quantize(**options)
+    if output.suffix in (".mlir", ".mlirbc"):
+        quantized.save(output)
+    else:
+        quantized.export(output, target)
+
+
+def calibrate(model: Path, output: Path, data: str, function: str = "") -> None:
+    load(model).calibrate(data, function=function).save(output)
+
+
+def merge(shards: list[Path], output: Path) -> None:
+    total = Statistics.load(shards[0])
+    for shard in shards[1:]:
+        total.merge(shard)
+    total.save(output)
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="quantopt", description="Post-training quantization.")
     commands = parser.add_subparsers(required=True)
-    quantize = commands.add_parser(
-        "quantize", help="quantize a model", argument_default=argparse.SUPPRESS
-    )
-    add = quantize.add_argument
-    add("model", type=Path, help="an .onnx, .mlir or .mlirbc file")
-    add("-o", "--output", type=Path, required=True, help="a .so, .o, .s, .mlir or .mlirbc file")
-    add("--data", help="a .npy or .npz file of samples")
-    add("--target", default="host", help="host, avx2, generic or reference")
-    add("--function", help="the function to quantize, if there are several")
-    add("--method", help="l2 or minmax")
+
+    def add_command(action: Any, summary: str, output: str) -> Any:
+        command = commands.add_parser(
+            action.__name__, help=summary, argument_default=argparse.SUPPRESS
+        )
+        command.set_defaults(action=action)
+        command.add_argument("-o", "--output", type=Path, required=True, help=output)
+        if action is not merge:
+            command.add_argument("model", type=Path, help="an .onnx, .mlir or .mlirbc file")
+            command.add_argument("--data", required=action is calibrate, help="a .npy or .npz file")
+            command.add_argument("--function", help="its name, if the model has several")
+        return command.add_argument
+
+    add = add_command(quantize, "quantize a model", "a .so, .o, .s, .mlir or .mlirbc file")
+    add("--target", help="host, avx2, generic or reference")
+    add("--stats", action="append", help="statistics to write with --data, or to read without")
+    add("--method", help="for activations: l2, l1, l2-approx, minmax, percentile or kl")
+    add("--weight-method", help="the same, for weights")
     add("--activations", help="their code type, such as u8")
     add("--weights", help="their code type, such as i8")
     add("--symmetric", action="store_true", help="fix the zero point of activations")
-    add("--granularity", help="channel or tensor")
+    add("--granularity", help="channel, group or tensor")
+    add("--power-of-two", action="store_true", help="use only powers of two as scales")
+    add("--min-scale", type=float, help="a floor on the scales")
+    add("--percentile", type=float, help="the share that the percentile method keeps")
+    add("--overrides", action="append", help="for one tensor or layer, as in fc.input:l1:u4")
+    add_command(calibrate, "collect a model's statistics", "a statistics file")
+    add = add_command(merge, "merge shards of statistics", "a statistics file")
+    add("shards", type=Path, nargs="+", help="statistics files of one model")
     return parser
 
 
 def main() -> int:
     # Stops native code at once too. Outputs appear only when they are complete.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    parser = make_parser()
-    options = vars(parser.parse_args())
-    path, output, target = options.pop("model"), options.pop("output"), options.pop("target")
-    if output.suffix not in (".so", ".o", ".s", ".mlir", ".mlirbc"):
-        parser.error(f"cannot tell what to write to '{output}'")
+    arguments = vars(make_parser().parse_args())
     try:
-        quantized = load(path).quantize(**options)
-        if output.suffix in (".mlir", ".mlirbc"):
-            quantized.save(output)
-        else:
-            quantized.export(output, target)
+        arguments.pop("action")(**arguments)
     except Error as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -13,7 +13,7 @@ from ._model import Model
 
 def parse(text: str) -> Model:
     """Reads a module from MLIR text."""
-    return Model(_core.parse(text))
+    return Model(_core.parse(text.encode()))
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -3,19 +3,18 @@
 import os
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tqdm import tqdm
-
 from . import _core
-from ._arrays import make_ports
+from ._calibration import Samples, calibrate
 from ._core import Error
 from ._function import Function
-from ._samples import batches
+from ._statistics import Statistics
 
-Samples: TypeAlias = Iterable[Any] | str | os.PathLike[str]
+Shard: TypeAlias = Statistics | str | os.PathLike[str]
 
 
 class Model:
@@ -31,31 +30,54 @@ class Model:
         samples: Samples | None = None,
         *,
         data: Samples | None = None,
+        stats: Shard | Sequence[Shard] = (),
+        executor: Executor | None = None,
         function: str = "",
-        **options: str | bool,
+        **options: Any,
     ) -> "Model":
-        """Calibrates on `samples`, and returns the integer model.
+        """Calibrates on `samples` or `data`, as `calibrate` does, and returns the integer model.
 
-        `samples` is any iterable, and is read once. An item is an array, a tuple
-        with an array for each input, or a dict of them. One array, one dict or
-        the path of a `.npy` or `.npz` file will do too.
+        With samples, `stats` is a path to save their statistics to. Without, it
+        gives the statistics to use: a `Statistics`, a path, or a list of shards.
 
-        The options are those of `--quantopt-quantize`: `data`, `method`,
-        `activations`, `weights`, `symmetric` and `granularity`.
+        The other options are those of `--quantopt-fold-qparams`, with `_` for
+        `-`. `overrides` is a dict such as `{"fc.input": {"method": "l1", "bits": 4}}`.
         """
         if samples is not None and data is not None:
             raise Error("expected either samples or 'data', but got both")
-        finish = f"quantopt-fold-qparams{{{format_options(options)}}},quantopt-to-integer"
+        samples = data if samples is None else samples
+        shards = [stats] if isinstance(stats, Statistics | str | os.PathLike) else list(stats)
+        paths = [shard for shard in shards if not isinstance(shard, Statistics)]
+        if samples is not None and (len(shards) > 1 or len(paths) < len(shards)):
+            raise Error("with samples, 'stats' is the one path to write to")
         # A mistyped option should not cost a whole calibration.
-        _core.parse("").transform(finish)
+        _core.parse(b"").transform(format_pass("fold-qparams", options | {"overrides": {}}))
 
-        module = self._module.transform(
-            f"quantopt-prepare,quantopt-annotate{{{format_options({'function': function})}}}"
+        module = self._annotate(function)
+        statistics = Statistics._wrap(module.empty_statistics())
+        if samples is None:
+            for shard in shards:
+                statistics.merge(shard)
+        elif statistics:
+            statistics = calibrate(module, function, samples, executor)
+        module = module.attach(statistics._handle)
+        if samples is not None and paths:
+            statistics.save(paths[0])
+        return Model(
+            module.transform(f"{format_pass('fold-qparams', options)},quantopt-to-integer")
         )
-        if calibrator := module.calibrator(function):
-            calibrate(calibrator, data if samples is None else samples)
-            module = calibrator.module()
-        return Model(module.transform(finish))
+
+    def calibrate(
+        self, samples: Samples, *, executor: Executor | None = None, function: str = ""
+    ) -> Statistics:
+        """Runs the float model on `samples`, and returns the histograms of its activations.
+
+        `samples` is any iterable, and is read once. An item is an array, a tuple
+        with an array for each input, or a dict of them. One array, one dict or
+        the path of a `.npy` or `.npz` file will do too. An `executor` gets the
+        samples in shards, and gives the same result.
+        """
+        return calibrate(self._annotate(function), function, samples, executor)
 
     def compile(
         self, target: str = "host", threads: int | None = None, *, function: str = ""
@@ -80,33 +102,29 @@ class Model:
     def __str__(self) -> str:
         return self._module.text()
 
+    def _annotate(self, function: str) -> _core.Module:
+        annotate = format_pass("annotate", {"function": function})
+        return self._module.transform(f"quantopt-prepare,{annotate}")
 
-def format_options(options: Mapping[str, str | bool]) -> str:
-    """Spells keywords as the options of a pass."""
+
+def format_overrides(overrides: Mapping[str, Any]) -> list[str]:
+    """Each value is a method, a code type or a bit width, or a list or a dict of them."""
+    items = []
+    for name, value in overrides.items():
+        words = list(value.values()) if isinstance(value, Mapping) else value
+        words = words if isinstance(words, list | tuple) else [words]
+        items.append(":".join([name, *map(str, words)]))
+    return items
+
+
+def format_pass(name: str, options: Mapping[str, Any]) -> str:
+    """Spells a pass with keywords as its options."""
     words = []
-    for name, value in options.items():
-        text = str(value).lower() if isinstance(value, bool) else str(value)
-        if not name.isidentifier() or re.search(r"""["'{}()]""", text):
-            raise Error(f"option '{name}' cannot be {value!r}")
-        if text:
-            words.append(f'{name.replace("_", "-")}="{text}"')
-    return " ".join(words)
-
-
-def calibrate(calibrator: _core.Calibrator, samples: Samples | None) -> None:
-    if samples is None:
-        raise Error("calibration needs samples")
-    if isinstance(samples, str | os.PathLike):
-        calibrator.add_file(os.fspath(samples))
-        return
-    if isinstance(samples, Mapping) or hasattr(samples, "__dlpack__"):
-        samples = [samples]
-    # A map-style data set has only `__getitem__`.
-    if not isinstance(samples, Iterable) and not hasattr(samples, "__getitem__"):
-        raise Error(f"expected an iterable of samples, but got {type(samples).__name__}")
-    ports = make_ports(calibrator.signature()[0])
-    # `disable=None` shows the bar on a terminal only.
-    with tqdm(samples, desc="calibrating", disable=None, leave=False) as progress:
-        for index, item in enumerate(progress):
-            for batch in batches(item, ports, f"sample {index}"):
-                calibrator.add(batch)
+    for option, value in options.items():
+        items = format_overrides(value) if isinstance(value, Mapping) else [str(value)]
+        if not option.isidentifier() or re.search(r"""["{}]""", "".join(items)):
+            raise Error(f"option '{option}' cannot be {value!r}")
+        text = ",".join(f'"{item}"' for item in items)
+        if any(items):
+            words.append(f"{option.replace('_', '-')}={text if len(items) == 1 else f'{{{text}}}'}")
+    return f"quantopt-{name}{{{' '.join(words)}}}"

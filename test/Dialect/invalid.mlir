@@ -46,7 +46,7 @@ func.func private @histogram_c1() attributes {value = #quantopt.histogram<min = 
 // -----
 
 // expected-error @+1 {{tensor<Nx2xi64>}}
-func.func private @histogram_c2() attributes {value = #quantopt.histogram<min = 0.0 : f32, max = 0.0 : f32, bins = dense<1> : tensor<2xi64>>}
+func.func private @histogram_c2() attributes {value = #quantopt.histogram<min = 0.0 : f32, max = 0.0 : f32, bins = dense<1> : tensor<2xi32>>}
 
 // -----
 
@@ -391,3 +391,16 @@ func.func @pack_c4(%w: tensor<2x2xi8>) {
       : tensor<2x2xi8> -> tensor<1x1x1x2x2xi8>, tensor<2xi32>
   return
 }
+
+// -----
+
+func.func @calibrate_c2(%x: tensor<4xf32>) {
+  // expected-error @+1 {{a name that is UTF-8 text}}
+  %0 = quantopt.calibrate "\FF" %x : tensor<4xf32>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{no negative count}}
+func.func private @histogram_c4() attributes {value = #quantopt.histogram<min = 0.0 : f32, max = 1.0 : f32, bins = dense<-1> : tensor<2xi64>>}

@@ -36,8 +36,10 @@ struct Contraction {
   linalg::LinalgOp op;
   Operand input, weights, init;
   int64_t groups = 1;
+  /// How many of the channel axes count groups.
+  int64_t groupRank = 0;
   /// Empty for a matmul.
-  SmallVector<int64_t> strides, dilations;
+  SmallVector<int64_t> strides = {}, dilations = {};
 
   bool isConv() const { return !strides.empty(); }
   Value getResult() const { return op->getResult(0); }

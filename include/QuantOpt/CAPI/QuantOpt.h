@@ -9,7 +9,8 @@
 
 // A function that can fail returns an error, which the caller destroys, or
 // NULL. Each handle keeps alive what it was made from, so handles can be
-// destroyed in any order. All may be used from several threads, except that a
+// destroyed in any order. All may be used from several threads, except that
+// statistics, a
 // session or a calibrator serves one call at a time. Text is UTF-8.
 
 // NOLINTBEGIN(modernize-*): this is C.
@@ -26,6 +27,7 @@ typedef struct QuantOptModule QuantOptModule;
 typedef struct QuantOptCalibrator QuantOptCalibrator;
 typedef struct QuantOptFunction QuantOptFunction;
 typedef struct QuantOptSession QuantOptSession;
+typedef struct QuantOptStatistics QuantOptStatistics;
 
 const char *quantoptErrorGetMessage(const QuantOptError *error);
 void quantoptErrorDestroy(QuantOptError *error);
@@ -49,7 +51,7 @@ const char *quantoptModuleGetWarnings(const QuantOptModule *module);
 
 typedef void (*QuantOptTextCallback)(const char *text, size_t size,
                                      void *userData);
-void quantoptModulePrint(const QuantOptModule *module,
+void quantoptModulePrint(const QuantOptModule *module, bool asBytecode,
                          QuantOptTextCallback callback, void *userData);
 QuantOptError *quantoptModuleSave(const QuantOptModule *module,
                                   const char *path, bool asBytecode);
@@ -109,9 +111,9 @@ QuantOptError *quantoptSessionRun(QuantOptSession *session,
 // Calibrating
 //===----------------------------------------------------------------------===//
 
-/// Takes a module after `quantopt-annotate`. Gives NULL if it needs no samples.
+/// Takes a module after `quantopt-annotate`. With 0 threads, uses all cores.
 QuantOptError *quantoptCalibratorCreate(const QuantOptModule *module,
-                                        const char *function,
+                                        const char *function, int threads,
                                         QuantOptCalibrator **result);
 void quantoptCalibratorDestroy(QuantOptCalibrator *calibrator);
 QuantOptSignature
@@ -122,9 +124,69 @@ QuantOptError *quantoptCalibratorAdd(QuantOptCalibrator *calibrator,
 QuantOptError *quantoptCalibratorAddFiles(QuantOptCalibrator *calibrator,
                                           size_t numPaths,
                                           const char *const *paths);
-/// Gives the module with the histograms so far.
-QuantOptError *quantoptCalibratorGetModule(const QuantOptCalibrator *calibrator,
-                                           QuantOptModule **result);
+/// Gives what has been counted since the last call.
+QuantOptStatistics *
+quantoptCalibratorTakeStatistics(QuantOptCalibrator *calibrator);
+
+/// Statistics of no samples, with a name for each activation that needs some.
+QuantOptStatistics *
+quantoptModuleCreateStatistics(const QuantOptModule *module);
+/// Gives the module that `quantopt-fold-qparams` takes.
+QuantOptError *
+quantoptModuleAttachStatistics(const QuantOptModule *module,
+                               const QuantOptStatistics *statistics,
+                               QuantOptModule **result);
+
+//===----------------------------------------------------------------------===//
+// Statistics: named histograms
+//===----------------------------------------------------------------------===//
+
+/// `source` names the text, or the other statistics, in messages.
+QuantOptError *quantoptStatisticsParse(const char *text, size_t size,
+                                       const char *source,
+                                       QuantOptStatistics **result);
+QuantOptError *quantoptStatisticsMerge(QuantOptStatistics *statistics,
+                                       const QuantOptStatistics *other,
+                                       const char *source);
+void quantoptStatisticsDestroy(QuantOptStatistics *statistics);
+void quantoptStatisticsPrint(const QuantOptStatistics *statistics,
+                             QuantOptTextCallback callback, void *userData);
+QuantOptError *quantoptStatisticsSave(const QuantOptStatistics *statistics,
+                                      const char *path);
+void quantoptStatisticsForEachName(const QuantOptStatistics *statistics,
+                                   QuantOptTextCallback callback,
+                                   void *userData);
+
+/// These three make a single histogram, whose name is empty: a new one, a copy
+/// of a named one (NULL if there is none), and one from equal bins.
+QuantOptStatistics *quantoptStatisticsCreateSingle(void);
+QuantOptStatistics *
+quantoptStatisticsGetSingle(const QuantOptStatistics *statistics,
+                            const char *name);
+QuantOptError *quantoptStatisticsFromCounts(float min, float max,
+                                            const int64_t *counts,
+                                            size_t numBins,
+                                            QuantOptStatistics **result);
+
+typedef struct {
+  uint64_t count;
+  float min, max;
+} QuantOptSummary;
+
+/// As the options of `quantopt-fold-qparams`.
+typedef struct {
+  const char *method;
+  unsigned bits;
+  bool isSigned, symmetric, powerOfTwo;
+  double minScale, percentile;
+} QuantOptRangeOptions;
+
+void quantoptStatisticsAdd(QuantOptStatistics *single, const float *values,
+                           size_t size);
+QuantOptSummary quantoptStatisticsSummarize(const QuantOptStatistics *single);
+QuantOptError *quantoptStatisticsChoose(const QuantOptStatistics *single,
+                                        QuantOptRangeOptions options,
+                                        double *scale, int64_t *zeroPoint);
 
 #ifdef __cplusplus
 }

@@ -101,6 +101,9 @@ def QuantOpt_HistogramAttr : QuantOpt_Attr<"Histogram", "histogram"> {
     of an `f32`: its sign, its exponent and 10 bits of its mantissa. Zeros of
     both signs have key 0. `min` and `max` are exact.
 
+    A histogram that was recorded elsewhere is a `tensor<Nxi64>`: the counts of
+    equal bins over `[min, max]`.
+
     ```mlir
     #quantopt.histogram<min = 0.0 : f32, max = 1.0 : f32,
                         bins = dense<[[0, 5], [130048, 1]]> : tensor<2x2xi64>>
@@ -109,8 +112,10 @@ def QuantOpt_HistogramAttr : QuantOpt_Attr<"Histogram", "histogram"> {
     Constraints:
 
     - (C1) `min` and `max` are finite `f32` values, in order.
-    - (C2) `bins` has two `i64` columns.
-    - (C3) Counts are positive, and keys lie between those of `min` and `max`.
+    - (C2) `bins` is a vector of `i64`, or has two such columns.
+    - (C3) Keyed counts are positive, and keys lie between those of `min` and
+      `max`.
+    - (C4) No count of an equal bin is negative.
   }];
   let parameters = (ins "::mlir::FloatAttr":$min, "::mlir::FloatAttr":$max,
                         "::mlir::DenseIntElementsAttr":$bins);

@@ -42,7 +42,8 @@ def QuantOpt_CalibrateOp : QuantOpt_Op<"calibrate", [
     op with a `fake_quant`.
 
     `channel_axes` marks constant weights, which need no histogram, and lists
-    the axes that make up their output channels.
+    the axes that make up their output channels. The first `group_rank` of them
+    count a convolution's groups.
 
     ```mlir
     %y = quantopt.calibrate "fc1.input" %x : tensor<?x4xf32>
@@ -51,10 +52,12 @@ def QuantOpt_CalibrateOp : QuantOpt_Op<"calibrate", [
     Constraints:
 
     - (C1) `channel_axes` are distinct, static axes of the operand.
+    - (C2) The name is UTF-8 text without a NUL.
   }];
   let arguments = (ins RankedTensorOf<FloatTypes>:$input, StrAttr:$name,
                        OptionalAttr<DenseI64ArrayAttr>:$channel_axes,
-                       OptionalAttr<QuantOpt_HistogramAttr>:$histogram);
+                       OptionalAttr<QuantOpt_HistogramAttr>:$histogram,
+                       DefaultValuedAttr<I64Attr, "0">:$group_rank);
   let results = (outs RankedTensorOf<FloatTypes>:$output);
   let assemblyFormat = "$name $input attr-dict `:` type($input)";
   let hasVerifier = 1;

@@ -7,8 +7,8 @@
 #ifndef QUANTOPT_EXECUTION_CALIBRATOR_H
 #define QUANTOPT_EXECUTION_CALIBRATOR_H
 
-#include "QuantOpt/Dialect/QuantOptOps.h"
 #include "QuantOpt/Execution/Executable.h"
+#include "QuantOpt/Numerics/Statistics.h"
 
 namespace mlir::quantopt {
 
@@ -16,11 +16,9 @@ namespace mlir::quantopt {
 /// `quantopt.calibrate`. Its memory does not grow with the number of samples.
 class Calibrator {
 public:
-  /// Whether any op in `module` waits for samples.
-  static bool isNeeded(ModuleOp module);
   /// Compiles the entry point that `findEntryPoint` gives.
-  static std::unique_ptr<Calibrator> create(ModuleOp module,
-                                            StringRef function);
+  static std::unique_ptr<Calibrator> create(ModuleOp module, StringRef function,
+                                            int threads = 0);
 
   const EntryPoint &getEntryPoint() const { return entry; }
 
@@ -28,17 +26,17 @@ public:
   /// Adds all batches that `SampleStream` finds in the files.
   llvm::Error addFiles(ArrayRef<std::string> paths);
 
-  /// Adds the histograms to `module`, the original or a copy of it.
-  llvm::Error attachTo(ModuleOp module) const;
+  /// Returns what has been counted since the last call.
+  Statistics takeStatistics();
 
 private:
-  Calibrator(Executable compiled, StringRef function, size_t numTensors);
+  Calibrator(Executable compiled, StringRef function, Statistics empty,
+             int threads);
 
   Executable executable;
   const EntryPoint &entry;
   Session session;
-  std::vector<Histogram> histograms;
-  bool sawValues = false;
+  Statistics statistics;
 };
 
 } // namespace mlir::quantopt

@@ -60,7 +60,7 @@ public:
 private:
   friend class Session;
   Executable() = default;
-  void invoke(const Twine &symbol, SmallVector<void *> arguments) const;
+  void invoke(StringRef symbol, ArrayRef<void *> arguments) const;
 
   Interface interface;
   std::unique_ptr<ExecutionEngine> engine;

@@ -25,10 +25,15 @@ def CalibratePass : Pass<"quantopt-calibrate", "ModuleOp"> {
     `quantopt.calibrate` of an activation gets the histogram of its values, added
     to any that it had. Neither the order of the samples nor their batching
     affects the result.
+
+    With `data`, the histograms are also written to the `stats` file. Without,
+    they are read from the `stats` files and merged, and nothing runs.
   }];
   let options = [
     ListOption<"data", "data", "std::string",
                "A .npy or .npz file, or one file for each argument">,
+    ListOption<"stats", "stats", "std::string",
+               "The statistics file to write, or those to read">,
     Option<"function", "function", "std::string", "",
            "The function to run, if the module has several">
   ];

@@ -14,6 +14,7 @@
 #include <bit>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <vector>
 
 namespace mlir::quantopt {
@@ -48,6 +49,12 @@ public:
   Histogram() = default;
   /// Restores a histogram from what its accessors returned.
   Histogram(llvm::ArrayRef<Bin> bins, float min, float max);
+  /// Whether that constructor can take such a bin.
+  static bool isValidBin(int64_t key, int64_t count, float min, float max);
+  /// Spreads the counts of equal bins over `[min, max]` onto the fixed grid.
+  /// Fails for negative counts, and for bounds that are no finite range.
+  static std::optional<Histogram> fromEqualBins(float min, float max,
+                                                llvm::ArrayRef<int64_t> counts);
 
   /// Counts the finite `values`. No scale can represent the others.
   void add(llvm::ArrayRef<float> values);
@@ -62,7 +69,10 @@ public:
   float getMax() const { return min <= max ? max + 0.0f : 0; }
 
 private:
+  uint64_t *getOctave(uint32_t key);
   uint64_t &getCounter(uint32_t key);
+  void addMany(llvm::ArrayRef<float> values);
+  void spread(double low, double high, int64_t count);
 
   /// One array of counts for each sign and exponent, allocated on first use.
   std::array<std::vector<uint64_t>, (kNumKeys >> kMantissaBits)> octaves;

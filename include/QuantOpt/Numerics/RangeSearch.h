@@ -9,32 +9,52 @@
 
 #include "QuantOpt/Numerics/Grid.h"
 #include "QuantOpt/Numerics/Histogram.h"
+#include "llvm/Support/Error.h"
 
 namespace mlir::quantopt {
 
 enum class RangeMethod {
-  /// The least squared error, by exhaustive search.
+  /// The least squared or absolute error, by exhaustive search.
   L2,
+  L1,
+  /// Walks both ends inwards by quantiles while the squared error is low.
+  L2Approx,
   /// The smallest grid that spans the data.
   MinMax,
+  /// The smallest grid that spans all but the tails.
+  Percentile,
+  /// The least Kullback-Leibler divergence, by exhaustive search.
+  KL,
 };
+
+/// Takes `l2`, `l1`, `l2-approx`, `minmax`, `percentile` and `kl`.
+llvm::Expected<RangeMethod> parseRangeMethod(llvm::StringRef name);
 
 struct RangeOptions {
   RangeMethod method = RangeMethod::L2;
-  /// At most 16 bits wide.
-  CodeType type;
+  CodeType type = {};
   /// Fixes the zero point at the middle code, or at the lowest one for data
   /// that is never negative.
   bool symmetric = false;
+  /// For a signed type: fixes the zero point at 0 and leaves out the lowest
+  /// code, as kernels like their weights.
+  bool balanced = false;
+  bool powerOfTwo = false;
+  /// A floor on the scale. Consumers that hold it in f16 need 6.1e-5.
+  double minScale = 0;
+  /// The share of the values, in percent, that `Percentile` keeps.
+  double percentile = 99.99;
+
+  /// The functions below take only options that pass this.
+  llvm::Error check() const;
 };
 
 /// Chooses the grid for a tensor with the given statistics. Zero is always on
 /// the grid, and the scale is a finite, positive f32.
 Grid chooseGrid(const Histogram &histogram, const RangeOptions &options);
 
-/// Chooses the grid that spans weights in `[min, max]`. A signed type gives a
-/// symmetric grid without its lowest code, and an unsigned one an affine grid.
-Grid chooseWeightGrid(float min, float max, CodeType type);
+/// The same for values that are at hand, and finite.
+Grid chooseGrid(llvm::ArrayRef<float> values, const RangeOptions &options);
 
 } // namespace mlir::quantopt
 

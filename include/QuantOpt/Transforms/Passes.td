@@ -78,12 +78,15 @@ def FoldQParamsPass : Pass<"quantopt-fold-qparams", "ModuleOp"> {
   let summary = "Chooses ranges, and turns calibrate into fake_quant";
   let description = [{
     Activations get one scale and zero point, chosen from their histogram.
-    Weights get the grid that spans them: symmetric for a signed type, and
-    affine for an unsigned one.
+    Weights get a symmetric grid for a signed type, and an affine one for an
+    unsigned type. The methods are `l2`, `l1`, `l2-approx`, `minmax`,
+    `percentile` and `kl`.
   }];
   let options = [
     Option<"method", "method", "std::string", [{"l2"}],
-           "How to choose activation ranges: l2 or minmax">,
+           "How to choose the ranges of activations">,
+    Option<"weightMethod", "weight-method", "std::string", [{"minmax"}],
+           "How to choose the ranges of weights">,
     Option<"activations", "activations", "std::string", [{"u8"}],
            "The code type of activations, of 2 to 16 bits">,
     Option<"weights", "weights", "std::string", [{"i8"}],
@@ -91,7 +94,15 @@ def FoldQParamsPass : Pass<"quantopt-fold-qparams", "ModuleOp"> {
     Option<"symmetric", "symmetric", "bool", "false",
            "Fix the zero point of activations">,
     Option<"granularity", "granularity", "std::string", [{"channel"}],
-           "What has a weight scale of its own: channel or tensor">
+           "What has a weight scale of its own: channel, group or tensor">,
+    Option<"powerOfTwo", "power-of-two", "bool", "false",
+           "Use only powers of two as scales">,
+    Option<"minScale", "min-scale", "double", "0",
+           "A floor on the scales; consumers that use f16 need 6.1e-5">,
+    Option<"percentile", "percentile", "double", "99.99",
+           "The share of the values that the percentile method keeps">,
+    ListOption<"overrides", "overrides", "std::string",
+               "A method or a type for one tensor or layer, as in fc.input:l1:u4">
   ];
   let dependentDialects = ["quantopt::QuantOptDialect"];
 }

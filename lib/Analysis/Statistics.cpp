@@ -1,0 +1,76 @@
+//===- Statistics.cpp - The statistics that belong to a module ------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/Analysis/Statistics.h"
+
+#include "QuantOpt/Dialect/Constants.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/xxhash.h"
+
+#include <set>
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+SmallVector<CalibrateOp> quantopt::getActivations(Operation *root) {
+  SmallVector<CalibrateOp> ops;
+  root->walk([&](CalibrateOp op) {
+    if (!op.getChannelAxes())
+      ops.push_back(op);
+  });
+  return ops;
+}
+
+static std::string computeFingerprint(ModuleOp module) {
+  std::set<uint64_t> parts;
+  module.walk([&](Operation *op) {
+    if (op->getNumResults() != 1 ||
+        !isa<FloatType>(getElementTypeOrSelf(op->getResult(0))))
+      return;
+    if (std::optional<ConstantData> data = ConstantData::get(op->getResult(0)))
+      parts.insert(llvm::xxh3_64bits(llvm::toStringRef(data->getBytes())));
+    else if (FloatAttr scalar; matchPattern(op, m_Constant(&scalar)))
+      parts.insert(llvm::bit_cast<uint64_t>(scalar.getValueAsDouble()));
+    else if (op->hasTrait<OpTrait::Elementwise>())
+      parts.insert(llvm::xxh3_64bits(op->getName().getStringRef()));
+  });
+  std::string listed;
+  for (uint64_t part : parts)
+    listed += llvm::utohexstr(part) + ",";
+  return llvm::utohexstr(llvm::xxh3_64bits(listed));
+}
+
+Statistics quantopt::makeEmptyStatistics(ModuleOp module) {
+  Statistics statistics{computeFingerprint(module), {}};
+  for (CalibrateOp op : getActivations(module))
+    statistics.tensors.try_emplace(op.getName().str());
+  return statistics;
+}
+
+llvm::Error quantopt::attachStatistics(ModuleOp module,
+                                       const Statistics &statistics) {
+  Statistics own = makeEmptyStatistics(module);
+  if (llvm::Error error = own.merge(statistics, "the given object"))
+    return error;
+  bool sawValues = own.tensors.empty();
+  for (CalibrateOp op : getActivations(module)) {
+    Histogram histogram = statistics.tensors.at(op.getName().str());
+    // Left without one, the op is reported and not given a made-up range.
+    if (histogram.getCount() == 0)
+      continue;
+    sawValues = true;
+    if (HistogramAttr earlier = op.getHistogramAttr())
+      histogram.merge(earlier.getValue());
+    op.setHistogramAttr(HistogramAttr::get(module.getContext(), histogram));
+  }
+  if (!sawValues)
+    return llvm::createStringError(
+        "calibration needs samples, and got none; give 'data' or 'stats'");
+  return llvm::Error::success();
+}

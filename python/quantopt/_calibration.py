@@ -1,0 +1,110 @@
+"""Running samples into statistics, in this process or on an executor."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future
+from typing import Any, TypeAlias
+
+from tqdm import tqdm
+
+from . import _core
+from ._arrays import Array, Port, make_ports
+from ._core import Error
+from ._samples import batches
+from ._statistics import Statistics
+
+Samples: TypeAlias = Iterable[Any] | str | os.PathLike[str]
+Shard: TypeAlias = list[list[Array]]
+
+# Shards start at one batch, so that all workers get some, and double up to this.
+MAX_SHARD_BYTES = 32 << 20
+# Bounds the samples that wait in memory.
+MAX_PENDING_SHARDS = 32
+
+
+def stream(samples: Iterable[Any], ports: Sequence[Port]) -> Iterator[list[Array]]:
+    if isinstance(samples, Mapping) or hasattr(samples, "__dlpack__"):
+        samples = [samples]
+    # A map-style data set has only `__getitem__`.
+    if not isinstance(samples, Iterable) and not hasattr(samples, "__getitem__"):
+        raise Error(f"expected an iterable of samples, but got {type(samples).__name__}")
+    # `disable=None` shows the bar on a terminal only.
+    with tqdm(samples, desc="calibrating", disable=None, leave=False) as progress:
+        for index, item in enumerate(progress):
+            yield from batches(item, ports, f"sample {index}")
+
+
+def make_shards(source: Iterable[list[Array]]) -> Iterator[Shard]:
+    shard: Shard = []
+    limit, size = 1, 0
+    for batch in source:
+        # The iterable is free to reuse its buffers.
+        shard.append([array.copy() for array in batch])
+        size += sum(array.nbytes for array in batch)
+        if len(shard) >= limit or size >= MAX_SHARD_BYTES:
+            yield shard
+            shard, limit, size = [], 2 * len(shard), 0
+    if shard:
+        yield shard
+
+
+class Worker(threading.local):
+    """Keeps the compiled model from one shard to the next."""
+
+    job: tuple[bytes, str] | None = None
+    calibrator: _core.Calibrator
+
+
+worker = Worker()
+
+
+def calibrate_shard(bytecode: bytes, function: str, shard: Shard) -> Statistics:
+    if worker.job != (bytecode, function):
+        # The executor has the cores, and a forked worker cannot use the parent's threads.
+        worker.calibrator = _core.parse(bytecode).calibrator(function, 1)
+        worker.job = bytecode, function
+    try:
+        for batch in shard:
+            worker.calibrator.add(batch)
+    finally:
+        counted = worker.calibrator.take_statistics()
+    return Statistics._wrap(counted)
+
+
+def calibrate_on(
+    executor: Executor, module: _core.Module, function: str, source: Iterable[list[Array]]
+) -> Statistics:
+    total = Statistics._wrap(module.empty_statistics())
+    bytecode = module.bytecode()
+    pending: deque[Future[Statistics]] = deque()
+    try:
+        for shard in make_shards(source):
+            pending.append(executor.submit(calibrate_shard, bytecode, function, shard))
+            while pending and (pending[0].done() or len(pending) > MAX_PENDING_SHARDS):
+                total.merge(pending.popleft().result())
+        while pending:
+            total.merge(pending.popleft().result())
+    finally:
+        for future in pending:
+            future.cancel()
+    return total
+
+
+def calibrate(
+    module: _core.Module, function: str, samples: Samples, executor: Executor | None
+) -> Statistics:
+    """Takes an annotated module."""
+    calibrator = module.calibrator(function, 0)
+    if isinstance(samples, str | os.PathLike):
+        if executor:
+            raise Error("an executor needs an iterable of samples, not a path")
+        calibrator.add_file(os.fspath(samples))
+        return Statistics._wrap(calibrator.take_statistics())
+    source = stream(samples, make_ports(calibrator.signature()[0]))
+    if executor:
+        return calibrate_on(executor, module, function, source)
+    for batch in source:
+        calibrator.add(batch)
+    return Statistics._wrap(calibrator.take_statistics())
