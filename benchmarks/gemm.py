@@ -154,7 +154,7 @@ def main() -> None:
         }
         exact = with_quantopt(problem, "reference", 1)()
         np.testing.assert_array_equal(calls["QuantOpt"](), exact)
-        table.append(interleave(calls))
+        table.append(interleave(calls, pause=0.2 if args.threads > 1 else 0))
         cells = [
             f"{2 * m * k * n / seconds / 1e9:.0f} ({share_wrong(calls[name](), exact):.0%})"
             for name, seconds in table[-1].items()

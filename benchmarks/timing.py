@@ -3,6 +3,7 @@
 import math
 import re
 import statistics
+import time
 import timeit
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,8 +11,13 @@ from pathlib import Path
 BURST_SECONDS = 0.02
 
 
-def interleave(calls: Mapping[str, Callable[[], object]], rounds: int = 15) -> dict[str, float]:
-    """The median seconds per call. The contenders take turns, so that noise hits all alike."""
+def interleave(
+    calls: Mapping[str, Callable[[], object]], rounds: int = 15, pause: float = 0
+) -> dict[str, float]:
+    """The median seconds per call. The contenders take turns, so that noise hits all alike.
+
+    With several threads, `pause` has to outlast the last contender's spinning ones.
+    """
     counts = {}
     for name, call in calls.items():
         call()
@@ -19,7 +25,8 @@ def interleave(calls: Mapping[str, Callable[[], object]], rounds: int = 15) -> d
     seconds: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            # Refills the caches, and outlasts the last contender's spinning threads.
+            time.sleep(pause)
+            # Refills the caches.
             timeit.timeit(call, number=counts[name])
             seconds[name].append(timeit.timeit(call, number=counts[name]) / counts[name])
     return {name: statistics.median(times) for name, times in seconds.items()}

@@ -81,8 +81,23 @@ static void lowerConstant(arith::ConstantOp op, Runtime &runtime) {
       op, type, buffer, /*restrict=*/true);
 }
 
+/// Each iteration reuses the scratch memory, so what it carries on is copied
+/// back.
+static void carryInPlace(scf::ForOp loop) {
+  Operation *yield = loop.getBody()->getTerminator();
+  OpBuilder builder(yield);
+  for (auto [next, current] :
+       llvm::zip_equal(yield->getOpOperands(), loop.getRegionIterArgs()))
+    if (auto type = dyn_cast<RankedTensorType>(current.getType());
+        type && type.hasStaticShape())
+      next.set(bufferization::MaterializeInDestinationOp::create(
+                   builder, loop.getLoc(), next.get(), current)
+                   .getResult());
+}
+
 LogicalResult quantopt::bufferize(ModuleOp module, Runtime &runtime) {
   module.walk([](tensor::PadOp op) { lowerPad(op); });
+  module.walk(carryInPlace);
   module.walk([&](CalibrateOp op) { lowerObserver(op, runtime); });
   module.walk([&](arith::ConstantOp op) { lowerConstant(op, runtime); });
   // These come from loops over a local buffer, which only that tensor stands

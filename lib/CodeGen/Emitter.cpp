@@ -129,13 +129,15 @@ Emitter::loopNest(ArrayRef<Value> sizes, ValueRange carried,
                   });
 }
 
-void Emitter::when(Value condition, function_ref<void()> body) {
-  if (isZeroInteger(condition))
-    return;
-  auto branch = scf::IfOp::create(*this, condition, /*withElseRegion=*/false);
+void Emitter::branch(Value condition, function_ref<void()> ifTrue,
+                     function_ref<void()> ifFalse) {
+  auto op = scf::IfOp::create(*this, condition, /*withElseRegion=*/true);
   InsertionGuard guard(*this);
-  setInsertionPointToStart(branch.thenBlock());
-  body();
+  setInsertionPointToStart(op.thenBlock());
+  ifTrue();
+  setInsertionPointToStart(op.elseBlock());
+  if (ifFalse)
+    ifFalse();
 }
 
 void Emitter::tasks(ArrayRef<Value> sizes,
@@ -159,7 +161,7 @@ void Emitter::forEachVector(Value begin, Value end, Value size, int64_t lanes,
   std::optional<int64_t> staticRest = getConstantIntValue(rest);
   if (staticRest == 0)
     return;
-  when(createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, end, size), [&] {
+  branch(createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, end, size), [&] {
     if (staticRest)
       body(tail, *staticRest);
     else

@@ -63,7 +63,8 @@ public:
   /// Nested loops from 0 to each of `sizes`.
   Values loopNest(ArrayRef<Value> sizes, ValueRange carried,
                   function_ref<Values(ArrayRef<Value>, ValueRange)> body);
-  void when(Value condition, function_ref<void()> body);
+  void branch(Value condition, function_ref<void()> ifTrue,
+              function_ref<void()> ifFalse = nullptr);
   /// Runs `body` for each position in `sizes`, on any thread.
   void tasks(ArrayRef<Value> sizes, function_ref<void(ArrayRef<Value>)> body);
 

@@ -47,6 +47,8 @@ static LogicalResult addPorts(func::FuncOp function, EntryPoint &entry) {
         getPort(function, getArgumentName(function, index), type);
     if (failed(port))
       return failure();
+    if (function.getArgAttr(index, QuantOptDialect::kUnsignedAttr))
+      port->isUnsigned = true;
     entry.inputs.push_back(*port);
   }
   for (auto [index, type] : llvm::enumerate(function.getResultTypes())) {

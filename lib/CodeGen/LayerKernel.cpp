@@ -44,6 +44,8 @@ static constexpr int64_t kProductsPerTask = 1 << 20;
 static constexpr int64_t kDotsPerIteration = 16;
 /// The hardware's prefetcher stops at each page, which starves few rows.
 static constexpr int64_t kPrefetchBytes = 4096;
+/// One idle row in this many is not worth more code.
+static constexpr int64_t kNegligibleShare = 64;
 static constexpr int64_t kCacheLineBytes = 64;
 
 namespace {
@@ -75,6 +77,7 @@ private:
   Values emitStep(ArrayRef<Value> rows, Value weights, ValueRange sums);
   Value toOperands(Value values, bool isSigned);
   Value accumulate(Value sums, Value inputs, Value weights);
+  void emitSums(const Place &place, int64_t tileRows, Value tile);
   void emitEpilogue(const Place &place, int64_t tileRows, Value tile);
 
   Emitter e;
@@ -307,6 +310,26 @@ Values LayerKernel::emitTile(const Place &place, int64_t tileRows) {
                     });
 }
 
+/// Writes the sums to `tile`. If repeating rows would waste much of the layer's
+/// time, the last tile gets code of its own height.
+void LayerKernel::emitSums(const Place &place, int64_t tileRows, Value tile) {
+  auto emitRows = [&](int64_t rows) {
+    int64_t offset = 0;
+    for (Value sums : emitTile(place, rows)) {
+      e.store(sums, e.advance(tile, sumType, e.index(offset)));
+      offset += lanes;
+    }
+  };
+  int64_t total = getConstantIntValue(numRows).value_or(0);
+  int64_t rest = total % tileRows;
+  if (rest == 0 || (tileRows - rest) * kNegligibleShare < total)
+    return emitRows(tileRows);
+  e.branch(
+      arith::CmpIOp::create(e, arith::CmpIPredicate::slt, place.row,
+                            e.index(total - rest)),
+      [&] { emitRows(tileRows); }, [&] { emitRows(rest); });
+}
+
 /// A loop over the spilled `tile` keeps one copy of the epilogue in the code.
 void LayerKernel::emitEpilogue(const Place &place, int64_t tileRows,
                                Value tile) {
@@ -371,11 +394,7 @@ void LayerKernel::emitTasks(int64_t tileRows) {
     e.loop(panelBegin, panelEnd, 1, [&](Value panel) {
       e.loop(rowBegin, rowEnd, tileRows, [&](Value row) {
         Place place{Values(task.drop_back(3)), block[1], panel, row, rowEnd};
-        int64_t offset = 0;
-        for (Value sums : emitTile(place, tileRows)) {
-          e.store(sums, e.advance(tile, sumType, e.index(offset)));
-          offset += lanes;
-        }
+        emitSums(place, tileRows, tile);
         emitEpilogue(place, tileRows, tile);
       });
     });
@@ -391,13 +410,10 @@ Value LayerKernel::emit() {
     emitTasks(tileRows);
   } else {
     // A dynamic batch of 1 should not pay for a full tile.
-    auto compareRows = [&](arith::CmpIPredicate predicate) {
-      return arith::CmpIOp::create(e, predicate, numRows,
-                                   e.index(tileRows / 2));
-    };
-    e.when(compareRows(arith::CmpIPredicate::slt), [&] { emitTasks(1); });
-    e.when(compareRows(arith::CmpIPredicate::sge),
-           [&] { emitTasks(tileRows); });
+    e.branch(
+        arith::CmpIOp::create(e, arith::CmpIPredicate::slt, numRows,
+                              e.index(tileRows / 2)),
+        [&] { emitTasks(1); }, [&] { emitTasks(tileRows); });
   }
   return bufferization::ToTensorOp::create(
       e, layer.getOutput().getType(), result,

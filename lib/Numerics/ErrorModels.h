@@ -66,6 +66,8 @@ public:
   /// A lower bound on the error of any grid with that scale and number of
   /// levels. It grows as either shrinks.
   virtual double getClippingError(double scale, int64_t levels) const = 0;
+  /// The p for which the error is the p-th power of a norm; 0 if it is none.
+  virtual int getNormPower() const { return 0; }
 };
 
 /// The sum of `|error|^Power`, for a power of 1 or 2.
@@ -78,6 +80,7 @@ public:
   double getClippingError(double scale, int64_t levels) const override {
     return side.getTail<Power>(scale * static_cast<double>(levels));
   }
+  int getNormPower() const override { return Power; }
 
 private:
   const Side &side;

@@ -133,9 +133,11 @@ private:
     int64_t fewest, most;
   };
 
-  /// Scores the multiples of `top / kNumScales`, and returns the multiple that
-  /// last improved on the best grid.
-  std::optional<int> scanScales(double top);
+  /// Scores every `stride`-th multiple of `top / kNumScales` that could win.
+  void scanScales(double top, int stride);
+  /// Given the least error at `scale`, only scales below this one can do
+  /// better.
+  double getNextPromising(double scale, double error) const;
   /// Leaves out the splits where one side loses more by clipping alone than the
   /// best grid does in all.
   Split findContenders(double scale) const;
@@ -176,7 +178,7 @@ double Search::trySplits(double scale, Split split) {
   for (int64_t below = split.fewest; below <= split.most; ++below) {
     double error = errorsBelow[below] + errorsAbove[steps - below];
     least = std::min(least, error);
-    if (error < bestError) {
+    if (error < bestError || (error == bestError && scale > best.scale)) {
       bestError = error;
       best.scale = scale;
       best.zeroPoint = best.min + below;
@@ -185,33 +187,47 @@ double Search::trySplits(double scale, Split split) {
   return least;
 }
 
-std::optional<int> Search::scanScales(double top) {
-  std::optional<int> winner;
-  double previous = 0;
-  // Going down, so that ties go to the larger scale.
-  for (int multiple = kNumScales; multiple > 0; --multiple) {
+// Moving the scale from s to t, with the same codes, moves each level by at
+// most |s - t| / t of itself. So by the triangle inequality, a grid at t can
+// only match the best one if
+//
+//   norm(error at s) <= norm(best) + (s - t) / t * (norm(values) + norm(best)).
+double Search::getNextPromising(double scale, double error) const {
+  int power = negative.getNormPower();
+  if (power == 0 || error <= bestError)
+    return scale;
+  auto norm = [&](double sum) {
+    return std::pow(std::max(sum, 0.0), 1.0 / power);
+  };
+  double values =
+      negative.getClippingError(scale, 0) + positive.getClippingError(scale, 0);
+  return scale / (1 + (norm(error) - norm(bestError)) /
+                          (norm(values) + norm(bestError)));
+}
+
+void Search::scanScales(double top, int stride) {
+  double limit = INFINITY;
+  for (int multiple = kNumScales; multiple > 0; multiple -= stride) {
     double scale = allowScale(top * multiple / kNumScales, options);
-    if (scale == std::exchange(previous, scale))
+    if (scale >= limit)
       continue;
     Split contenders = findContenders(scale);
     // Smaller scales only clip more.
     if (contenders.fewest > contenders.most)
-      break;
-    double toBeat = bestError;
-    if (trySplits(scale, contenders) < toBeat)
-      winner = multiple;
+      return;
+    limit = getNextPromising(scale, trySplits(scale, contenders));
   }
-  return winner;
 }
 
 Grid Search::searchAll() {
-  double top = best.scale;
-  while (std::optional<int> multiple = scanScales(top)) {
-    if (*multiple >= kCoarseMultiple)
-      break;
-    top *= (*multiple + 1.0) / kNumScales;
+  for (double top = best.scale;; top = best.scale + top / kNumScales) {
+    double toBeat = bestError;
+    // A coarse look first lets the full one rule out more.
+    scanScales(top, kCoarseMultiple);
+    scanScales(top, 1);
+    if (bestError == toBeat || best.scale >= top * kCoarseMultiple / kNumScales)
+      return best;
   }
-  return best;
 }
 
 //===----------------------------------------------------------------------===//

@@ -170,14 +170,23 @@ void quantopt::populatePaddingFusionPatterns(RewritePatternSet &patterns) {
   patterns.add(fusePadding);
 }
 
+/// Otherwise a fused producer would be recomputed, or would have to gather its
+/// inputs lane by lane.
+static bool readsOnceInOrder(linalg::GenericOp op, OpOperand *use) {
+  if (!op.getMatchingIndexingMap(use).isPermutation())
+    return false;
+  if (!isElementwise(op) || op.getNumLoops() == 0)
+    return true;
+  unsigned last = op.getNumLoops() - 1;
+  return getMapFromResult(op, use).getDimPosition(last) == last;
+}
+
 void quantopt::populateElementwiseFusionPatterns(RewritePatternSet &patterns) {
   linalg::populateElementwiseOpsFusionPatterns(patterns, [](OpOperand *use) {
     auto producer = use->get().getDefiningOp<linalg::GenericOp>();
     auto consumer = cast<linalg::GenericOp>(use->getOwner());
-    // A consumer that reads an element several times would recompute it.
     return producer && isMemoryEffectFree(producer) &&
            (isBroadcast(producer) ||
-            (producer->hasOneUse() &&
-             consumer.getMatchingIndexingMap(use).isPermutation()));
+            (producer->hasOneUse() && readsOnceInOrder(consumer, use)));
   });
 }

@@ -90,6 +90,21 @@ static LogicalResult importCast(Operation *op) {
   return success();
 }
 
+/// Keeps the sign of the codes that cross a function's boundary.
+static void markUnsigned(func::FuncOp function) {
+  auto isUnsigned = [](Type type) {
+    auto codes = dyn_cast<quant::QuantizedType>(getElementTypeOrSelf(type));
+    return codes && !codes.isSigned();
+  };
+  auto unit = UnitAttr::get(function.getContext());
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
+    if (isUnsigned(type))
+      function.setArgAttr(index, QuantOptDialect::kUnsignedAttr, unit);
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
+    if (isUnsigned(type))
+      function.setResultAttr(index, QuantOptDialect::kUnsignedAttr, unit);
+}
+
 LogicalResult quantopt::importModule(ModuleOp module) {
   WalkResult result = module.walk([](Operation *op) -> WalkResult {
     return failure(failed(checkResources(op)) || failed(importCast(op)));
@@ -97,14 +112,7 @@ LogicalResult quantopt::importModule(ModuleOp module) {
   if (result.wasInterrupted())
     return failure();
 
-  for (auto function : module.getOps<func::FuncOp>())
-    for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
-      if (auto codes =
-              dyn_cast<quant::QuantizedType>(getElementTypeOrSelf(type));
-          codes && !codes.isSigned())
-        function.setResultAttr(index, QuantOptDialect::kUnsignedAttr,
-                               UnitAttr::get(module.getContext()));
-
+  llvm::for_each(module.getOps<func::FuncOp>(), markUnsigned);
   AttrTypeReplacer replacer;
   replacer.addReplacement([](quant::QuantizedType type) -> Type {
     return IntegerType::get(type.getContext(),

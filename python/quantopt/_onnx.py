@@ -10,7 +10,7 @@ from torch_mlir.extras import onnx_importer
 
 from . import _core
 from ._core import Error
-from ._torch_mlir import lower, name_inputs
+from ._torch_mlir import describe_ports, lower
 
 # torch-mlir's lowerings start at this version, for the most part.
 MIN_OPSET = 17
@@ -43,7 +43,7 @@ def import_onnx(path: Path) -> _core.Module:
         onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
     except Exception as error:
         raise Error(f"could not import '{path}': {error}") from error
-    name_inputs(module, [value.name for value in model.graph.input])
+    describe_ports(module, [value.name for value in model.graph.input])
     lowered = lower(module, "torch-onnx-to-torch-backend-pipeline")
     if any(node.op_type == "DequantizeLinear" for node in model.graph.node):
         return lowered.transform("quantopt-prepare,quantopt-to-integer")

@@ -12,7 +12,7 @@ from torch_mlir.extras.fx_importer import FxImporterHooks, create_mlir_tensor_ty
 
 from . import _core
 from ._core import Error
-from ._torch_mlir import lower, name_inputs
+from ._torch_mlir import describe_ports, lower
 
 
 class WeightsInPlace(FxImporterHooks):  # type: ignore[misc]
@@ -64,6 +64,24 @@ def spell_out_merges(graph: Any) -> None:
                 break
 
 
+def spell_out_promotions(graph: Any) -> None:
+    """Widens uint8 operands that an op would promote, as torch-mlir reads those as signed."""
+
+    def is_bytes(node: Any) -> bool:
+        return bool(getattr(node.meta.get("val"), "dtype", None) == torch.uint8)
+
+    for node in graph.nodes:
+        if torch.Tag.pointwise not in getattr(node.target, "tags", ()) or is_bytes(node):
+            continue
+        for operand in filter(is_bytes, node.all_input_nodes):
+            with graph.inserting_before(node):
+                wide = graph.call_function(
+                    torch.ops.prims.convert_element_type.default, (operand, torch.int16)
+                )
+            wide.meta["val"] = operand.meta["val"].to(torch.int16)
+            node.replace_input_with(operand, wide)
+
+
 def import_torch(module: Any, example: Any, dynamic_shapes: Any) -> _core.Module:
     if not isinstance(module, torch.nn.Module):
         raise Error(f"expected a torch.nn.Module, but got {type(module).__name__}")
@@ -77,6 +95,7 @@ def import_torch(module: Any, example: Any, dynamic_shapes: Any) -> _core.Module
             program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
             program = program.run_decompositions(get_decomposition_table())
             spell_out_merges(program.graph)
+            spell_out_promotions(program.graph)
             # The importer looks for non-persistent buffers among the persistent ones.
             for name in program.graph_signature.non_persistent_buffers:
                 program.state_dict[name] = program.constants.pop(name)
@@ -92,7 +111,7 @@ def import_torch(module: Any, example: Any, dynamic_shapes: Any) -> _core.Module
         if spec.kind == torch.export.graph_signature.InputKind.USER_INPUT
         and not isinstance(spec.arg, torch.export.graph_signature.ConstantArgument)
     ]
-    name_inputs(imported, inputs)
+    describe_ports(imported, inputs)
     return lower(
         imported,
         "func.func(torch-match-quantized-custom-ops),"

@@ -19,12 +19,22 @@ TO_UPSTREAM_DIALECTS = (
 )
 
 
-def name_inputs(module: Any, names: Sequence[str]) -> None:
-    """Records the names that samples bind to."""
+def describe_ports(module: Any, input_names: Sequence[str]) -> None:
+    """Records the names that samples bind to, and the signs that lowering drops."""
     function = module.regions[0].blocks[0].operations[0]
+
+    def attributes(type_: Any, name: str = "") -> Any:
+        fields = {"quantopt.name": ir.StringAttr.get(name)} if name else {}
+        if re.search(r",ui\d+>", str(type_)):
+            fields["quantopt.unsigned"] = ir.UnitAttr.get()
+        return ir.DictAttr.get(fields)
+
     with module.context:
-        function.attributes["arg_attrs"] = ir.ArrayAttr.get(
-            [ir.DictAttr.get({"quantopt.name": ir.StringAttr.get(name)}) for name in names]
+        signature = ir.TypeAttr(function.attributes["function_type"]).value
+        inputs = list(map(attributes, signature.inputs, input_names))
+        function.attributes["arg_attrs"] = ir.ArrayAttr.get(inputs)
+        function.attributes["res_attrs"] = ir.ArrayAttr.get(
+            list(map(attributes, signature.results))
         )
 
 

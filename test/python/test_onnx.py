@@ -51,7 +51,8 @@ def test_cnn(options, tmp_path):
 
 
 def test_integer_inputs_and_several_results(tmp_path):
-    graph = """text (int64[N, L] ids, float[N, L, 6] shift) => (float[N, L, 6] y, float[N, L, 8] z) {
+    graph = """text (int64[N, L] ids, float[N, L, 6] shift)
+        => (float[N, L, 6] y, float[N, L, 8] z) {
         z = Gather (table, ids)
         a = MatMul (z, w)
         y = Add (a, shift)

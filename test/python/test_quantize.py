@@ -190,3 +190,19 @@ def test_upstream_quantized_types_keep_their_parameters():
     assert count_layers(quantized) == 1
     expected = (np.rint(x * 32) / 32) @ (np.rint(w * [32, 16]) / [32, 16])
     np.testing.assert_array_equal(quantized.compile()(x), expected)
+
+
+def test_a_layer_in_a_loop():
+    x, w = normal(4, 4), normal(4, 4)
+    t = type_of(x)
+    body = f"""
+        %w = {constant(w)}
+        {zeros("init", (4, 4))}
+        %c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %c2 = arith.constant 2 : index
+        %y = scf.for %i = %c0 to %c2 step %c1 iter_args(%state = %x) -> {t} {{
+          %next = linalg.matmul ins(%state, %w : {t}, {t}) outs(%init : {t}) -> {t}
+          scf.yield %next : {t}
+        }}"""
+    check(function({"x": t}, t, body), [x], x @ w @ w)

@@ -127,6 +127,26 @@ def test_half_precision_weights(dtype):
     assert relative_error(quantized.compile()(x), expected) < 0.03
 
 
+def test_uint8_stays_unsigned():
+    class Pixels(nn.Linear):
+        def forward(self, image):
+            return super().forward(image / 255 + (image > 100) + image.float() / 99), image
+
+    module, image = Pixels(3, 2), torch.tensor([[0, 128, 255]], dtype=torch.uint8)
+    scores, same = quantopt.from_torch(module, (image,)).quantize([image]).compile()(image)
+    np.testing.assert_array_equal(same, image.numpy(), strict=True)
+    assert relative_error(scores, module(image)[0].detach().numpy()) < 0.02
+
+
+def test_any_image_size():
+    module = nn.Sequential(nn.Conv2d(3, 8, 5, 2, 1), nn.ReLU(), nn.Conv2d(8, 4, 3))
+    sizes = dict.fromkeys((2, 3), torch.export.Dim.AUTO)
+    model = quantopt.from_torch(module, (torch.randn(1, 3, 20, 24),), dynamic_shapes=[sizes])
+    run = check(module, model, (torch.randn(1, 3, 31, 18),), layers=2).compile()
+    with pytest.raises(quantopt.Error, match=r"too small|do not fit"):
+        run(torch.randn(1, 3, 2, 2))
+
+
 def test_an_unsupported_operator_is_named():
     class Gamma(nn.Module):
         def forward(self, x):

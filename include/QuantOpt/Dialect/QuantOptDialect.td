@@ -24,8 +24,8 @@ def QuantOpt_Dialect : Dialect {
     | Attribute | On | Meaning |
     | --- | --- | --- |
     | `quantopt.format` | a module | its format version |
-    | `quantopt.name` | a contraction, an argument or a result | the name that users know it by |
-    | `quantopt.unsigned` | a result | its integers are unsigned |
+    | `quantopt.name` | a contraction or an argument | the name that users know it by |
+    | `quantopt.unsigned` | an argument or a result | its integers are unsigned |
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::tensor::TensorDialect"
