@@ -82,7 +82,7 @@ class Histogram(Stored):
         array = as_array(values, "values")
         if array.dtype.kind not in "biuf":
             raise Error(f"expected real numbers, but got {array.dtype}")
-        self._handle.add(np.require(array, np.float32, "CA").ravel())
+        self._handle.add(np.require(array, np.float32, ["C", "A"]).ravel())
         return self
 
     @property

@@ -64,9 +64,14 @@ def test_qparams_per_channel():
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"method": "best"}, "method 'best'"), ({"bits": 17}, "2 to 16"), ({"percentile": 0.99}, "percentile"),
-     ({"min_scale": -1}, "minimum scale"), ({"values": [1, np.nan]}, "NaN")],
-)  # fmt: skip
+    [
+        ({"method": "best"}, "method 'best'"),
+        ({"bits": 17}, "2 to 16"),
+        ({"percentile": 0.99}, "percentile"),
+        ({"min_scale": -1}, "minimum scale"),
+        ({"values": [1, np.nan]}, "NaN"),
+    ],
+)
 def test_bad_search_options(options, cause):
     with pytest.raises(quantopt.Error, match=cause):
         quantopt.choose_qparams(**{"values": X} | options)
