@@ -91,7 +91,8 @@ LogicalResult PackOp::reifyResultShapes(OpBuilder &builder,
   OpFoldResult columns = sizes.pop_back_val();
   OpFoldResult channels = sizes.pop_back_val();
 
-  SmallVector<OpFoldResult> panels(ArrayRef(sizes).take_front(getBatchRank()));
+  SmallVector<OpFoldResult> panels(sizes.begin(),
+                                   sizes.begin() + getBatchRank());
   SmallVector<OpFoldResult> offsets = panels;
   offsets.push_back(columns);
   panels.push_back(builder.getIndexAttr(layout.getGroups()));

@@ -80,7 +80,8 @@ static double getEntropy(double mass, double width) {
 
 DivergenceModel::DivergenceModel(const Side &side, double binWidth)
     : binWidth(binWidth), sums(1) {
-  for (double bin = 0; bin * binWidth < side.getLargest(); ++bin) {
+  auto numBins = static_cast<int>(std::ceil(side.getLargest() / binWidth));
+  for (int bin = 0; bin < numBins; ++bin) {
     double mass = std::max(0.0, side.getTail<0>(bin * binWidth) -
                                     side.getTail<0>((bin + 1) * binWidth));
     Sums last = sums.back();
