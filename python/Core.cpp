@@ -139,9 +139,10 @@ static void bindModule(nb::module_ &m) {
           WithoutGIL())
       .def(
           "calibrator",
-          [](const Module &self, const char *function, int threads) {
+          [](const Module &self, const char *function, const char *target,
+             int threads) {
             return create<Calibrator>(quantoptCalibratorCreate, self, function,
-                                      threads);
+                                      target, threads);
           },
           WithoutGIL())
       .def(

@@ -7,4 +7,15 @@ add_executable(quantopt-unit-tests
 target_link_libraries(quantopt-unit-tests PRIVATE
   QuantOptNumerics GTest::gtest_main)
 
+# It has the driver's name, so that compiled models find it once it is loaded.
+add_library(QuantOptEmulator SHARED
+  Emulator/Block.cpp
+  Emulator/Driver.cpp
+  Emulator/Instructions.cpp
+  Emulator/Module.cpp
+)
+target_link_libraries(QuantOptEmulator PRIVATE QuantOptUpstream)
+set_target_properties(QuantOptEmulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/emulator)
+
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)

@@ -135,11 +135,12 @@ QuantOptError *quantoptSessionRun(QuantOptSession *session,
 }
 
 QuantOptError *quantoptCalibratorCreate(const QuantOptModule *module,
-                                        const char *function, int threads,
+                                        const char *function,
+                                        const char *target, int threads,
                                         QuantOptCalibrator **result) {
   return module->workspace->run([&] {
     std::unique_ptr<Calibrator> calibrator =
-        Calibrator::create(module->get(), function, threads);
+        Calibrator::create(module->get(), function, target, threads);
     if (!calibrator)
       return failure();
     const EntryPoint &entry = calibrator->getEntryPoint();

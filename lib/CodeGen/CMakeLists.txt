@@ -1,15 +1,20 @@
 # The runtime is MLIR, so that it joins each module whatever the target.
-file(READ Runtime.mlir runtime)
-file(CONFIGURE OUTPUT Runtime.inc CONTENT "R\"mlir(@runtime@)mlir\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS Runtime.mlir)
+foreach(part Runtime CPU/Runtime GPU/Runtime)
+  file(READ ${part}.mlir text)
+  file(CONFIGURE OUTPUT ${part}.inc CONTENT "R\"mlir(@text@)mlir\"" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${part}.mlir)
+endforeach()
 
 quantopt_add_library(QuantOptCodeGen IR
+  BlockFrame.cpp
   Buffers.cpp
   CallingConvention.cpp
+  Closure.cpp
   EmitCode.cpp
   Emitter.cpp
   Interface.cpp
-  LayerKernel.cpp
+  LayerFrame.cpp
+  LoopNest.cpp
   LowerToLLVM.cpp
   Pack.cpp
   Runtime.cpp
@@ -17,8 +22,20 @@ quantopt_add_library(QuantOptCodeGen IR
   SelectKernels.cpp
   ShapeChecks.cpp
   Target.cpp
-  VectorLoops.cpp
+  CPU/CPUBackEnd.cpp
+  CPU/BlockCasts.cpp
+  CPU/LayerKernel.cpp
+  CPU/Loops.cpp
+  GPU/GPUBackEnd.cpp
+  GPU/BlockCasts.cpp
+  GPU/EmbedPTX.cpp
+  GPU/Histogram.cpp
+  GPU/KernelEmitter.cpp
+  GPU/LayerKernel.cpp
+  GPU/Loops.cpp
+  GPU/TensorCores.cpp
 
   LINK QuantOptTransforms QuantOptAnalysis QuantOptDialect
 )
-target_include_directories(QuantOptCodeGen PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(QuantOptCodeGen PRIVATE
+  ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR})

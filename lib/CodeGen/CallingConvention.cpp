@@ -4,8 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Emitter.h"
-#include "Runtime.h"
+#include "BackEnd.h"
 #include "Steps.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -14,7 +13,9 @@ using namespace mlir;
 using namespace mlir::quantopt;
 
 /// Appends the parameters that pass a value of `type`, and rebuilds the value.
-static Value receive(Emitter &e, Block &entry, Type type, bool hasData) {
+static Value receive(Emitter &e, BackEnd &backEnd, Value context, Type type,
+                     bool hasData) {
+  Block &entry = *context.getParentBlock();
   Value pointer = hasData ? entry.addArgument(e.getPointerType(), e.getLoc())
                           : Value(LLVM::ZeroOp::create(e, e.getPointerType()));
   auto buffer = dyn_cast<MemRefType>(type);
@@ -23,10 +24,12 @@ static Value receive(Emitter &e, Block &entry, Type type, bool hasData) {
   SmallVector<Value> sizes;
   for (size_t i = 0; i < buffer.getNumDynamicDims(); ++i) {
     sizes.push_back(entry.addArgument(e.getIndexType(), e.getLoc()));
-    Value isValid = arith::CmpIOp::create(e, arith::CmpIPredicate::sge,
-                                          sizes.back(), e.index(0));
-    Runtime::require(e, isValid, Status::InvalidInput, "a size is negative");
+    Runtime::require(e, e.less(e.index(-1), sizes.back()), Status::InvalidInput,
+                     "a size is negative");
   }
+  if (hasData)
+    pointer = backEnd.mapBuffer(e, context, pointer, e.getBytes(buffer, sizes),
+                                /*isInput=*/true);
   return e.wrapPointer(pointer, buffer, sizes);
 }
 
@@ -39,49 +42,49 @@ static memref::AllocOp getWholeAllocation(Value buffer) {
 }
 
 /// Has `result` end up at `pointer`, computing it there if possible.
-static void deliver(Emitter &e, Value result, Value pointer) {
+static void deliver(Emitter &e, BackEnd &backEnd, Value context, Value result,
+                    Value pointer) {
   auto type = dyn_cast<MemRefType>(result.getType());
   if (!type)
     return e.store(result, pointer);
-  if (memref::AllocOp alloc = getWholeAllocation(result)) {
-    Value buffer = Emitter(alloc).wrapPointer(pointer, alloc.getType(),
-                                              alloc.getDynamicSizes());
-    return IRRewriter(alloc).replaceOp(alloc, buffer);
+  memref::AllocOp alloc = getWholeAllocation(result);
+  if (!alloc) {
+    alloc = e.allocate(type, memref::getMixedSizes(e, e.getLoc(), result))
+                .getDefiningOp<memref::AllocOp>();
+    linalg::CopyOp::create(e, result, alloc.getResult());
   }
-  SmallVector<Value> sizes =
-      decomposeMixedValues(memref::getMixedSizes(e, e.getLoc(), result)).second;
-  linalg::CopyOp::create(
-      e, result,
-      e.wrapPointer(pointer,
-                    MemRefType::get(type.getShape(), type.getElementType()),
-                    sizes));
+  Emitter early(alloc);
+  Value bytes = early.getBytes(alloc.getType(), alloc.getDynamicSizes());
+  Value mapped =
+      backEnd.mapBuffer(early, context, pointer, bytes, /*isInput=*/false);
+  IRRewriter(alloc).replaceOp(
+      alloc,
+      early.wrapPointer(mapped, alloc.getType(), alloc.getDynamicSizes()));
+  backEnd.unmapResult(e, context, pointer, mapped, bytes);
 }
 
-void quantopt::applyCallingConvention(func::FuncOp function,
-                                      const Target &target, Runtime &runtime) {
+void quantopt::applyCallingConvention(func::FuncOp function, BackEnd &backEnd) {
   Block &entry = function.front();
   unsigned numInputs = entry.getNumArguments();
   Emitter e(&entry.front());
   e.setLoc(function.getLoc());
   Value context = entry.addArgument(e.getPointerType(), e.getLoc());
-  runtime.call(e, "quantopt_clear_error", context);
-  if (!target.featureTest.empty())
-    Runtime::require(e, runtime.call(e, target.featureTest, context),
-                     Status::UnsupportedCPU,
-                     "this CPU lacks the instructions of target '" +
-                         target.name + "'; use target 'generic'");
+  backEnd.runtime.call(e, "quantopt_clear_error", context);
+  backEnd.enter(e, context);
 
   bool hasData = !function->removeAttr(kSizesOnlyAttr);
   for (unsigned i = 0; i < numInputs; ++i)
-    if (Value value =
-            receive(e, entry, entry.getArgument(i).getType(), hasData))
+    if (Value value = receive(e, backEnd, context,
+                              entry.getArgument(i).getType(), hasData))
       entry.getArgument(i).replaceAllUsesWith(value);
   entry.eraseArguments(0, numInputs);
 
   Operation *terminator = entry.getTerminator();
   e.setInsertionPoint(terminator);
   for (OpOperand &result : terminator->getOpOperands())
-    deliver(e, result.get(), entry.addArgument(e.getPointerType(), e.getLoc()));
+    deliver(e, backEnd, context, result.get(),
+            entry.addArgument(e.getPointerType(), e.getLoc()));
+  backEnd.leave(e, context);
   terminator->setOperands(Runtime::getStatus(e, Status::Ok));
 
   function.removeArgAttrsAttr();

@@ -4,13 +4,12 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Runtime.h"
+#include "BackEnd.h"
 #include "Steps.h"
 
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/CodeGen/Passes.h"
 #include "mlir/Dialect/Func/Transforms/Passes.h"
-#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -22,17 +21,12 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// Plain loops serve `reference`, and whatever the vector loops decline.
-static LogicalResult emitLoops(func::FuncOp function, const Target &target) {
+static LogicalResult emitLoops(func::FuncOp function, BackEnd &backEnd) {
   WalkResult result = function.walk([&](linalg::LinalgOp op) -> WalkResult {
-    if (!target.isReference() && succeeded(emitVectorLoops(op, target)))
+    if (succeeded(backEnd.emitLoops(op)))
       return success();
-    IRRewriter rewriter(op);
-    if (failed(linalg::linalgOpToLoops(rewriter, op)))
-      return emitError(op.getLoc(), "cannot lower '")
-             << op->getName() << "' to loops";
-    rewriter.eraseOp(op);
-    return success();
+    return emitError(op.getLoc(), "cannot lower '")
+           << op->getName() << "' to loops";
   });
   return failure(result.wasInterrupted());
 }
@@ -43,7 +37,7 @@ static LogicalResult checkSelected(ModuleOp module, const Target &target) {
     bool pads = llvm::any_of(
         llvm::concat<const int64_t>(geometry.padLow, geometry.padHigh),
         [](int64_t amount) { return amount > 0; });
-    if (layer.getPacked() && !pads && !target.isReference())
+    if (hasKernel(layer, target) && !pads)
       return success();
     return emitError(layer.getLoc(), "run --quantopt-select-kernels first");
   });
@@ -64,29 +58,30 @@ struct EmitCodePass : quantopt::impl::EmitCodePassBase<EmitCodePass> {
 
   LogicalResult emitCode(ModuleOp module, const Target &target) {
     SmallVector<func::FuncOp> entryPoints = getEntryPoints(module);
-    Runtime::link(module, getSymbolPrefix(name));
-    Runtime runtime(module);
-    module.walk(
-        [&](LayerOpInterface layer) { emitLayerKernel(layer, target); });
-    if (failed(bufferize(module, runtime)))
+    std::unique_ptr<BackEnd> backEnd =
+        (target.isGPU() ? createGPUBackEnd : createCPUBackEnd)(
+            module, target, getSymbolPrefix(name));
+    module.walk([&](LayerOpInterface layer) { backEnd->emitLayer(layer); });
+    module.walk([&](BlockCastOpInterface op) { backEnd->emitBlockCast(op); });
+    if (failed(bufferize(module, backEnd->runtime)))
       return failure();
 
     for (func::FuncOp function : entryPoints) {
-      applyCallingConvention(function, target, runtime);
-      assignScratch(function, runtime);
-      if (failed(emitLoops(function, target)))
+      applyCallingConvention(function, *backEnd);
+      assignScratch(function, backEnd->runtime);
+      if (failed(emitLoops(function, *backEnd)))
         return failure();
-      function.walk([&](scf::ParallelOp op) {
-        if (op->hasAttr(kTasksAttr))
-          runtime.outline(op, target);
-      });
+      backEnd->outlineKernels(function);
     }
 
     OpPassManager cleanUp(ModuleOp::getOperationName());
     cleanUp.addPass(createCanonicalizerPass());
     cleanUp.addPass(createCSEPass());
     cleanUp.addPass(func::createDuplicateFunctionEliminationPass());
-    return runPipeline(cleanUp, module);
+    if (failed(runPipeline(cleanUp, module)))
+      return failure();
+    backEnd->finish(module);
+    return success();
   }
 };
 

@@ -11,6 +11,8 @@
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -29,7 +31,7 @@ using Values = Emitter::Values;
 //===----------------------------------------------------------------------===//
 
 int64_t quantopt::estimateSize(Value size) {
-  return getConstantIntValue(size).value_or(128);
+  return getConstantIntValue(size).value_or(kTypicalSize);
 }
 
 Value Emitter::index(int64_t value) {
@@ -52,9 +54,20 @@ Value Emitter::min(Value lhs, Value rhs) {
   return createOrFold<arith::MinSIOp>(lhs, rhs);
 }
 
+Value Emitter::div(Value value, int64_t divisor) {
+  return createOrFold<arith::DivUIOp>(value, index(divisor));
+}
+
+Value Emitter::rem(Value value, int64_t divisor) {
+  return createOrFold<arith::RemUIOp>(value, index(divisor));
+}
+
 Value Emitter::ceilDiv(Value value, int64_t divisor) {
-  return createOrFold<arith::DivUIOp>(add(value, index(divisor - 1)),
-                                      index(divisor));
+  return div(add(value, divisor - 1), divisor);
+}
+
+Value Emitter::less(Value lhs, Value rhs) {
+  return createOrFold<arith::CmpIOp>(arith::CmpIPredicate::slt, lhs, rhs);
 }
 
 Value Emitter::product(ArrayRef<Value> values) {
@@ -153,7 +166,7 @@ void Emitter::tasks(ArrayRef<Value> sizes,
 
 void Emitter::forEachVector(Value begin, Value end, Value size, int64_t lanes,
                             function_ref<void(Value, int64_t)> body) {
-  Value rest = createOrFold<arith::RemUIOp>(size, index(lanes));
+  Value rest = rem(size, lanes);
   Value tail = sub(size, rest);
   if (!isZeroInteger(tail))
     loop(begin, isZeroInteger(rest) ? end : min(end, tail), lanes,
@@ -199,9 +212,21 @@ static Value convertStored(Emitter &e, Value value, Type type) {
 Value Emitter::advance(Value pointer, Type elementType, Value offset) {
   if (isZeroInteger(offset))
     return pointer;
-  return LLVM::GEPOp::create(*this, getPointerType(),
+  return LLVM::GEPOp::create(*this, pointer.getType(),
                              getStoredType(elementType), pointer,
                              convertStored(*this, offset, getI64Type()));
+}
+
+Value Emitter::getAddress(const View &view, ArrayRef<Value> indices) {
+  return advance(view.pointer, view.elementType, dot(indices, view.strides));
+}
+
+Value Emitter::reserveStack(Type type) {
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(
+      &getBlock()->getParent()->getParentOfType<func::FuncOp>().front());
+  return LLVM::AllocaOp::create(*this, getPointerType(), type,
+                                arith::ConstantIntOp::create(*this, 1, 64));
 }
 
 Value Emitter::wrapPointer(Value pointer, MemRefType type,
@@ -234,6 +259,41 @@ Value Emitter::getBuffer(Value tensor) {
       /*read_only=*/true);
 }
 
+Value Emitter::allocate(ShapedType type, ArrayRef<OpFoldResult> sizes) {
+  Values dynamicSizes;
+  for (auto [declared, size] : llvm::zip_equal(type.getShape(), sizes))
+    if (ShapedType::isDynamic(declared))
+      dynamicSizes.push_back(
+          getValueOrCreateConstantIndexOp(*this, getLoc(), size));
+  return memref::AllocOp::create(
+      *this, MemRefType::get(type.getShape(), type.getElementType()),
+      dynamicSizes);
+}
+
+Value Emitter::getTensor(Value buffer) {
+  return bufferization::ToTensorOp::create(
+      *this, memref::getTensorTypeFromMemRefType(buffer.getType()), buffer,
+      /*restrict=*/true, /*writable=*/true);
+}
+
+Value Emitter::getBytes(MemRefType type, ValueRange dynamicSizes) {
+  int64_t staticBytes = std::max<int64_t>(
+      1, static_cast<int64_t>(getElementSize(type.getElementType())));
+  for (int64_t size : type.getShape())
+    staticBytes *= ShapedType::isStatic(size) ? size : 1;
+  Value bytes = index(staticBytes);
+  for (Value size : dynamicSizes) {
+    // A negative size shows as an overflow too.
+    auto product = arith::MulUIExtendedOp::create(*this, bytes, size);
+    bytes = product.getLow();
+    cf::AssertOp::create(*this,
+                         arith::CmpIOp::create(*this, arith::CmpIPredicate::eq,
+                                               product.getHigh(), index(0)),
+                         "the sizes of the inputs do not fit the model");
+  }
+  return bytes;
+}
+
 Values Emitter::getSizes(Value memref) {
   return getValueOrCreateConstantIndexOp(
       *this, getLoc(), memref::getMixedSizes(*this, getLoc(), memref));
@@ -250,11 +310,13 @@ View Emitter::getView(Value memref) {
     return convertStored(*this, field, getIndexType());
   };
 
-  View view{descriptor.alignedPtr(*this, getLoc()), type.getElementType(), {}};
-  view.pointer = advance(view.pointer, view.elementType,
-                         ShapedType::isStatic(offset)
-                             ? index(offset)
-                             : toIndex(descriptor.offset(*this, getLoc())));
+  View view{descriptor.alignedPtr(*this, getLoc()),
+            type.getElementType(),
+            {},
+            ShapedType::isStatic(offset)
+                ? index(offset)
+                : toIndex(descriptor.offset(*this, getLoc()))};
+  view.pointer = advance(view.pointer, view.elementType, view.offset);
   for (auto [dim, stride] : llvm::enumerate(strides))
     view.strides.push_back(
         ShapedType::isStatic(stride)
@@ -266,7 +328,7 @@ View Emitter::getView(Value memref) {
 std::optional<View> Emitter::getView(Value memref, AffineMap map) {
   View plain = getView(memref);
   View view{plain.pointer, plain.elementType,
-            Values(map.getNumDims(), index(0))};
+            Values(map.getNumDims(), index(0)), plain.offset};
   for (auto [expr, stride] : llvm::zip_equal(map.getResults(), plain.strides)) {
     // One coefficient for each loop, and then the constant term.
     SimpleAffineExprFlattener flattener(map.getNumDims(), 0);
@@ -277,10 +339,32 @@ std::optional<View> Emitter::getView(Value memref, AffineMap map) {
     for (auto [total, coefficient] :
          llvm::zip_first(view.strides, coefficients))
       total = add(total, mul(stride, index(coefficient)));
-    view.pointer = advance(view.pointer, view.elementType,
-                           mul(stride, index(coefficients.back())));
+    Value skipped = mul(stride, coefficients.back());
+    view.pointer = advance(view.pointer, view.elementType, skipped);
+    view.offset = add(view.offset, skipped);
   }
   return view;
+}
+
+Type Emitter::getStructType(Type field, size_t count) {
+  return LLVM::LLVMStructType::getLiteral(getContext(),
+                                          SmallVector<Type>(count, field));
+}
+
+Value Emitter::pack(ValueRange fields) {
+  Value all = LLVM::PoisonOp::create(
+      *this, getStructType(fields[0].getType(), fields.size()));
+  for (int64_t field = 0; field < std::ssize(fields); ++field)
+    all = LLVM::InsertValueOp::create(*this, all, fields[field], field);
+  return all;
+}
+
+Values Emitter::unpack(Value fields) {
+  auto type = cast<LLVM::LLVMStructType>(fields.getType());
+  Values values;
+  for (int64_t field = 0; field < std::ssize(type.getBody()); ++field)
+    values.push_back(LLVM::ExtractValueOp::create(*this, fields, field));
+  return values;
 }
 
 Type Emitter::withLanes(Type elementType, int64_t lanes) {
@@ -316,8 +400,7 @@ void Emitter::prefetch(Value pointer, int64_t bytes) {
 }
 
 Value Emitter::load(const View &view, ArrayRef<Value> indices, Lanes lanes) {
-  Value pointer =
-      advance(view.pointer, view.elementType, dot(indices, view.strides));
+  Value pointer = getAddress(view, indices);
   if (lanes.count == 1 || isZeroInteger(view.strides[lanes.loop]))
     return splat(load(pointer, view.elementType, 1), lanes.count);
   if (isOneInteger(view.strides[lanes.loop]))
@@ -333,8 +416,7 @@ Value Emitter::load(const View &view, ArrayRef<Value> indices, Lanes lanes) {
 
 void Emitter::store(Value value, const View &view, ArrayRef<Value> indices,
                     Lanes lanes) {
-  Value pointer =
-      advance(view.pointer, view.elementType, dot(indices, view.strides));
+  Value pointer = getAddress(view, indices);
   if (lanes.count == 1 || isOneInteger(view.strides[lanes.loop]))
     return store(value, pointer);
   for (int64_t lane = 0; lane < lanes.count; ++lane) {

@@ -23,6 +23,8 @@ struct View {
   Value pointer;
   Type elementType;
   SmallVector<Value> strides;
+  /// How many elements past the start of its allocation `pointer` lies.
+  Value offset;
 };
 
 /// The loop whose consecutive iterations fill a vector, and how many do. A
@@ -32,7 +34,15 @@ struct Lanes {
   int64_t count = 1;
 };
 
-/// The value of a static size, or a typical one for planning a dynamic size.
+inline int64_t knob(const char *name, int64_t value) {
+  const char *text = getenv(name);
+  return text ? atoll(text) : value;
+}
+
+/// What planning takes a dynamic size to be.
+inline constexpr int64_t kTypicalSize = 128;
+
+/// The value of a static size, or else the typical one.
 int64_t estimateSize(Value size);
 
 /// Builds index arithmetic, loops and vector accesses, one step to a line.
@@ -49,7 +59,14 @@ public:
   Value sub(Value lhs, Value rhs);
   Value mul(Value lhs, Value rhs);
   Value min(Value lhs, Value rhs);
+  Value add(Value lhs, int64_t rhs) { return add(lhs, index(rhs)); }
+  Value mul(Value lhs, int64_t rhs) { return mul(lhs, index(rhs)); }
+  Value min(Value lhs, int64_t rhs) { return min(lhs, index(rhs)); }
+  /// These three take values that are not negative.
+  Value div(Value value, int64_t divisor);
+  Value rem(Value value, int64_t divisor);
   Value ceilDiv(Value value, int64_t divisor);
+  Value less(Value lhs, Value rhs);
   Value product(ArrayRef<Value> values);
   Value dot(ArrayRef<Value> indices, ArrayRef<Value> strides);
   /// Splits a row-major position in `sizes` into indices.
@@ -76,15 +93,28 @@ public:
 
   Type getPointerType() { return LLVM::LLVMPointerType::get(getContext()); }
   Value advance(Value pointer, Type elementType, Value offset);
+  Value getAddress(const View &view, ArrayRef<Value> indices);
+  /// Memory that lasts as long as the call to the enclosing function.
+  Value reserveStack(Type type);
   /// Makes a contiguous memref of the memory at `pointer`.
   Value wrapPointer(Value pointer, MemRefType type, ValueRange dynamicSizes);
   /// A contiguous, read-only buffer that holds `tensor`.
   Value getBuffer(Value tensor);
+  /// A buffer for a tensor of `type`, and that tensor once it is filled.
+  Value allocate(ShapedType type, ArrayRef<OpFoldResult> sizes);
+  Value getTensor(Value buffer);
   Values getSizes(Value memref);
+  /// The size of a contiguous buffer, with a check that it does not overflow.
+  Value getBytes(MemRefType type, ValueRange dynamicSizes);
   /// Views `memref` with one loop for each of its dimensions.
   View getView(Value memref);
   /// Views it through `map`. Fails if the map divides.
   std::optional<View> getView(Value memref, AffineMap map);
+
+  /// Between values and an LLVM struct of them.
+  Type getStructType(Type field, size_t count);
+  Value pack(ValueRange fields);
+  Values unpack(Value fields);
 
   static Type withLanes(Type elementType, int64_t lanes);
   Value splat(Value scalar, int64_t lanes);

@@ -65,7 +65,8 @@ static LogicalResult addPorts(func::FuncOp function, EntryPoint &entry) {
 
 FailureOr<Interface> Interface::get(ModuleOp module, StringRef modelName) {
   Interface interface{getSymbolPrefix(modelName), {}};
-  llvm::StringSet<> taken = {"create", "destroy", "error", "context"};
+  llvm::StringSet<> taken = {"create", "destroy", "error", "context",
+                             "set_stream"};
   auto claim = [&](std::string name) {
     while (!taken.insert(name).second)
       name += "_fn";

@@ -4,9 +4,12 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "GPU/KernelEmitter.h"
 #include "Runtime.h"
 
 #include "QuantOpt/CodeGen/Passes.h"
+#include "QuantOpt/CodeGen/Target.h"
+#include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Conversion/Passes.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
@@ -63,6 +66,43 @@ static void expandMath(ModuleOp module, const Target &target) {
   (void)applyPatternsGreedily(module, std::move(patterns));
 }
 
+/// There is no libm on a GPU, and libdevice would need the CUDA toolkit.
+static LogicalResult expandDeviceMath(gpu::GPUModuleOp kernels) {
+  RewritePatternSet patterns(kernels.getContext());
+  populateMathAlgebraicSimplificationPatterns(patterns);
+  populateMathPolynomialApproximationPatterns(patterns);
+  math::populateExpansionPatterns(patterns,
+                                  {"sinh", "cosh", "tan", "asinh", "acosh",
+                                   "atanh", "exp2", "powf", "fpowi", "clampf"});
+  (void)applyPatternsGreedily(kernels, std::move(patterns));
+
+  WalkResult result = kernels.walk([](Operation *op) -> WalkResult {
+    if (!isa_and_present<math::MathDialect>(op->getDialect()) ||
+        isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp,
+            math::CtPopOp, math::FloorOp, math::FmaOp, math::IsFiniteOp,
+            math::IsInfOp, math::IsNaNOp, math::RoundEvenOp, math::RoundOp,
+            math::RsqrtOp, math::SqrtOp, math::TruncOp>(op))
+      return success();
+    return emitError(op->getLoc(), "cannot lower '")
+           << op->getName() << "' on " << getElementTypeOrSelf(op->getResult(0))
+           << " to GPU code";
+  });
+  return failure(result.wasInterrupted());
+}
+
+/// States the alignment that `kAccessBytes` promises, without which LLVM would
+/// access a vector element by element.
+static void alignVectorAccesses(gpu::GPUModuleOp kernels) {
+  auto align = [](auto access, Type type) {
+    if (auto vector = dyn_cast<VectorType>(type))
+      access.setAlignment(std::min<int64_t>(
+          kAccessBytes,
+          vector.getNumElements() * getElementSize(vector.getElementType())));
+  };
+  kernels.walk([&](LLVM::LoadOp op) { align(op, op.getType()); });
+  kernels.walk([&](LLVM::StoreOp op) { align(op, op.getValue().getType()); });
+}
+
 static void buildControlFlowLowering(OpPassManager &pm) {
   pm.addPass(memref::createExpandStridedMetadataPass());
   pm.addPass(createLowerAffinePass());
@@ -76,6 +116,7 @@ static void buildControlFlowLowering(OpPassManager &pm) {
 static void buildConversion(OpPassManager &pm) {
   pm.addPass(createSymbolDCEPass());
   pm.addPass(createConvertVectorToLLVMPass());
+  pm.addPass(createConvertNVVMToLLVMPass());
   pm.addPass(createConvertMathToLLVMPass());
   pm.addPass(createConvertMathToLibmPass());
   pm.addPass(createConvertToLLVMPass());
@@ -84,20 +125,31 @@ static void buildConversion(OpPassManager &pm) {
 
 /// Hides all but the interface, and reports an op that is left over.
 static LogicalResult finish(ModuleOp module) {
+  // Stock tools could not parse it.
+  module->removeAttr(QuantOptDialect::kFormatAttr);
   for (auto function : module.getOps<LLVM::LLVMFuncOp>())
     if (function.isPrivate() && !function.isExternal())
       function.setLinkage(LLVM::Linkage::Internal);
 
+  // Only an LLVM function can carry NVVM's mark.
+  module.walk([](LLVM::LLVMFuncOp function) {
+    if (Attribute mark =
+            function->removeAttr(gpu::GPUDialect::getKernelFuncAttrName()))
+      function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), mark);
+  });
+
   // A cast is only the symptom of some other op.
   Operation *leftOver = nullptr;
   module.getBody()->walk([&](Operation *op) {
-    if (!isa_and_present<LLVM::LLVMDialect>(op->getDialect()) &&
+    if (!isa_and_present<LLVM::LLVMDialect, NVVM::NVVMDialect>(
+            op->getDialect()) &&
+        !isa<gpu::GPUModuleOp>(op) &&
         (!leftOver || isa<UnrealizedConversionCastOp>(leftOver)))
       leftOver = op;
   });
   if (leftOver)
     return emitError(leftOver->getLoc(), "cannot lower '")
-           << leftOver->getName() << "' to CPU code";
+           << leftOver->getName() << "' to native code";
   return success();
 }
 
@@ -129,7 +181,12 @@ struct LowerToLLVMPass : quantopt::impl::LowerToLLVMPassBase<LowerToLLVMPass> {
       return runPipeline(pm, module);
     };
 
-    if (!resolved->isReference())
+    for (auto kernels : module.getOps<gpu::GPUModuleOp>()) {
+      if (failed(expandDeviceMath(kernels)))
+        return signalPassFailure();
+      alignVectorAccesses(kernels);
+    }
+    if (!resolved->isReference() && !resolved->isGPU())
       expandMath(module, *resolved);
     if (failed(run(buildControlFlowLowering)))
       return signalPassFailure();

@@ -4,9 +4,11 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "GPU/Kernels.h"
 #include "Steps.h"
 
 #include "QuantOpt/CodeGen/Passes.h"
+#include "QuantOpt/Transforms/TensorBuilder.h"
 #include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::quantopt {
@@ -28,6 +30,40 @@ DotInstruction quantopt::selectInstruction(LayerOpInterface layer,
   return target.selectInstruction(layer.getAccumulatorType(), bits);
 }
 
+static bool canRun(LayerOpInterface layer, PanelLayout layout,
+                   const Target &target) {
+  return target.isGPU() ? gpu_kernels::canRun(layer, layout, target)
+                        : !layer.isFP8();
+}
+
+bool quantopt::hasKernel(LayerOpInterface layer, const Target &target) {
+  return layer.getPacked() && !target.isReference() &&
+         canRun(layer,
+                {layer.getWeights().getType(), layer.getGeometry().batchRank},
+                target);
+}
+
+/// FP8 codes are laid out as any other bytes, and have no zero points to fold
+/// into the bias.
+static SmallVector<Value, 2> packFP8(OpBuilder &builder, LayerOpInterface layer,
+                                     PanelLayout layout) {
+  TensorBuilder b(builder, layer.getLoc());
+  Value weights = layer.getWeights();
+  auto bytes = ParamsAttr::get(builder.getContext(), CodeType{8, true},
+                               Grid{1, 0, INT8_MIN, INT8_MAX});
+  SmallVector<Value, 2> packed;
+  builder.createOrFold<PackOp>(
+      packed, layer.getLoc(), layout.type,
+      RankedTensorType::get(layer.getWeights().getType().getDimSize(1),
+                            builder.getI32Type()),
+      weights, Value(), bytes);
+  packed[1] = layer.getBias();
+  if (!packed[1])
+    packed[1] =
+        b.fill(b.getSizes(weights).back(), b.zero(builder.getF32Type()));
+  return packed;
+}
+
 static void pack(LayerOpInterface layer, const Target &target) {
   LayerGeometry geometry = layer.getGeometry();
   RankedTensorType weights = layer.getWeights().getType();
@@ -40,19 +76,28 @@ static void pack(LayerOpInterface layer, const Target &target) {
     return;
 
   PanelLayout layout = PanelLayout::get(
-      weights.getShape(), geometry.batchRank, geometry.groups, kPanelWidth,
-      selectInstruction(layer, target).depth, elementType);
+      weights.getShape(), geometry.batchRank, geometry.groups,
+      target.isGPU() ? gpu_kernels::choosePanelWidth(layer, target)
+                     : kPanelWidth,
+      target.isGPU() ? gpu_kernels::kPanelDepth
+                     : selectInstruction(layer, target).depth,
+      elementType);
+  if (!canRun(layer, layout, target))
+    return;
   SmallVector<int64_t> offsets(
       weights.getShape().take_front(geometry.batchRank));
   offsets.push_back(weights.getShape().back());
 
   OpBuilder builder(layer);
   SmallVector<Value, 2> packed;
-  builder.createOrFold<PackOp>(
-      packed, layer.getLoc(), layout.type,
-      RankedTensorType::get(offsets, layer.getAccumulatorType()),
-      layer.getWeights(), layer.getBias(), params,
-      params ? layer.getInputParamsAttr().getGrid().zeroPoint : 0);
+  if (layer.isFP8())
+    packed = packFP8(builder, layer, layout);
+  else
+    builder.createOrFold<PackOp>(
+        packed, layer.getLoc(), layout.type,
+        RankedTensorType::get(offsets, layer.getAccumulatorType()),
+        layer.getWeights(), layer.getBias(), params,
+        params ? layer.getInputParamsAttr().getGrid().zeroPoint : 0);
 
   SetVector<Value> plain;
   plain.insert(layer.getWeights());

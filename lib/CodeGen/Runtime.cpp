@@ -8,12 +8,10 @@
 
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
-#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Parser/Parser.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -24,13 +22,14 @@ static constexpr StringLiteral kSource =
 #include "Runtime.inc"
     ;
 
-void Runtime::link(ModuleOp module, StringRef prefix) {
-  OwningOpRef<ModuleOp> library =
-      parseSourceString<ModuleOp>(kSource, module.getContext(), "runtime");
+ModuleOp Runtime::link(ModuleOp module, StringRef prefix, StringRef source) {
+  OwningOpRef<ModuleOp> library = parseSourceString<ModuleOp>(
+      (source + kSource).str(), module.getContext(), "runtime");
   for (func::FuncOp function : getEntryPoints(*library))
     function.setName((prefix + "_" + function.getName()).str());
   module.getBody()->getOperations().splice(module.end(),
                                            library->getBody()->getOperations());
+  return module;
 }
 
 bool Runtime::isLinked(ModuleOp module) {
@@ -61,15 +60,15 @@ Value Runtime::getConstant(Emitter &e, Attribute value) {
   if (!data)
     return {};
   int64_t size = std::ssize(data->getBytes());
-  auto resource = dyn_cast<DenseResourceElementsAttr>(value);
-  if (!resource)
-    return getAddress(e, e.getStringAttr(llvm::toStringRef(data->getBytes())),
-                      size);
-  return getAddress(
-      e,
-      DenseResourceElementsAttr::get(RankedTensorType::get(size, e.getI8Type()),
-                                     resource.getRawHandle()),
-      size);
+  Attribute bytes;
+  if (auto resource = dyn_cast<DenseResourceElementsAttr>(value))
+    bytes = DenseResourceElementsAttr::get(
+        RankedTensorType::get(size, e.getI8Type()), resource.getRawHandle());
+  else
+    bytes = e.getStringAttr(llvm::toStringRef(data->getBytes()));
+  Value address = getAddress(e, bytes, size);
+  address.getDefiningOp()->setAttr(kTensorAttr, e.getUnitAttr());
+  return address;
 }
 
 Value Runtime::getString(Emitter &e, StringRef text) {
@@ -77,93 +76,39 @@ Value Runtime::getString(Emitter &e, StringRef text) {
   return getAddress(e, terminated, std::ssize(terminated));
 }
 
-Value Runtime::getScratch(Emitter &e, Value context, int64_t slot,
-                          Value bytes) {
+int64_t Runtime::getSize(LLVM::AddressOfOp address) {
+  auto global = symbols.lookup<LLVM::GlobalOp>(address.getGlobalName());
+  return static_cast<int64_t>(
+      cast<LLVM::LLVMArrayType>(global.getType()).getNumElements());
+}
+
+func::FuncOp Runtime::addFunction(Location loc, StringRef stem,
+                                  FunctionType type) {
+  auto function = func::FuncOp::create(
+      loc, (stem + "_" + Twine(numFunctions++)).str(), type);
+  function.setPrivate();
+  function.addEntryBlock();
+  symbols.insert(function);
+  return function;
+}
+
+int64_t Runtime::addSlot() {
   auto numSlots = symbols.lookup<LLVM::GlobalOp>(kNumSlots);
-  if (cast<IntegerAttr>(numSlots.getValueAttr()).getInt() <= slot)
-    numSlots.setValueAttr(e.getI64IntegerAttr(slot + 1));
-  Value pointer = call(e, "quantopt_scratch", {context, e.index(slot), bytes});
+  auto count = cast<IntegerAttr>(numSlots.getValueAttr());
+  numSlots.setValueAttr(IntegerAttr::get(count.getType(), count.getInt() + 1));
+  return count.getInt();
+}
+
+Value Runtime::getScratch(Emitter &e, Value context, size_t number,
+                          Value bytes) {
+  while (scratchSlots.size() <= number)
+    scratchSlots.push_back(addSlot());
+  Value pointer = call(e, "quantopt_scratch",
+                       {context, e.index(scratchSlots[number]), bytes});
   Value null = LLVM::ZeroOp::create(e, e.getPointerType());
   require(e, LLVM::ICmpOp::create(e, LLVM::ICmpPredicate::ne, pointer, null),
           Status::OutOfMemory, "out of memory");
   return pointer;
-}
-
-/// Copies the constants that `region` captures into it, and returns the other
-/// values that it captures.
-static SmallVector<Value> sinkConstants(Region &region) {
-  SetVector<Value> captures;
-  getUsedValuesDefinedAbove(region, captures);
-  OpBuilder builder(region);
-  captures.remove_if([&](Value value) {
-    auto constant = value.getDefiningOp<arith::ConstantOp>();
-    if (constant)
-      replaceAllUsesInRegionWith(value, builder.clone(*constant)->getResult(0),
-                                 region);
-    return constant != nullptr;
-  });
-  return captures.takeVector();
-}
-
-void Runtime::outline(scf::ParallelOp tasks, const Target &target) {
-  Emitter e(tasks);
-  Type pointer = e.getPointerType();
-  auto caller = tasks->getParentOfType<func::FuncOp>();
-  auto convert = [&](Value value, Type type) {
-    return type == value.getType()
-               ? value
-               : UnrealizedConversionCastOp::create(e, type, value)
-                     .getResult(0);
-  };
-
-  // What the body uses from outside travels in a struct.
-  SmallVector<Value> captures = sinkConstants(tasks.getRegion());
-  LLVMTypeConverter converter(e.getContext());
-  auto fields = llvm::map_to_vector(captures, [&](Value value) {
-    return converter.convertType(value.getType());
-  });
-  auto closureType = LLVM::LLVMStructType::getLiteral(e.getContext(), fields);
-
-  auto task = func::FuncOp::create(
-      e.getLoc(), "quantopt.task",
-      e.getFunctionType({pointer, e.getIndexType(), pointer}, e.getI32Type()));
-  task.setPrivate();
-  if (!target.features.empty())
-    task->setAttr("target_features", LLVM::TargetFeaturesAttr::get(
-                                         e.getContext(), target.features));
-  symbols.insert(task);
-  Block *entry = task.addEntryBlock();
-  e.setInsertionPointToStart(entry);
-  Value closure = LLVM::LoadOp::create(e, closureType, entry->getArgument(2));
-  for (int64_t field = 0; field < std::ssize(captures); ++field) {
-    Value value = convert(LLVM::ExtractValueOp::create(e, closure, field),
-                          captures[field].getType());
-    replaceAllUsesInRegionWith(captures[field], value, tasks.getRegion());
-  }
-  tasks.getBody()->getTerminator()->erase();
-  IRRewriter(e).mergeBlocks(tasks.getBody(), entry, entry->getArgument(1));
-  e.setInsertionPointToEnd(entry);
-  func::ReturnOp::create(e, getStatus(e, Status::Ok));
-
-  e.setInsertionPointToStart(&caller.front());
-  Value memory = LLVM::AllocaOp::create(e, pointer, closureType,
-                                        arith::ConstantIntOp::create(e, 1, 64));
-  e.setInsertionPoint(tasks);
-  closure = LLVM::PoisonOp::create(e, closureType);
-  for (int64_t field = 0; field < std::ssize(captures); ++field)
-    closure = LLVM::InsertValueOp::create(
-        e, closure, convert(captures[field], fields[field]), field);
-  LLVM::StoreOp::create(e, closure, memory);
-  Value callee =
-      func::ConstantOp::create(e, task.getFunctionType(), task.getName());
-  Value succeeded =
-      call(e, "quantopt_parallel",
-           {caller.getArgument(0), callee, memory, tasks.getUpperBound()[0]});
-  // The task's own message is the first, and so the one that stays.
-  if (task.walk([](cf::AssertOp) { return WalkResult::interrupt(); })
-          .wasInterrupted())
-    require(e, succeeded, Status::InvalidInput, "");
-  tasks.erase();
 }
 
 Value Runtime::getStatus(Emitter &e, Status status) {

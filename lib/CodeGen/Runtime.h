@@ -10,8 +10,7 @@
 #include "Emitter.h"
 
 #include "QuantOpt/CodeGen/Interface.h"
-#include "QuantOpt/CodeGen/Target.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/SymbolTable.h"
 
 namespace mlir::quantopt {
@@ -20,8 +19,12 @@ namespace mlir::quantopt {
 /// and tasks take the context first and return a `Status`.
 class Runtime {
 public:
-  /// Adds the runtime to `module`, and exports it under `prefix`.
-  static void link(ModuleOp module, StringRef prefix);
+  /// Marks the address of a constant tensor, as opposed to that of a string.
+  static constexpr StringLiteral kTensorAttr = "quantopt.tensor";
+
+  /// Adds the runtime and a back end's `source` to `module`, and exports them
+  /// under `prefix`. Returns the module.
+  static ModuleOp link(ModuleOp module, StringRef prefix, StringRef source);
   static bool isLinked(ModuleOp module);
 
   explicit Runtime(ModuleOp linked) : module(linked), symbols(linked) {}
@@ -31,11 +34,16 @@ public:
   /// The address of a constant's elements; null if they are not whole bytes.
   Value getConstant(Emitter &e, Attribute value);
   Value getString(Emitter &e, StringRef text);
-  /// The address of a scratch buffer of at least `bytes`.
-  Value getScratch(Emitter &e, Value context, int64_t slot, Value bytes);
+  /// The bytes of the constant at `address`.
+  int64_t getSize(LLVM::AddressOfOp address);
+  /// Adds an empty, private function, whose name starts with `stem`.
+  func::FuncOp addFunction(Location loc, StringRef stem, FunctionType type);
 
-  /// Moves the body of `tasks` into a function for the thread pool.
-  void outline(scf::ParallelOp tasks, const Target &target);
+  /// Gives each context one more slot, and returns its index.
+  int64_t addSlot();
+  /// The address of at least `bytes` in a scratch buffer. All entry points
+  /// share the buffer with that `number`.
+  Value getScratch(Emitter &e, Value context, size_t number, Value bytes);
 
   static Value getStatus(Emitter &e, Status status);
   /// Has the call end with `status` unless `condition` holds.
@@ -51,6 +59,8 @@ private:
   ModuleOp module;
   SymbolTable symbols;
   DenseMap<Attribute, LLVM::GlobalOp> globals;
+  SmallVector<int64_t> scratchSlots;
+  int64_t numFunctions = 0;
 };
 
 } // namespace mlir::quantopt

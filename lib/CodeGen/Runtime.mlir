@@ -1,47 +1,33 @@
+//===- Runtime.mlir - The context that generated code runs in -------------===//
+//
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
-// The runtime that every compiled module carries: contexts, scratch memory and
-// threads. It needs only libc and libgomp. The public functions are exported
-// under the model's name.
+//===----------------------------------------------------------------------===//
 
-// Memory and its size in bytes.
-!slot = !llvm.struct<(ptr, i64)>
-// Threads, the cached result of the CPU test, the first error, and the slots.
-!context = !llvm.struct<(i32, i32, ptr, array<0 x !slot>)>
-// Takes the context, its own index and its closure.
-!task = (!llvm.ptr, index, !llvm.ptr) -> i32
-// The next index to hand out, their number, the task, its context and closure.
-!job = !llvm.struct<(i64, i64, ptr, ptr, ptr)>
+// A back end's own runtime comes ahead of this one. It defines `!context` as
+// the first error, its own state, and the slots. Each slot is a pointer, and the
+// size of the memory there if the slot owns any. It also defines the functions
+// that this file only calls.
 
 llvm.func @calloc(i64, i64) -> !llvm.ptr
-llvm.func @aligned_alloc(i64, i64) -> !llvm.ptr
 llvm.func @free(!llvm.ptr)
-llvm.func @omp_get_max_threads() -> i32
-func.func private @GOMP_parallel((!llvm.ptr) -> (), !llvm.ptr, i32, i32)
 func.func private @quantopt_observe(!llvm.ptr, !llvm.ptr, index)
 
-// Grows as scratch memory is assigned.
+// Grows as slots are assigned.
 llvm.mlir.global internal constant @quantopt_num_slots(0 : i64) : i64
 
 func.func @create(%threads: i32) -> !llvm.ptr {
   %address = llvm.mlir.addressof @quantopt_num_slots : !llvm.ptr
   %slots = llvm.load %address : !llvm.ptr -> i64
-  // The header is as large as one slot.
-  %one = arith.constant 1 : i64
-  %slot_bytes = arith.constant 16 : i64
-  %count = arith.addi %slots, %one : i64
-  %context = llvm.call @calloc(%count, %slot_bytes) : (i64, i64) -> !llvm.ptr
   %null = llvm.mlir.zero : !llvm.ptr
+  %end = llvm.getelementptr %null[0, 2, %slots]
+      : (!llvm.ptr, i64) -> !llvm.ptr, !context
+  %bytes = llvm.ptrtoint %end : !llvm.ptr to i64
+  %one = arith.constant 1 : i64
+  %context = llvm.call @calloc(%one, %bytes) : (i64, i64) -> !llvm.ptr
   %allocated = llvm.icmp "ne" %context, %null : !llvm.ptr
   scf.if %allocated {
-    %zero = arith.constant 0 : i32
-    // libgomp ends the process if it cannot start a thread.
-    %limit = arith.constant 256 : i32
-    %given = arith.cmpi sgt, %threads, %zero : i32
-    %all = llvm.call @omp_get_max_threads() : () -> i32
-    %wanted = arith.select %given, %threads, %all : i32
-    %used = arith.minsi %wanted, %limit : i32
-    llvm.store %used, %context : i32, !llvm.ptr
+    func.call @quantopt_initialize(%context, %threads) : (!llvm.ptr, i32) -> ()
   }
   return %context : !llvm.ptr
 }
@@ -50,41 +36,73 @@ func.func @destroy(%context: !llvm.ptr) {
   %null = llvm.mlir.zero : !llvm.ptr
   %exists = llvm.icmp "ne" %context, %null : !llvm.ptr
   scf.if %exists {
-    %zero = arith.constant 0 : i64
-    %one = arith.constant 1 : i64
-    %address = llvm.mlir.addressof @quantopt_num_slots : !llvm.ptr
-    %slots = llvm.load %address : !llvm.ptr -> i64
-    scf.for %i = %zero to %slots step %one : i64 {
-      %slot = llvm.getelementptr %context[0, 3, %i]
-          : (!llvm.ptr, i64) -> !llvm.ptr, !context
-      %memory = llvm.load %slot : !llvm.ptr -> !llvm.ptr
-      llvm.call @free(%memory) : (!llvm.ptr) -> ()
-    }
+    func.call @quantopt_finalize(%context) : (!llvm.ptr) -> ()
     llvm.call @free(%context) : (!llvm.ptr) -> ()
   }
   return
 }
 
 func.func @error(%context: !llvm.ptr) -> !llvm.ptr {
-  %field = llvm.getelementptr %context[0, 2] : (!llvm.ptr) -> !llvm.ptr, !context
-  %message = llvm.load %field : !llvm.ptr -> !llvm.ptr
+  %message = llvm.load %context : !llvm.ptr -> !llvm.ptr
   return %message : !llvm.ptr
 }
 
-func.func private @quantopt_clear_error(%context: !llvm.ptr) {
-  %field = llvm.getelementptr %context[0, 2] : (!llvm.ptr) -> !llvm.ptr, !context
+func.func private @quantopt_is_ok(%context: !llvm.ptr) -> i1 {
+  %message = llvm.load %context : !llvm.ptr -> !llvm.ptr
   %null = llvm.mlir.zero : !llvm.ptr
-  llvm.store %null, %field : !llvm.ptr, !llvm.ptr
+  %ok = llvm.icmp "eq" %message, %null : !llvm.ptr
+  return %ok : i1
+}
+
+func.func private @quantopt_clear_error(%context: !llvm.ptr) {
+  %null = llvm.mlir.zero : !llvm.ptr
+  llvm.store %null, %context : !llvm.ptr, !llvm.ptr
   return
 }
 
-// Keeps the first message, from whichever thread.
+// Precedes each early return. Keeps the first message, from whichever thread.
 func.func private @quantopt_fail(%context: !llvm.ptr, %message: !llvm.ptr)
     attributes {no_inline} {
-  %field = llvm.getelementptr %context[0, 2] : (!llvm.ptr) -> !llvm.ptr, !context
   %null = llvm.mlir.zero : !llvm.ptr
-  %0 = llvm.cmpxchg %field, %null, %message monotonic monotonic
+  %0 = llvm.cmpxchg %context, %null, %message monotonic monotonic
       : !llvm.ptr, !llvm.ptr
+  call @quantopt_abandon(%context) : (!llvm.ptr) -> ()
+  return
+}
+
+func.func private @quantopt_slot(%context: !llvm.ptr, %index: index)
+    -> (!llvm.ptr, !llvm.ptr) {
+  %i = arith.index_cast %index : index to i64
+  %memory_field = llvm.getelementptr %context[0, 2, %i, 0]
+      : (!llvm.ptr, i64) -> !llvm.ptr, !context
+  %size_field = llvm.getelementptr %context[0, 2, %i, 1]
+      : (!llvm.ptr, i64) -> !llvm.ptr, !context
+  return %memory_field, %size_field : !llvm.ptr, !llvm.ptr
+}
+
+func.func private @quantopt_release_slot(%context: !llvm.ptr, %index: index) {
+  %memory_field, %size_field = call @quantopt_slot(%context, %index)
+      : (!llvm.ptr, index) -> (!llvm.ptr, !llvm.ptr)
+  %memory = llvm.load %memory_field : !llvm.ptr -> !llvm.ptr
+  %capacity = llvm.load %size_field : !llvm.ptr -> i64
+  %zero = arith.constant 0 : i64
+  %owns = arith.cmpi ne, %capacity, %zero : i64
+  scf.if %owns {
+    func.call @quantopt_release(%context, %memory) : (!llvm.ptr, !llvm.ptr) -> ()
+    llvm.store %zero, %size_field : i64, !llvm.ptr
+  }
+  return
+}
+
+func.func private @quantopt_release_slots(%context: !llvm.ptr) {
+  %zero = arith.constant 0 : index
+  %one = arith.constant 1 : index
+  %address = llvm.mlir.addressof @quantopt_num_slots : !llvm.ptr
+  %0 = llvm.load %address : !llvm.ptr -> i64
+  %slots = arith.index_cast %0 : i64 to index
+  scf.for %i = %zero to %slots step %one {
+    func.call @quantopt_release_slot(%context, %i) : (!llvm.ptr, index) -> ()
+  }
   return
 }
 
@@ -93,143 +111,27 @@ func.func private @quantopt_fail(%context: !llvm.ptr, %message: !llvm.ptr)
 func.func private @quantopt_scratch(%context: !llvm.ptr, %index: index,
                                     %size: index) -> !llvm.ptr
     attributes {no_inline} {
-  %i = arith.index_cast %index : index to i64
   %bytes = arith.index_cast %size : index to i64
-  %memory_field = llvm.getelementptr %context[0, 3, %i, 0]
-      : (!llvm.ptr, i64) -> !llvm.ptr, !context
-  %size_field = llvm.getelementptr %context[0, 3, %i, 1]
-      : (!llvm.ptr, i64) -> !llvm.ptr, !context
-  %old = llvm.load %memory_field : !llvm.ptr -> !llvm.ptr
+  %memory_field, %size_field = call @quantopt_slot(%context, %index)
+      : (!llvm.ptr, index) -> (!llvm.ptr, !llvm.ptr)
   %capacity = llvm.load %size_field : !llvm.ptr -> i64
-  %fits = arith.cmpi ult, %bytes, %capacity : i64
-  %memory = scf.if %fits -> !llvm.ptr {
-    scf.yield %old : !llvm.ptr
-  } else {
-    llvm.call @free(%old) : (!llvm.ptr) -> ()
+  %must_grow = arith.cmpi uge, %bytes, %capacity : i64
+  scf.if %must_grow {
+    func.call @quantopt_release_slot(%context, %index) : (!llvm.ptr, index) -> ()
     // The next multiple of a cache line, which is never zero.
     %line = arith.constant 64 : i64
     %mask = arith.constant -64 : i64
     %over = llvm.intr.uadd.sat(%bytes, %line) : (i64, i64) -> i64
     %rounded = arith.andi %over, %mask : i64
-    %new = llvm.call @aligned_alloc(%line, %rounded) : (i64, i64) -> !llvm.ptr
+    %new = func.call @quantopt_allocate(%context, %rounded)
+        : (!llvm.ptr, i64) -> !llvm.ptr
     %null = llvm.mlir.zero : !llvm.ptr
     %zero = arith.constant 0 : i64
     %allocated = llvm.icmp "ne" %new, %null : !llvm.ptr
     %new_capacity = arith.select %allocated, %rounded, %zero : i64
     llvm.store %new, %memory_field : !llvm.ptr, !llvm.ptr
     llvm.store %new_capacity, %size_field : i64, !llvm.ptr
-    scf.yield %new : !llvm.ptr
   }
+  %memory = llvm.load %memory_field : !llvm.ptr -> !llvm.ptr
   return %memory : !llvm.ptr
-}
-
-// Takes tasks from a job until none is left.
-func.func private @quantopt_work(%job: !llvm.ptr) {
-  %one = arith.constant 1 : i64
-  %count_field = llvm.getelementptr %job[0, 1] : (!llvm.ptr) -> !llvm.ptr, !job
-  %task_field = llvm.getelementptr %job[0, 2] : (!llvm.ptr) -> !llvm.ptr, !job
-  %context_field = llvm.getelementptr %job[0, 3] : (!llvm.ptr) -> !llvm.ptr, !job
-  %closure_field = llvm.getelementptr %job[0, 4] : (!llvm.ptr) -> !llvm.ptr, !job
-  %count = llvm.load %count_field : !llvm.ptr -> i64
-  %task = llvm.load %task_field : !llvm.ptr -> !llvm.ptr
-  %context = llvm.load %context_field : !llvm.ptr -> !llvm.ptr
-  %closure = llvm.load %closure_field : !llvm.ptr -> !llvm.ptr
-  scf.while : () -> i64 {
-    %next = llvm.atomicrmw add %job, %one monotonic : !llvm.ptr, i64
-    %more = arith.cmpi slt, %next, %count : i64
-    scf.condition(%more) %next : i64
-  } do {
-  ^bb0(%next: i64):
-    %0 = llvm.call %task(%context, %next, %closure)
-        : !llvm.ptr, (!llvm.ptr, i64, !llvm.ptr) -> i32
-    scf.yield
-  }
-  return
-}
-
-// Runs a task for each index below `size`, and returns whether all succeeded.
-func.func private @quantopt_parallel(%context: !llvm.ptr, %task: !task,
-                                     %closure: !llvm.ptr, %size: index) -> i1
-    attributes {no_inline} {
-  %one = arith.constant 1 : i64
-  %count = arith.index_cast %size : index to i64
-  %address = builtin.unrealized_conversion_cast %task : !task to !llvm.ptr
-  %0 = llvm.mlir.zero : !job
-  %1 = llvm.insertvalue %count, %0[1] : !job
-  %2 = llvm.insertvalue %address, %1[2] : !job
-  %3 = llvm.insertvalue %context, %2[3] : !job
-  %4 = llvm.insertvalue %closure, %3[4] : !job
-  %job = llvm.alloca %one x !job {alignment = 64} : (i64) -> !llvm.ptr
-  llvm.store %4, %job : !job, !llvm.ptr
-
-  // Always the whole team: libgomp would stop the threads that a smaller one
-  // leaves out.
-  %threads = llvm.load %context : !llvm.ptr -> i32
-  %wide_threads = arith.extsi %threads : i32 to i64
-  %useful = arith.minsi %wide_threads, %count : i64
-  %shared = arith.cmpi sgt, %useful, %one : i64
-  scf.if %shared {
-    %work = func.constant @quantopt_work : (!llvm.ptr) -> ()
-    %flags = arith.constant 0 : i32
-    func.call @GOMP_parallel(%work, %job, %threads, %flags)
-        : ((!llvm.ptr) -> (), !llvm.ptr, i32, i32) -> ()
-  } else {
-    func.call @quantopt_work(%job) : (!llvm.ptr) -> ()
-  }
-
-  %field = llvm.getelementptr %context[0, 2] : (!llvm.ptr) -> !llvm.ptr, !context
-  %message = llvm.load %field : !llvm.ptr -> !llvm.ptr
-  %null = llvm.mlir.zero : !llvm.ptr
-  %succeeded = llvm.icmp "eq" %message, %null : !llvm.ptr
-  return %succeeded : i1
-}
-
-// Returns the bits of `wanted` that are missing from `actual`.
-func.func private @quantopt_missing(%actual: i32, %wanted: i32) -> i32 {
-  %present = arith.andi %actual, %wanted : i32
-  %missing = arith.xori %present, %wanted : i32
-  return %missing : i32
-}
-
-!registers = !llvm.struct<(i32, i32, i32, i32)>
-
-// Success is cached, because `cpuid` traps in a virtual machine.
-func.func private @quantopt_has_avx2(%context: !llvm.ptr) -> i1 {
-  %zero = arith.constant 0 : i32
-  %field = llvm.getelementptr %context[0, 1] : (!llvm.ptr) -> !llvm.ptr, !context
-  %cached = llvm.load %field : !llvm.ptr -> i32
-  %known = arith.cmpi ne, %cached, %zero : i32
-  cf.cond_br %known, ^done(%known : i1), ^basic
-
-^basic:
-  // Leaf 1, ecx: FMA (12), OSXSAVE (27), AVX (28) and F16C (29).
-  %leaf1 = arith.constant 1 : i32
-  %basic_bits = arith.constant 0x38001000 : i32
-  %basic = llvm.inline_asm has_side_effects "cpuid",
-      "={ax},={bx},={cx},={dx},{ax},{cx}" %leaf1, %zero : (i32, i32) -> !registers
-  %ecx = llvm.extractvalue %basic[2] : !registers
-  %0 = call @quantopt_missing(%ecx, %basic_bits) : (i32, i32) -> i32
-  %has_basic = arith.cmpi eq, %0, %zero : i32
-  cf.cond_br %has_basic, ^extended, ^done(%has_basic : i1)
-
-^extended:
-  // Leaf 7, ebx: AVX2 (5). XCR0: the system saves xmm (1) and ymm (2).
-  %leaf7 = arith.constant 7 : i32
-  %avx2_bit = arith.constant 0x20 : i32
-  %state_bits = arith.constant 0x6 : i32
-  %extended = llvm.inline_asm has_side_effects "cpuid",
-      "={ax},={bx},={cx},={dx},{ax},{cx}" %leaf7, %zero : (i32, i32) -> !registers
-  %ebx = llvm.extractvalue %extended[1] : !registers
-  %xcr0 = llvm.inline_asm has_side_effects "xgetbv", "={ax},{cx},~{dx}" %zero
-      : (i32) -> i32
-  %1 = call @quantopt_missing(%ebx, %avx2_bit) : (i32, i32) -> i32
-  %2 = call @quantopt_missing(%xcr0, %state_bits) : (i32, i32) -> i32
-  %missing = arith.ori %1, %2 : i32
-  %has_all = arith.cmpi eq, %missing, %zero : i32
-  %flag = arith.extui %has_all : i1 to i32
-  llvm.store %flag, %field : i32, !llvm.ptr
-  cf.br ^done(%has_all : i1)
-
-^done(%supported: i1):
-  return %supported : i1
 }

@@ -8,7 +8,6 @@
 #include "Runtime.h"
 #include "Steps.h"
 
-#include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 using namespace mlir;
@@ -54,21 +53,7 @@ static void replaceWithSlot(memref::AllocOp alloc, int64_t slot, Value context,
                             Runtime &runtime) {
   Emitter e(alloc);
   MemRefType type = alloc.getType();
-  int64_t staticBytes = std::max<int64_t>(
-      1, static_cast<int64_t>(getElementSize(type.getElementType())));
-  for (int64_t size : type.getShape())
-    staticBytes *= ShapedType::isStatic(size) ? size : 1;
-  Value bytes = e.index(staticBytes);
-  for (Value size : alloc.getDynamicSizes()) {
-    // A negative size shows as an overflow too.
-    auto product = arith::MulUIExtendedOp::create(e, bytes, size);
-    bytes = product.getLow();
-    Value fits = arith::CmpIOp::create(e, arith::CmpIPredicate::eq,
-                                       product.getHigh(), e.index(0));
-    Runtime::require(e, fits, Status::InvalidInput,
-                     "the sizes of the inputs do not fit the model");
-  }
-
+  Value bytes = e.getBytes(type, alloc.getDynamicSizes());
   Value pointer = runtime.getScratch(e, context, slot, bytes);
   IRRewriter(alloc).replaceOp(
       alloc, e.wrapPointer(pointer, type, alloc.getDynamicSizes()));

@@ -48,7 +48,7 @@ static WalkResult checkLowerable(Operation *op) {
                           op->getName().getDialectNamespace())))
     return WalkResult::advance();
   return emitError(op->getLoc(), "cannot lower '")
-         << op->getName() << "' to CPU code";
+         << op->getName() << "' to native code";
 }
 
 /// Renames the entry points, and adds the functions for their result sizes.
@@ -106,7 +106,7 @@ static void stageInput(LayerOpInterface layer, const Target &target) {
   LayerGeometry geometry = layer.getGeometry();
   Value input = layer.getInput();
   ParamsAttr params = layer.getInputParamsAttr();
-  if (params && params.getBits() <= 8) {
+  if (params && params.getBits() <= 8 && !target.isGPU()) {
     Type wide = builder.getI16Type();
     input = b.map(input, {}, wide, [&](ValueRange args) {
       return b.resize(args[0], wide, params.getIsSigned());
@@ -124,16 +124,35 @@ static void stageInput(LayerOpInterface layer, const Target &target) {
   }
 }
 
-/// Lowers all packs, and the layers that `keep` does not choose.
-static void lowerLayers(ModuleOp module,
-                        function_ref<bool(LayerOpInterface)> keep) {
+/// Makes float layers of the FP8 ones that `target` has no kernel for.
+static void dequantizeLayers(ModuleOp module, const Target &target) {
+  IRRewriter rewriter(module);
+  module.walk([&](MatmulOp layer) {
+    bool staysFP8 =
+        layer.getPacked() ? hasKernel(layer, target) : target.hasFP8();
+    if (!layer.getScales().empty() && !staysFP8)
+      dequantizeOperands(rewriter, layer);
+  });
+}
+
+/// Lowers all packs, and the layers that `target` has no kernel for.
+static void lowerLayers(ModuleOp module, const Target &target) {
   IRRewriter rewriter(module);
   module.walk([&](Operation *op) {
     if (auto pack = dyn_cast<PackOp>(op))
       lowerToLinalg(rewriter, pack);
-    else if (auto layer = dyn_cast<LayerOpInterface>(op); layer && !keep(layer))
+    else if (auto layer = dyn_cast<LayerOpInterface>(op);
+             layer && !hasKernel(layer, target))
       lowerToLinalg(rewriter, layer);
   });
+}
+
+static void selectPlainLoops(ModuleOp module, const Target &target) {
+  applyPatterns(module, populateExpandCastPatterns);
+  lowerLayers(module, target);
+  IRRewriter rewriter(module);
+  module.walk([&](QuantizeBlocksOp op) { lowerToLinalg(rewriter, op); });
+  module.walk([&](DequantizeBlocksOp op) { lowerToLinalg(rewriter, op); });
 }
 
 namespace {
@@ -156,7 +175,7 @@ struct EvaluateCast : OpInterfaceRewritePattern<QuantCastOpInterface> {
 
 } // namespace
 
-static void selectVectorKernels(ModuleOp module, const Target &target) {
+static void selectFastKernels(ModuleOp module, const Target &target) {
   IRRewriter rewriter(module);
   auto fuse = [&] {
     DominanceInfo dominance;
@@ -172,10 +191,13 @@ static void selectVectorKernels(ModuleOp module, const Target &target) {
   fuse();
   applyPatterns(
       module, {populateEpilogueFusionPatterns, populatePaddingFusionPatterns});
+  if (target.isGPU())
+    module.walk(
+        [&](LayerOpInterface layer) { centerWeights(rewriter, layer); });
   applyPatterns(module, populateExpandCastPatterns);
 
   packLayers(module, target);
-  lowerLayers(module, [](LayerOpInterface layer) { return layer.getPacked(); });
+  lowerLayers(module, target);
   module.walk([&](LayerOpInterface layer) { stageInput(layer, target); });
   // The transposes that remain have nothing to cancel with.
   module.walk([&](linalg::TransposeOp op) {
@@ -207,10 +229,11 @@ struct SelectKernelsPass
     // Before folding can take one of two sizes on trust.
     insertShapeChecks(module);
 
-    if (!resolved->isReference())
-      return selectVectorKernels(module, *resolved);
-    applyPatterns(module, populateExpandCastPatterns);
-    lowerLayers(module, [](LayerOpInterface) { return false; });
+    dequantizeLayers(module, *resolved);
+    if (resolved->isReference())
+      selectPlainLoops(module, *resolved);
+    else
+      selectFastKernels(module, *resolved);
   }
 };
 

@@ -69,6 +69,9 @@ public:
 
   void check(linalg::LinalgOp op);
   void check(LayerOpInterface op);
+  void check(DequantizeBlocksOp op) {
+    checkScales(op.getScales(), op.getLayout(), getSizes(op.getCodes()));
+  }
   void check(tensor::CastOp op);
   void check(tensor::ConcatOp op);
   void check(tensor::ExpandShapeOp op);
@@ -95,6 +98,8 @@ private:
   }
   OpFoldResult multiply(ArrayRef<OpFoldResult> sizes);
   void checkIndices(Value shaped, ValueRange indices);
+  void checkScales(Value scales, BlockLayout layout,
+                   ArrayRef<OpFoldResult> sizes);
   OpFoldResult apply(AffineExpr expr, ArrayRef<OpFoldResult> operands) {
     return affine::makeComposedFoldedAffineApply(
         b, b.getLoc(), AffineMap::get(operands.size(), 0, expr), operands);
@@ -143,6 +148,13 @@ void ShapeChecker::check(linalg::LinalgOp op) {
   }
 }
 
+void ShapeChecker::checkScales(Value scales, BlockLayout layout,
+                               ArrayRef<OpFoldResult> sizes) {
+  AffineMap map = layout.getSizeMap(b.getContext());
+  for (auto [expr, actual] : llvm::zip(map.getResults(), getSizes(scales)))
+    requireEqual(apply(expr, sizes), actual);
+}
+
 void ShapeChecker::check(LayerOpInterface op) {
   LayerGeometry geometry = op.getGeometry();
   SmallVector<OpFoldResult> input = getSizes(op.getInput());
@@ -167,6 +179,12 @@ void ShapeChecker::check(LayerOpInterface op) {
     requireEqual(apply(size.floorDiv(geometry.groups), input.back()),
                  weights[weights.size() - 2]);
     requireEqual(output.back(), weights.back());
+  }
+  if (op.isFP8()) {
+    checkScales(op.getScales()[0], {cast<MatmulOp>(*op).getInputBlock()},
+                input);
+    checkScales(op.getScales()[1], {MatmulOp::kWeightBlock},
+                {input.back(), output.back()});
   }
   if (op.getBias())
     requireEqual(output.back(), getSizes(op.getBias()).back());
@@ -250,10 +268,10 @@ void ShapeChecker::check(OffsetSizeAndStrideOpInterface op) {
 void quantopt::insertShapeChecks(ModuleOp module) {
   module.walk([](Operation *op) {
     llvm::TypeSwitch<Operation *>(op)
-        .Case<linalg::LinalgOp, LayerOpInterface, tensor::CastOp,
-              tensor::ConcatOp, tensor::ExpandShapeOp, tensor::ReshapeOp,
-              tensor::ExtractOp, tensor::InsertOp, memref::LoadOp,
-              memref::StoreOp, OffsetSizeAndStrideOpInterface>(
+        .Case<linalg::LinalgOp, LayerOpInterface, DequantizeBlocksOp,
+              tensor::CastOp, tensor::ConcatOp, tensor::ExpandShapeOp,
+              tensor::ReshapeOp, tensor::ExtractOp, tensor::InsertOp,
+              memref::LoadOp, memref::StoreOp, OffsetSizeAndStrideOpInterface>(
             [](auto typed) { ShapeChecker(typed).check(typed); });
   });
 }

@@ -15,6 +15,7 @@
 
 namespace mlir::quantopt {
 
+class BackEnd;
 class Runtime;
 
 /// Marks a function that reads only the sizes of its arguments.
@@ -27,6 +28,9 @@ inline constexpr StringLiteral kSizesOnlyAttr = "quantopt.sizes_only";
 /// The instruction that suits the operands of `layer`, packed or not.
 DotInstruction selectInstruction(LayerOpInterface layer, const Target &target);
 
+/// Whether `target` has a kernel for a layer as it is packed.
+bool hasKernel(LayerOpInterface layer, const Target &target);
+
 /// What `--quantopt-pack` does.
 void packLayers(ModuleOp module, const Target &target);
 
@@ -37,10 +41,6 @@ LogicalResult addSizesFunction(func::FuncOp function, StringRef name);
 /// kernel relies on it.
 void insertShapeChecks(ModuleOp module);
 
-/// Replaces a packed layer, whose input is staged, with a register-tiled
-/// kernel.
-void emitLayerKernel(LayerOpInterface layer, const Target &target);
-
 /// Replaces tensors with buffers, and constants with globals.
 LogicalResult bufferize(ModuleOp module, Runtime &runtime);
 
@@ -49,15 +49,11 @@ LogicalResult bufferize(ModuleOp module, Runtime &runtime);
 //===----------------------------------------------------------------------===//
 
 /// Gives a function the signature that `EntryPoint` describes.
-void applyCallingConvention(func::FuncOp function, const Target &target,
-                            Runtime &runtime);
+void applyCallingConvention(func::FuncOp function, BackEnd &backEnd);
 
 /// Replaces allocations with the context's scratch buffers, sharing one between
 /// allocations that are never live together.
 void assignScratch(func::FuncOp function, Runtime &runtime);
-
-/// Replaces a structured op with vector loops.
-LogicalResult emitVectorLoops(linalg::LinalgOp op, const Target &target);
 
 } // namespace mlir::quantopt
 

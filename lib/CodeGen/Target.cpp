@@ -23,12 +23,24 @@ static constexpr DotInstruction kGenericInstructions[] = {
     {/*isFloat=*/false, 16, 32, 2},
 };
 
-/// From fastest to most portable.
+/// The CPUs from fastest to most portable, and then the GPUs.
 static const Target kTargets[] = {
     {"avx2", "+avx2,+fma,+f16c", "quantopt_has_avx2", 256, 16,
      kAvx2Instructions},
     {"generic", "", "", 128, 16, kGenericInstructions},
     {"reference"},
+    {.name = "sm_80",
+     .features = "+ptx71",
+     .computeCapability = 80,
+     .chip = "sm_80"},
+    {.name = "sm_89",
+     .features = "+ptx84",
+     .computeCapability = 89,
+     .chip = "sm_89"},
+    {.name = "sm_90",
+     .features = "+ptx84",
+     .computeCapability = 90,
+     .chip = "sm_90a"},
 };
 
 static bool runsOnHost(const Target &target) {

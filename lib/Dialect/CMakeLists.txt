@@ -1,4 +1,5 @@
 quantopt_add_library(QuantOptDialect IR
+  BlockOps.cpp
   CastOps.cpp
   Constants.cpp
   LayerGeometry.cpp

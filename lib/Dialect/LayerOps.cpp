@@ -143,6 +143,28 @@ LogicalResult quantopt::detail::verifyWeightParams(Operation *op,
   return params.verifyCodes([&] { return op->emitOpError(); }, weights);
 }
 
+/// Checks matmul_c10.
+static LogicalResult verifyScales(MatmulOp op) {
+  RankedTensorType input = op.getInput().getType();
+  if (op.getScales().size() != 2 || !input.getElementType().isInteger(8) ||
+      !getElementTypeOrSelf(op.getWeights()).isInteger(8) ||
+      !LayerOpInterface(op).getAccumulatorType().isF32() ||
+      op.getInputParams() || op.getWeightParams() ||
+      op.getGeometry().batchRank != 0)
+    return op.emitOpError("expected two scales, for i8 operands without "
+                          "parameters or batch dimensions, and an f32 sum");
+  ShapedType weights =
+      input.clone({input.getShape().back(), op.getType().getShape().back()});
+  auto check = [&](Value scales, ShapedType codes, ArrayRef<int64_t> block) {
+    return verifySizes(op, "scales",
+                       BlockLayout{block}.getScaleType(codes).getShape(),
+                       cast<ShapedType>(scales.getType()).getShape());
+  };
+  return failure(
+      failed(check(op.getScales()[0], input, op.getInputBlock())) ||
+      failed(check(op.getScales()[1], weights, MatmulOp::kWeightBlock)));
+}
+
 static LogicalResult verifyElementTypes(LayerOpInterface op) {
   RankedTensorType input = op.getInput().getType();
   RankedTensorType weights = op.getWeights().getType();
@@ -166,7 +188,12 @@ static LogicalResult verifyElementTypes(LayerOpInterface op) {
   if (!op.getPacked() && failed(quantopt::detail::verifyWeightParams(
                              op, weights, op.getWeightParamsAttr())))
     return failure();
-  // matmul_c4
+  return success();
+}
+
+/// Checks matmul_c4.
+static LogicalResult verifyBias(LayerOpInterface op) {
+  Type sum = op.getAccumulatorType();
   if (op.getBias() ? getElementTypeOrSelf(op.getBias()) != sum : op.getPacked())
     return op.emitOpError("expected a bias of type ") << sum;
   return success();
@@ -220,8 +247,10 @@ static int64_t getMinWeightRank(LayerOpInterface op) {
 }
 
 static LogicalResult verifyLayer(LayerOpInterface op) {
-  return failure(failed(verifyEpilogue(op)) || failed(verifyElementTypes(op)) ||
-                 failed(verifyShapes(op)));
+  return failure(failed(verifyEpilogue(op)) ||
+                 failed(op.isFP8() ? verifyScales(cast<MatmulOp>(*op))
+                                   : verifyElementTypes(op)) ||
+                 failed(verifyBias(op)) || failed(verifyShapes(op)));
 }
 
 //===----------------------------------------------------------------------===//
@@ -230,6 +259,12 @@ static LogicalResult verifyLayer(LayerOpInterface op) {
 
 LayerGeometry MatmulOp::getGeometry() {
   return {getWeights().getType().getRank() - getMinWeightRank(*this)};
+}
+
+SmallVector<int64_t> MatmulOp::getInputBlock() {
+  SmallVector<int64_t> block(getInput().getType().getRank(), 1);
+  block.back() = kGroupSize;
+  return block;
 }
 
 LogicalResult MatmulOp::verify() {

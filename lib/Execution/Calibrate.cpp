@@ -21,8 +21,9 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
-std::unique_ptr<Calibrator>
-Calibrator::create(ModuleOp module, StringRef function, int threads) {
+std::unique_ptr<Calibrator> Calibrator::create(ModuleOp module,
+                                               StringRef function,
+                                               StringRef target, int threads) {
   FailureOr<func::FuncOp> entry = findEntryPoint(module, function);
   if (failed(entry))
     return nullptr;
@@ -33,7 +34,7 @@ Calibrator::create(ModuleOp module, StringRef function, int threads) {
       IRRewriter(op).replaceOp(op, op.getInput());
   });
   FailureOr<Executable> executable =
-      Executable::compile(*copy, "host", /*observe=*/true);
+      Executable::compile(*copy, target, /*observe=*/true);
   if (failed(executable))
     return nullptr;
   return std::unique_ptr<Calibrator>(
@@ -48,8 +49,8 @@ Calibrator::Calibrator(Executable compiled, StringRef function,
       statistics(std::move(empty)) {}
 
 llvm::Error Calibrator::add(ArrayRef<TensorRef> batch) {
-  auto observe = [&](StringRef name, ArrayRef<float> values) {
-    statistics.tensors.at(name.str()).add(values);
+  auto observe = [&](StringRef name) -> Histogram & {
+    return statistics.tensors.at(name.str());
   };
   return session.run(entry, batch, observe).takeError();
 }
@@ -126,7 +127,7 @@ struct CalibratePass : quantopt::impl::CalibratePassBase<CalibratePass> {
       return check(llvm::createStringError(
           "with 'data', 'stats' names the one file to write"));
     std::unique_ptr<Calibrator> calibrator =
-        Calibrator::create(getOperation(), function);
+        Calibrator::create(getOperation(), function, target);
     if (!calibrator || failed(check(calibrator->addFiles(data))))
       return failure();
     statistics = calibrator->takeStatistics();

@@ -27,22 +27,22 @@ static void buildPreparation(OpPassManager &pm, StringRef target) {
     pm.addPass(createEvaluateConstantsPass());
 }
 
-void quantopt::buildLowerToCPU(OpPassManager &pm, StringRef target,
-                               StringRef name) {
-  buildPreparation(pm, target);
-  buildBackEnd(pm, {target.str(), name.str()});
+void quantopt::buildLowering(OpPassManager &pm, const BackEndOptions &options) {
+  buildPreparation(pm, options.target);
+  buildBackEnd(pm, options);
 }
 
 void quantopt::addCompilerDialects(DialectRegistry &registry) {
   OpPassManager pm(ModuleOp::getOperationName());
-  buildLowerToCPU(pm, "reference", "");
+  buildLowering(pm, {"reference"});
+  pm.addPass(createEmbedPTXPass());
   pm.getDependentDialects(registry);
   registerBuiltinDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
 }
 
-FailureOr<LoweredModule> quantopt::lowerToCPU(ModuleOp module,
-                                              const BackEndOptions &options) {
+FailureOr<LoweredModule> quantopt::lower(ModuleOp module,
+                                         const BackEndOptions &options) {
   OwningOpRef<ModuleOp> copy = module.clone();
   auto run = [&](function_ref<void(OpPassManager &)> build) {
     auto pm = PassManager::on<ModuleOp>(module.getContext());
@@ -54,7 +54,10 @@ FailureOr<LoweredModule> quantopt::lowerToCPU(ModuleOp module,
     return failure();
   FailureOr<Interface> interface = Interface::get(*copy, options.name);
   if (failed(interface) ||
-      failed(run([&](OpPassManager &pm) { buildBackEnd(pm, options); })))
+      failed(run([&](OpPassManager &pm) { buildBackEnd(pm, options); })) ||
+      (copy->lookupSymbol(kKernelsSymbol) && failed(run([](OpPassManager &pm) {
+         pm.addPass(createEmbedPTXPass());
+       }))))
     return failure();
   return LoweredModule{std::move(copy), *interface};
 }

@@ -20,10 +20,9 @@ struct LoweredModule {
 };
 
 /// Lowers a copy of `module` to the LLVM dialect.
-FailureOr<LoweredModule> lowerToCPU(ModuleOp module,
-                                    const BackEndOptions &options);
+FailureOr<LoweredModule> lower(ModuleOp module, const BackEndOptions &options);
 
-/// Adds all that `lowerToCPU` needs, for passes that call it.
+/// Adds all that `lower` needs, for passes that call it.
 void addCompilerDialects(DialectRegistry &registry);
 
 /// A machine for the baseline of the host's architecture. Only the kernels ask

@@ -12,6 +12,7 @@
 #include "mlir/ExecutionEngine/ExecutionEngine.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/Support/DynamicLibrary.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -27,7 +28,12 @@ static thread_local Observer currentObserver;
 
 static void observeTensor(const char *name, const float *data, int64_t size) {
   if (currentObserver)
-    currentObserver(name, ArrayRef(data, size));
+    currentObserver(name).add(ArrayRef(data, size));
+}
+
+static void observeTable(const char *name, const uint64_t *table) {
+  if (currentObserver)
+    currentObserver(name).addTable(table);
 }
 
 /// The JIT's wrappers take the address of each argument, and of the result.
@@ -78,7 +84,7 @@ static llvm::StringMap<const void *> detachResources(ModuleOp module) {
 FailureOr<Executable> Executable::compile(ModuleOp module, StringRef target,
                                           bool observe) {
   FailureOr<LoweredModule> lowered =
-      lowerToCPU(module, {target.str(), "model", observe});
+      lower(module, {target.str(), "model", observe});
   if (failed(lowered))
     return failure();
   llvm::StringMap<const void *> symbols = detachResources(*lowered->module);
@@ -86,6 +92,10 @@ FailureOr<Executable> Executable::compile(ModuleOp module, StringRef target,
   symbols["omp_get_max_threads"] =
       reinterpret_cast<const void *>(omp_get_max_threads);
   symbols[kObserveSymbol] = reinterpret_cast<const void *>(observeTensor);
+  symbols[kObserveTableSymbol] = reinterpret_cast<const void *>(observeTable);
+
+  // Without F16C, conversions of `f16` are calls into this library.
+  llvm::sys::DynamicLibrary::LoadLibraryPermanently("libgcc_s.so.1");
 
   ExecutionEngineOptions options;
   options.llvmModuleBuilder = translate;

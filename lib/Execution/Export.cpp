@@ -56,7 +56,7 @@ static Expected<std::string> linkLibrary(std::string object) {
       llvm::sys::ExecuteAndWait(
           *compiler,
           {*compiler, "-shared", "-Wl,-z,defs", "-o", libraryPath, objectPath,
-           "-l:libgomp.so.1", "-lm"},
+           "-Wl,--as-needed", "-l:libgomp.so.1", "-ldl", "-lm"},
           std::nullopt, {std::nullopt, logPath.str(), logPath.str()}) == 0;
   auto output = llvm::MemoryBuffer::getFile(linked ? libraryPath : logPath);
   if (!output)
@@ -67,8 +67,13 @@ static Expected<std::string> linkLibrary(std::string object) {
   return (*output)->getBuffer().str();
 }
 
-static Error write(llvm::Module &module, const Interface &interface,
-                   StringRef path) {
+static Error writePTX(ModuleOp lowered, StringRef path) {
+  auto global = lowered.lookupSymbol<LLVM::GlobalOp>(kPTXSymbol);
+  StringRef text = cast<StringAttr>(global.getValueAttr()).getValue();
+  return writeFiles(OutputFile{path.str(), text.drop_back().str()});
+}
+
+static Error write(llvm::Module &module, std::string header, StringRef path) {
   SmallString<128> headerPath = path;
   llvm::sys::path::replace_extension(headerPath, "h");
   std::array<OutputFile, 2> files = {
@@ -77,7 +82,7 @@ static Error write(llvm::Module &module, const Interface &interface,
                                           ? llvm::CodeGenFileType::AssemblyFile
                                           : llvm::CodeGenFileType::ObjectFile),
                  /*isExecutable=*/path.ends_with(".so")},
-      OutputFile{headerPath.str().str(), makeHeader(interface)}};
+      OutputFile{headerPath.str().str(), std::move(header)}};
   std::string &code = files[0].contents;
   if (path.ends_with(".so"))
     if (Error error = linkLibrary(std::move(code)).moveInto(code))
@@ -88,21 +93,28 @@ static Error write(llvm::Module &module, const Interface &interface,
 LogicalResult quantopt::exportModule(ModuleOp module, StringRef path,
                                      StringRef target, StringRef name) {
   Location nowhere = UnknownLoc::get(module.getContext());
-  if (!llvm::is_contained({".so", ".o", ".s"},
+  if (!llvm::is_contained({".so", ".o", ".s", ".ptx"},
                           llvm::sys::path::extension(path)))
     return emitError(nowhere, "cannot tell what to write to '")
-           << path << "'; expected a name that ends in .so, .o or .s";
+           << path << "'; expected a name that ends in .so, .o, .s or .ptx";
+  FailureOr<Target> resolved = Target::get(target, module.getContext());
+  if (failed(resolved))
+    return failure();
+  if (path.ends_with(".ptx") && !resolved->isGPU())
+    return emitError(nowhere, "a .ptx file needs a GPU target, such as sm_90");
   if (name.empty())
     name = llvm::sys::path::stem(path);
-  FailureOr<LoweredModule> lowered =
-      lowerToCPU(module, {target.str(), name.str()});
+  FailureOr<LoweredModule> lowered = lower(module, {target.str(), name.str()});
   if (failed(lowered))
     return failure();
+  if (path.ends_with(".ptx"))
+    return diagnose(writePTX(*lowered->module, path), module.getContext());
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> translated =
       translate(*lowered->module, context);
   if (!translated)
     return failure();
-  return diagnose(write(*translated, lowered->interface, path),
-                  module.getContext());
+  return diagnose(
+      write(*translated, makeHeader(lowered->interface, *resolved), path),
+      module.getContext());
 }

@@ -30,7 +30,9 @@ enum {{
   {1}_OK = {2},
   {1}_INVALID_INPUT = {3},
   {1}_UNSUPPORTED_CPU = {4},
-  {1}_OUT_OF_MEMORY = {5}
+  {1}_OUT_OF_MEMORY = {5},
+  {1}_UNSUPPORTED_GPU = {6},
+  {1}_GPU_ERROR = {7}
 };
 
 /* Owns the scratch memory. A context serves one call at a time, and several
@@ -41,11 +43,21 @@ typedef struct {0}_context {0}_context;
 {0}_context *{0}_create(int threads);
 void {0}_destroy({0}_context *context);
 
-/* Why the last call failed, or NULL. The text is never freed. */
+/* Why the last call failed, or NULL. The text lasts until the next call. */
 const char *{0}_error(const {0}_context *context);
 
 /* The caller owns all buffers. They are row-major, and a result overlaps no
    other buffer. */
+)";
+
+/// Takes the prefix.
+static constexpr const char *kGPUPart = R"(
+/* A context runs on the GPU that is current at its first call, or else on the
+   first GPU. Tensors may lie in the host's memory or in that GPU's. If all lie
+   on the GPU, at multiples of 16 bytes, nothing is copied and a call may return
+   before its kernels end. They run on this CUstream; by default, on stream 0.
+   Let one stream finish before you set another. */
+void {0}_set_stream({0}_context *context, void *stream);
 )";
 
 static constexpr const char *kEnd = R"(
@@ -110,14 +122,19 @@ static void declareEntryPoint(raw_ostream &os, StringRef prefix,
        << ");\n";
 }
 
-std::string quantopt::makeHeader(const Interface &interface) {
+std::string quantopt::makeHeader(const Interface &interface,
+                                 const Target &target) {
   std::string header;
   llvm::raw_string_ostream os(header);
   os << llvm::formatv(
       kPreamble, interface.prefix, StringRef(interface.prefix).upper(),
       static_cast<int>(Status::Ok), static_cast<int>(Status::InvalidInput),
       static_cast<int>(Status::UnsupportedCPU),
-      static_cast<int>(Status::OutOfMemory));
+      static_cast<int>(Status::OutOfMemory),
+      static_cast<int>(Status::UnsupportedGPU),
+      static_cast<int>(Status::GPUError));
+  if (target.isGPU())
+    os << llvm::formatv(kGPUPart, interface.prefix);
   for (const EntryPoint &entry : interface.entryPoints)
     declareEntryPoint(os, interface.prefix, entry);
   os << kEnd;

@@ -1,4 +1,5 @@
 quantopt_add_library(QuantOptNumerics
+  ByteFormat.cpp
   ErrorModels.cpp
   Grid.cpp
   Histogram.cpp

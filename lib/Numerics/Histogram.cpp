@@ -172,6 +172,21 @@ void Histogram::add(llvm::ArrayRef<float> values) {
   max = highest;
 }
 
+void Histogram::addTable(const uint64_t *table) {
+  // No finite value has rank 0.
+  if (table[kNumKeys] == 0)
+    return;
+  for (uint32_t key = 0; key < kNumKeys; ++key)
+    if (table[key] != 0)
+      getCounter(key) += table[key];
+  auto fromRank = [](uint64_t rank) {
+    return std::bit_cast<float>(
+        reorder(static_cast<int32_t>(rank) ^ INT32_MIN));
+  };
+  max = std::max(max, fromRank(table[kNumKeys]));
+  min = std::min(min, fromRank(~table[kNumKeys + 1]));
+}
+
 void Histogram::merge(const Histogram &other) {
   for (Bin bin : other.getBins())
     getCounter(bin.key) += bin.count;

@@ -28,6 +28,8 @@ void quantopt::buildQuantize(OpPassManager &pm,
                              const QuantizeOptions &options) {
   buildPrepare(pm);
   pm.addPass(createAnnotatePass({options.calibration.function}));
+  if (options.scheme == Scheme::FP8)
+    return pm.addPass(createToFP8Pass());
   pm.addPass(createCalibratePass(options.calibration));
   pm.addPass(createFoldQParamsPass(options.ranges));
   pm.addPass(createToIntegerPass());
@@ -58,6 +60,18 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
       *this, "function",
       desc("The function to quantize, if there are several")};
 
+  Option<std::string> target{
+      *this, "target",
+      desc("Where the samples run: a CPU, or a GPU such as sm_90"),
+      llvm::cl::init("host")};
+  Option<Scheme> scheme{
+      *this, "scheme", desc("What the layers become"),
+      llvm::cl::init(Scheme::Int8),
+      llvm::cl::values(clEnumValN(Scheme::Int8, "int8",
+                                  "Integers, with ranges from samples"),
+                       clEnumValN(Scheme::FP8, "fp8",
+                                  "Block-scaled FP8; needs no samples"))};
+
   template <typename T>
   Option<T> rangeOption(StringRef name, const T &initial) {
     return {*this, name, desc("See --quantopt-fold-qparams"),
@@ -79,21 +93,32 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
                                     desc("See --quantopt-fold-qparams")};
 
   QuantizeOptions get() const {
-    return {{llvm::to_vector(data), llvm::to_vector(stats), function},
+    return {scheme,
+            {llvm::to_vector(data), llvm::to_vector(stats), function, target},
             {method, weightMethod, activations, weights, symmetric, granularity,
              powerOfTwo, minScale, percentile, llvm::to_vector(overrides)}};
   }
 };
 
-struct LowerToCPUFlags : PassPipelineOptions<LowerToCPUFlags> {
+struct LoweringFlags : PassPipelineOptions<LoweringFlags> {
   BackEndOptions defaults;
+  using desc = llvm::cl::desc;
 
-  Option<std::string> target{*this, "target",
-                             llvm::cl::desc("host, avx2, generic or reference"),
-                             llvm::cl::init(defaults.target)};
+  Option<std::string> target{*this, "target", desc("The CPU or GPU to run on")};
   Option<std::string> name{*this, "name",
-                           llvm::cl::desc("The prefix of the exported symbols"),
+                           desc("The prefix of the exported symbols"),
                            llvm::cl::init(defaults.name)};
+  Option<bool> observe{*this, "observe", desc("See --quantopt-select-kernels")};
+
+  BackEndOptions get(StringRef defaultTarget) const {
+    return {target.empty() ? defaultTarget.str() : target.getValue(), name,
+            observe};
+  }
+};
+
+struct GPULoweringFlags : LoweringFlags {
+  Option<bool> ptx{*this, "ptx", desc("Replace the gpu.module with its PTX"),
+                   llvm::cl::init(true)};
 };
 
 } // namespace
@@ -111,9 +136,17 @@ void quantopt::registerPasses() {
       [](OpPassManager &pm, const QuantizeFlags &flags) {
         buildQuantize(pm, flags.get());
       });
-  PassPipelineRegistration<LowerToCPUFlags>(
+  PassPipelineRegistration<LoweringFlags>(
       "quantopt-lower-to-cpu", "Lowers a module to the LLVM dialect",
-      [](OpPassManager &pm, const LowerToCPUFlags &flags) {
-        buildLowerToCPU(pm, flags.target, flags.name);
+      [](OpPassManager &pm, const LoweringFlags &flags) {
+        buildLowering(pm, flags.get("host"));
+      });
+  PassPipelineRegistration<GPULoweringFlags>(
+      "quantopt-lower-to-gpu",
+      "Lowers a module to the LLVM dialect, with its kernels as PTX",
+      [](OpPassManager &pm, const GPULoweringFlags &flags) {
+        buildLowering(pm, flags.get("sm_80"));
+        if (flags.ptx)
+          pm.addPass(createEmbedPTXPass());
       });
 }

@@ -1,5 +1,7 @@
 quantopt_add_library(QuantOptTransforms IR
   Annotate.cpp
+  ByteCodec.cpp
+  CenterWeights.cpp
   CommuteCasts.cpp
   ConstantLayout.cpp
   ExpandCasts.cpp
@@ -13,6 +15,7 @@ quantopt_add_library(QuantOptTransforms IR
   RecogniseCasts.cpp
   SinkTransposes.cpp
   TensorBuilder.cpp
+  ToFP8.cpp
   ToInteger.cpp
   WidenFloats.cpp
 

@@ -7,6 +7,7 @@
 // These are the definitions of the ops, written as loops. They share no code
 // with the kernels.
 
+#include "QuantOpt/Transforms/ByteCodec.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "QuantOpt/Transforms/Transforms.h"
 
@@ -17,8 +18,8 @@ using namespace mlir;
 using namespace mlir::quantopt;
 
 /// Returns `weights - zero_point` as `type`.
-static Value centerWeights(TensorBuilder &b, Value weights, ParamsAttr params,
-                           Type type) {
+static Value subtractZeroPoints(TensorBuilder &b, Value weights,
+                                ParamsAttr params, Type type) {
   if (!params)
     return weights;
   SmallVector<APInt> zeroPoints;
@@ -110,16 +111,41 @@ static Value broadcastBias(TensorBuilder &b, Value bias,
                    [](ValueRange args) { return args[0]; });
 }
 
+void quantopt::dequantizeOperands(RewriterBase &rewriter, MatmulOp layer) {
+  rewriter.setInsertionPoint(layer);
+  TensorBuilder b(rewriter, layer.getLoc());
+  auto dequantize = [&](Value codes, Value scales, ArrayRef<int64_t> block) {
+    auto type = cast<ShapedType>(codes.getType());
+    scales = rewriter.createOrFold<tensor::CastOp>(
+        layer.getLoc(), BlockLayout{block}.getScaleType(type), scales);
+    return rewriter.createOrFold<DequantizeBlocksOp>(
+        layer.getLoc(), type.clone(rewriter.getF32Type()), codes, scales,
+        CodeFormat::E4M3, block);
+  };
+  Value input =
+      dequantize(layer.getInput(), layer.getScales()[0], layer.getInputBlock());
+  Value weights =
+      layer.getPacked() ? unpackWeights(b, layer) : Value(layer.getWeights());
+  weights = dequantize(weights, layer.getScales()[1], MatmulOp::kWeightBlock);
+  rewriter.modifyOpInPlace(layer, [&] {
+    layer.getInputMutable().set(input);
+    layer.getWeightsMutable().set(weights);
+    layer.getScalesMutable().clear();
+    layer.setPacked(false);
+  });
+}
+
 void quantopt::lowerToLinalg(RewriterBase &rewriter, LayerOpInterface layer) {
   rewriter.setInsertionPoint(layer);
   TensorBuilder b(rewriter, layer.getLoc());
   Type sumType = layer.getAccumulatorType();
   ParamsAttr params = layer.getInputParamsAttr();
   Value input = b.padInput(layer, layer.getInput());
-  Value weights = layer.getPacked()
-                      ? unpackWeights(b, layer)
-                      : centerWeights(b, layer.getWeights(),
-                                      layer.getWeightParamsAttr(), sumType);
+  Value weights =
+      layer.getPacked()
+          ? unpackWeights(b, layer)
+          : subtractZeroPoints(b, layer.getWeights(),
+                               layer.getWeightParamsAttr(), sumType);
   Value init = broadcastBias(b, layer.getBias(),
                              layer.buildOutputSizes(rewriter), sumType);
 
@@ -158,8 +184,8 @@ void quantopt::lowerToLinalg(RewriterBase &rewriter, PackOp pack) {
   (void)pack.reifyResultShapes(rewriter, sizes);
   Type panelType = getElementTypeOrSelf(pack.getPanels());
   Type offsetType = getElementTypeOrSelf(pack.getOffsets());
-  Value weights = centerWeights(b, pack.getWeights(),
-                                pack.getWeightParamsAttr(), panelType);
+  Value weights = subtractZeroPoints(b, pack.getWeights(),
+                                     pack.getWeightParamsAttr(), panelType);
   AffineMap identity = b.getIdentity(weights);
 
   // Adding to the zeros keeps them from being dropped as overwritten.
@@ -183,4 +209,81 @@ void quantopt::lowerToLinalg(RewriterBase &rewriter, PackOp pack) {
         });
   }
   rewriter.replaceOp(pack, {panels, offsets});
+}
+
+/// Maps the indices of an element to those of its block.
+static AffineMap getScaleMap(ArrayRef<int64_t> block, MLIRContext *context) {
+  SmallVector<AffineExpr> results;
+  for (auto [dim, size] : llvm::enumerate(block))
+    results.push_back(getAffineDimExpr(dim, context).floorDiv(size));
+  return AffineMap::get(block.size(), 0, results, context);
+}
+
+/// The slice of those sizes that starts at the origin.
+static SmallVector<Range> getCorner(Builder &builder,
+                                    ArrayRef<OpFoldResult> sizes) {
+  return llvm::map_to_vector(sizes, [&](OpFoldResult size) {
+    return Range{builder.getIndexAttr(0), size, builder.getIndexAttr(1)};
+  });
+}
+
+void quantopt::lowerToLinalg(RewriterBase &rewriter, QuantizeBlocksOp op) {
+  rewriter.setInsertionPoint(op);
+  TensorBuilder b(rewriter, op.getLoc());
+  ByteCodec codec(rewriter, op.getLoc(),
+                  BlockCastOpInterface(op).getByteFormat());
+  Type f32 = rewriter.getF32Type();
+  Value floats = op.getFloats();
+  BlockLayout rowMajor{op.getBlock()};
+  AffineMap toScale = getScaleMap(op.getBlock(), op.getContext());
+  Value floor = codec.getFloor(f32);
+  Value floors = b.fill(rowMajor.buildScaleSizes(rewriter, floats), floor);
+  Value largest =
+      b.generic({{floats, b.getIdentity(floats)}}, {floors, toScale},
+                [&](ValueRange args) {
+                  return codec.include(args[1], codec.convert(args[0], f32));
+                });
+  // The elements of a block meet in one scale, so no loop is parallel.
+  auto search = largest.getDefiningOp<linalg::GenericOp>();
+  search.setIteratorTypesAttr(rewriter.getArrayAttr(SmallVector<Attribute>(
+      search.getNumLoops(), rewriter.getAttr<linalg::IteratorTypeAttr>(
+                                utils::IteratorType::reduction))));
+
+  Value codes = b.map(
+      floats, {{largest, toScale}}, rewriter.getI8Type(), [&](ValueRange args) {
+        Value x = codec.convert(args[0], f32);
+        return codec.encode(b.multiply(x, codec.getFactor(args[1])));
+      });
+  if (op.getColumnMajor()) {
+    largest = b.transpose(largest, {1, 0});
+    Value padded =
+        b.fill(op.getLayout().buildScaleSizes(rewriter, floats), floor);
+    largest = b.create<tensor::InsertSliceOp>(
+        largest, padded, getCorner(rewriter, b.getSizes(largest)));
+  }
+  Value scales = b.map(largest, {}, f32, [&](ValueRange args) {
+    return codec.getScale(args[0]);
+  });
+  rewriter.replaceOp(op, {codes, scales});
+}
+
+void quantopt::lowerToLinalg(RewriterBase &rewriter, DequantizeBlocksOp op) {
+  rewriter.setInsertionPoint(op);
+  TensorBuilder b(rewriter, op.getLoc());
+  ByteCodec codec(rewriter, op.getLoc(),
+                  BlockCastOpInterface(op).getByteFormat());
+  Type type = op.getType().getElementType();
+  AffineMap toScale = getScaleMap(op.getBlock(), op.getContext());
+  Value scales = op.getScales();
+  if (op.getColumnMajor()) {
+    scales = b.transpose(scales, {1, 0});
+    SmallVector<OpFoldResult> sizes =
+        BlockLayout{op.getBlock()}.buildScaleSizes(rewriter, op.getCodes());
+    scales =
+        b.create<tensor::ExtractSliceOp>(scales, getCorner(rewriter, sizes));
+  }
+  rewriter.replaceOp(
+      op, b.map(op.getCodes(), {{scales, toScale}}, type, [&](ValueRange args) {
+        return codec.convert(b.multiply(codec.decode(args[0]), args[1]), type);
+      }));
 }

@@ -110,7 +110,8 @@ Value quantopt::buildLayer(OpBuilder &builder, const Contraction &contraction,
   } else {
     layer = b.create<MatmulOp>(type, input, weights, operands.bias,
                                ValueRange(), name, operands.inputParams,
-                               operands.weightParams, ArrayAttr());
+                               operands.weightParams, ArrayAttr(),
+                               /*packed=*/false, /*scales=*/ValueRange());
   }
   OpBuilder::InsertionGuard guard(builder);
   Block *epilogue = builder.createBlock(&layer->getRegion(0), {},
@@ -131,6 +132,37 @@ static ParamsAttr getRawParams(const Contraction::Operand &operand) {
                          Grid{1, operand.zeroPoint, codes.min(), codes.max()});
 }
 
+LogicalResult quantopt::raiseContraction(RewriterBase &rewriter,
+                                         const Contraction &contraction) {
+  Operation *op = contraction.op;
+  if (!isUniformlyZero(contraction.init.get()))
+    return rewriter.notifyMatchFailure(op, "not normalized");
+  Type sum = contraction.init.getType().getElementType();
+  LayerOperands operands{contraction.input.get(),
+                         contraction.weights.get(),
+                         /*bias=*/{},
+                         getRawParams(contraction.input),
+                         getRawParams(contraction.weights),
+                         sum};
+  bool isFloat = sum.isF32() && getElementTypeOrSelf(operands.input) == sum &&
+                 getElementTypeOrSelf(operands.weights) == sum;
+  bool isInteger = operands.inputParams && operands.weightParams &&
+                   (sum.isSignlessInteger(32) || sum.isSignlessInteger(64));
+  if (!isFloat && !isInteger)
+    return rewriter.notifyMatchFailure(op, "no layer has these types");
+
+  std::optional<BiasAdd> add = matchBiasAdd(contraction);
+  Operation *last = add ? add->op : op;
+  rewriter.setInsertionPoint(last);
+  if (add)
+    operands.bias = flattenBias(rewriter, add->bias);
+  Value result = buildLayer(rewriter, contraction, operands);
+  rewriter.replaceOp(last, restoreLayout(rewriter, contraction, result));
+  if (add)
+    rewriter.eraseOp(op);
+  return success();
+}
+
 namespace {
 
 template <typename SumType>
@@ -140,33 +172,10 @@ struct RaiseContraction : OpInterfaceRewritePattern<linalg::LinalgOp> {
   LogicalResult matchAndRewrite(linalg::LinalgOp op,
                                 PatternRewriter &rewriter) const override {
     std::optional<Contraction> contraction = matchContraction(op);
-    if (!contraction || !isUniformlyZero(contraction->init.get()))
-      return rewriter.notifyMatchFailure(op, "not a normalized contraction");
-    Type sum = contraction->init.getType().getElementType();
-    LayerOperands operands{contraction->input.get(),
-                           contraction->weights.get(),
-                           /*bias=*/{},
-                           getRawParams(contraction->input),
-                           getRawParams(contraction->weights),
-                           sum};
-    bool isFloat = sum.isF32() && getElementTypeOrSelf(operands.input) == sum &&
-                   getElementTypeOrSelf(operands.weights) == sum;
-    bool isInteger = operands.inputParams && operands.weightParams &&
-                     (sum.isSignlessInteger(32) || sum.isSignlessInteger(64));
-    if (!isa<SumType>(sum) || (!isFloat && !isInteger))
-      return rewriter.notifyMatchFailure(op, "no layer has these types");
-
-    Operation *last = op;
-    if (std::optional<BiasAdd> add = matchBiasAdd(*contraction)) {
-      last = add->op;
-      rewriter.setInsertionPoint(last);
-      operands.bias = flattenBias(rewriter, add->bias);
-    }
-    Value result = buildLayer(rewriter, *contraction, operands);
-    rewriter.replaceOp(last, restoreLayout(rewriter, *contraction, result));
-    if (last != op)
-      rewriter.eraseOp(op);
-    return success();
+    if (!contraction ||
+        !isa<SumType>(contraction->init.getType().getElementType()))
+      return rewriter.notifyMatchFailure(op, "no contraction of this type");
+    return raiseContraction(rewriter, *contraction);
   }
 };
 

@@ -31,6 +31,11 @@ Value buildLayer(OpBuilder &builder, const Contraction &contraction,
 Value restoreLayout(OpBuilder &builder, const Contraction &contraction,
                     Value result);
 
+/// Replaces a contraction of `f32` or of raw integers, and its bias, with a
+/// layer.
+LogicalResult raiseContraction(RewriterBase &rewriter,
+                               const Contraction &contraction);
+
 /// Reshapes the operand of a bias addition to a vector.
 Value flattenBias(OpBuilder &builder, Value bias);
 

@@ -27,8 +27,10 @@ static bool isHalf(Type type) {
 static bool shouldWiden(func::FuncOp function) {
   bool hasHalves = false;
   WalkResult result = function.getBody().walk([&](Operation *op) {
-    if (llvm::none_of(op->getOperandTypes(), isHalf) &&
-        llvm::none_of(op->getResultTypes(), isHalf))
+    // Block casts read and write halves as they are.
+    if (isa<BlockCastOpInterface, func::ReturnOp>(op) ||
+        (llvm::none_of(op->getOperandTypes(), isHalf) &&
+         llvm::none_of(op->getResultTypes(), isHalf)))
       return WalkResult::advance();
     hasHalves = true;
     return WalkResult(

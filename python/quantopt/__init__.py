@@ -5,6 +5,7 @@ run = model.quantize(samples).compile()
 y = run(x)
 """
 
+from . import fp8
 from ._arrays import Port
 from ._core import Error
 from ._function import Function
@@ -20,6 +21,7 @@ __all__ = [
     "Port",
     "Statistics",
     "choose_qparams",
+    "fp8",
     "from_torch",
     "load",
     "parse",

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from ._core import Error
 
 Array: TypeAlias = NDArray[Any]
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,11 @@ def make_ports(described: Iterable[tuple[str, str, list[int]]]) -> tuple[Port, .
     )
 
 
+def get_kind(array: Array) -> str:
+    """Like `dtype.kind`, which does not know that bfloat16 is a float."""
+    return "f" if array.dtype == BFLOAT16 else array.dtype.kind
+
+
 def describe(dtype: np.dtype[Any], shape: Sequence[int | None]) -> str:
     return f"{dtype.name} [{', '.join('?' if size is None else str(size) for size in shape)}]"
 
@@ -55,7 +63,7 @@ def as_array(value: Any, what: str) -> Array:
     if torch and isinstance(value, torch.Tensor):
         value = value.detach()
         if value.dtype == torch.bfloat16:
-            value = value.float()
+            return as_array(value.view(torch.int16), what).view(BFLOAT16)
     try:
         return np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -64,13 +72,10 @@ def as_array(value: Any, what: str) -> Array:
 
 def to_memory(array: Array, port: Port) -> Array:
     """Lays `array` out as compiled code reads it, copying only if it has to."""
-    if not (array.dtype == port.dtype and array.flags.c_contiguous and array.flags.aligned):
-        array = np.array(array, port.dtype, order="C")
-    if port.element_type != "bfloat16":
-        return array
-    bits = array.view(np.uint32)
-    rounded = (bits + (0x7FFF + ((bits >> 16) & 1))) >> 16
-    return np.where(np.isnan(array), 0x7FC0, rounded).astype(np.uint16)
+    dtype = np.dtype(port.element_type)
+    if not (array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned):
+        array = np.array(array, dtype, order="C")
+    return array.view(np.uint16) if dtype == BFLOAT16 else array
 
 
 def allocate(shape: Sequence[int], port: Port) -> Array:
@@ -78,6 +83,4 @@ def allocate(shape: Sequence[int], port: Port) -> Array:
 
 
 def from_memory(array: Array, port: Port) -> Array:
-    if port.element_type != "bfloat16":
-        return array
-    return np.asarray(array.astype(np.uint32) << np.uint32(16)).view(np.float32)
+    return array.view(BFLOAT16).astype(np.float32) if port.element_type == "bfloat16" else array

@@ -53,18 +53,18 @@ def make_shards(source: Iterable[list[Array]]) -> Iterator[Shard]:
 class Worker(threading.local):
     """Keeps the compiled model from one shard to the next."""
 
-    job: tuple[bytes, str] | None = None
+    job: tuple[bytes, str, str] | None = None
     calibrator: _core.Calibrator
 
 
 worker = Worker()
 
 
-def calibrate_shard(bytecode: bytes, function: str, shard: Shard) -> Statistics:
-    if worker.job != (bytecode, function):
+def calibrate_shard(bytecode: bytes, function: str, target: str, shard: Shard) -> Statistics:
+    if worker.job != (bytecode, function, target):
         # The executor has the cores, and a forked worker cannot use the parent's threads.
-        worker.calibrator = _core.parse(bytecode).calibrator(function, 1)
-        worker.job = bytecode, function
+        worker.calibrator = _core.parse(bytecode).calibrator(function, target, 1)
+        worker.job = bytecode, function, target
     try:
         for batch in shard:
             worker.calibrator.add(batch)
@@ -74,14 +74,18 @@ def calibrate_shard(bytecode: bytes, function: str, shard: Shard) -> Statistics:
 
 
 def calibrate_on(
-    executor: Executor, module: _core.Module, function: str, source: Iterable[list[Array]]
+    executor: Executor,
+    module: _core.Module,
+    function: str,
+    target: str,
+    source: Iterable[list[Array]],
 ) -> Statistics:
     total = Statistics._wrap(module.empty_statistics())
     bytecode = module.bytecode()
     pending: deque[Future[Statistics]] = deque()
     try:
         for shard in make_shards(source):
-            pending.append(executor.submit(calibrate_shard, bytecode, function, shard))
+            pending.append(executor.submit(calibrate_shard, bytecode, function, target, shard))
             while pending and (pending[0].done() or len(pending) > MAX_PENDING_SHARDS):
                 total.merge(pending.popleft().result())
         while pending:
@@ -93,10 +97,10 @@ def calibrate_on(
 
 
 def calibrate(
-    module: _core.Module, function: str, samples: Samples, executor: Executor | None
+    module: _core.Module, function: str, target: str, samples: Samples, executor: Executor | None
 ) -> Statistics:
     """Takes an annotated module."""
-    calibrator = module.calibrator(function, 0)
+    calibrator = module.calibrator(function, target, 0)
     if isinstance(samples, str | os.PathLike):
         if executor:
             raise Error("an executor needs an iterable of samples, not a path")
@@ -104,7 +108,7 @@ def calibrate(
         return Statistics._wrap(calibrator.take_statistics())
     source = stream(samples, make_ports(calibrator.signature()[0]))
     if executor:
-        return calibrate_on(executor, module, function, source)
+        return calibrate_on(executor, module, function, target, source)
     for batch in source:
         calibrator.add(batch)
     return Statistics._wrap(calibrator.take_statistics())

@@ -12,7 +12,7 @@ from ._statistics import Statistics
 
 
 def quantize(model: Path, output: Path, target: str = "host", **options: Any) -> None:
-    if output.suffix not in (".so", ".o", ".s", ".mlir", ".mlirbc"):
+    if output.suffix not in (".so", ".o", ".s", ".ptx", ".mlir", ".mlirbc"):
         raise Error(f"cannot tell what to write to '{output}'; see --help")
     options["overrides"] = dict(text.rpartition(":")[::2] for text in options.get("overrides", []))
     quantized = load(model).quantize(**options)
@@ -49,8 +49,9 @@ def make_parser() -> argparse.ArgumentParser:
             command.add_argument("--function", help="its name, if the model has several")
         return command.add_argument
 
-    add = add_command(quantize, "quantize a model", "a .so, .o, .s, .mlir or .mlirbc file")
-    add("--target", help="host, avx2, generic or reference")
+    add = add_command(quantize, "quantize a model", "a .so, .o, .s, .ptx, .mlir or .mlirbc file")
+    add("--target", help="a CPU such as avx2, or a GPU such as sm_90")
+    add("--scheme", help="int8, or fp8, which needs no samples")
     add("--stats", action="append", help="statistics to write with --data, or to read without")
     add("--method", help="for activations: l2, l1, l2-approx, minmax, percentile or kl")
     add("--weight-method", help="the same, for weights")

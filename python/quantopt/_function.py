@@ -53,7 +53,10 @@ class Function:
         inputs = []
         for port, value in zip(self.inputs, (*args, *map(kwargs.get, rest)), strict=True):
             array = as_array(value, f"input '{port.name}'")
-            same_type = array.dtype == port.dtype or array.dtype.name == port.dtype.name
+            same_type = array.dtype == port.dtype or array.dtype.name in (
+                port.dtype.name,
+                port.element_type,
+            )
             if not same_type or not port.fits(array.shape):
                 actual = describe(array.dtype, array.shape)
                 raise Error(f"input '{port.name}' expects {port}, but got {actual}")

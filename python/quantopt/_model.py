@@ -33,6 +33,8 @@ class Model:
         stats: Shard | Sequence[Shard] = (),
         executor: Executor | None = None,
         function: str = "",
+        scheme: str = "int8",
+        target: str = "host",
         **options: Any,
     ) -> "Model":
         """Calibrates on `samples` or `data`, as `calibrate` does, and returns the integer model.
@@ -40,9 +42,17 @@ class Model:
         With samples, `stats` is a path to save their statistics to. Without, it
         gives the statistics to use: a `Statistics`, a path, or a list of shards.
 
+        `scheme="fp8"` makes the linear layers FP8 instead, and reads no samples.
+
         The other options are those of `--quantopt-fold-qparams`, with `_` for
         `-`. `overrides` is a dict such as `{"fc.input": {"method": "l1", "bits": 4}}`.
         """
+        if scheme not in ("int8", "fp8"):
+            raise Error(f"unknown scheme {scheme!r}; expected one of: int8, fp8")
+        if scheme == "fp8":
+            if chosen := [name for name, value in options.items() if value]:
+                raise Error(f"option '{chosen[0]}' does not apply to scheme 'fp8'")
+            return Model(self._annotate(function).transform("quantopt-to-fp8"))
         if samples is not None and data is not None:
             raise Error("expected either samples or 'data', but got both")
         samples = data if samples is None else samples
@@ -59,7 +69,7 @@ class Model:
             for shard in shards:
                 statistics.merge(shard)
         elif statistics:
-            statistics = calibrate(module, function, samples, executor)
+            statistics = calibrate(module, function, target, samples, executor)
         module = module.attach(statistics._handle)
         if samples is not None and paths:
             statistics.save(paths[0])
@@ -68,21 +78,26 @@ class Model:
         )
 
     def calibrate(
-        self, samples: Samples, *, executor: Executor | None = None, function: str = ""
+        self,
+        samples: Samples,
+        *,
+        executor: Executor | None = None,
+        function: str = "",
+        target: str = "host",
     ) -> Statistics:
         """Runs the float model on `samples`, and returns the histograms of its activations.
 
         `samples` is any iterable, and is read once. An item is an array, a tuple
         with an array for each input, or a dict of them. One array, one dict or
         the path of a `.npy` or `.npz` file will do too. An `executor` gets the
-        samples in shards, and gives the same result.
+        samples in shards, and gives the same result. `target` may be a GPU.
         """
-        return calibrate(self._annotate(function), function, samples, executor)
+        return calibrate(self._annotate(function), function, target, samples, executor)
 
     def compile(
         self, target: str = "host", threads: int | None = None, *, function: str = ""
     ) -> Function:
-        """Compiles for `host`, `avx2`, `generic` or `reference`; by default for all cores."""
+        """Compiles for a CPU such as `avx2`, by default on all cores, or a GPU such as `sm_90`."""
         if threads is not None and not 1 <= threads < 2**31:
             raise Error(f"expected at least 1 thread, but got {threads}")
         return Function(self._module, function, target, threads or 0)

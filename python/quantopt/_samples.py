@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Array, Port, as_array, describe, to_memory
+from ._arrays import Array, Port, as_array, describe, get_kind, to_memory
 from ._core import Error
 
 
 def split(array: Array, port: Port) -> Array | None:
     """Views `array` with one batch for each index of a new first axis, if it fits `port`."""
-    if array.dtype.kind not in ("f" if port.dtype.kind == "f" else "iub"):
+    if get_kind(array) not in ("f" if port.dtype.kind == "f" else "iub"):
         return None
     if port.fits(array.shape):
         return array[np.newaxis]
@@ -57,7 +57,7 @@ def bind(item: Any, ports: Sequence[Port], where: str) -> list[Any]:
 
 
 def check_values(array: Array, port: Port, where: str) -> None:
-    if array.dtype.kind == "f":
+    if get_kind(array) == "f":
         if np.isnan(array).any():
             raise Error(f"input '{port.name}' is NaN in {where}")
     elif array.itemsize > port.dtype.itemsize and (array.astype(port.dtype) != array).any():

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from . import _core
-from ._arrays import as_array
+from ._arrays import as_array, get_kind
 from ._core import Error
 
 
@@ -66,7 +66,7 @@ class Histogram(Stored):
     def from_counts(cls, low: float, high: float, counts: Any) -> Self:
         """Takes a histogram that was recorded elsewhere, in equal bins over `[low, high]`."""
         array = as_array(counts, "counts")
-        if array.ndim != 1 or array.dtype.kind not in "iuf" or (np.rint(array) != array).any():
+        if array.ndim != 1 or get_kind(array) not in "iuf" or (np.rint(array) != array).any():
             raise Error("expected a vector of whole counts")
         return cls._wrap(_core.statistics_from_counts(low, high, array.astype(np.int64).tolist()))
 
@@ -80,7 +80,7 @@ class Histogram(Stored):
     def add(self, values: Any) -> Self:
         """Counts the finite `values`. Returns `self`."""
         array = as_array(values, "values")
-        if array.dtype.kind not in "biuf":
+        if get_kind(array) not in "biuf":
             raise Error(f"expected real numbers, but got {array.dtype}")
         self._handle.add(np.require(array, np.float32, ["C", "A"]).ravel())
         return self

@@ -11,13 +11,15 @@ import pytest
 HAS_AVX2 = "avx2" in Path("/proc/cpuinfo").read_text()
 needs_avx2 = pytest.mark.skipif(not HAS_AVX2, reason="this CPU has no AVX2")
 VECTOR_TARGETS = ["generic", "avx2"] if HAS_AVX2 else ["generic"]
-each_target = pytest.mark.parametrize(
-    "target", ["reference", "generic", pytest.param("avx2", marks=needs_avx2)]
-)
+CPU_TARGETS = ["reference", "generic", pytest.param("avx2", marks=needs_avx2)]
+each_cpu = pytest.mark.parametrize("target", CPU_TARGETS)
+each_target = pytest.mark.parametrize("target", [*CPU_TARGETS, "sm_80", "sm_90"])
 
 
 def element(dtype):
     dtype = np.dtype(dtype)
+    if dtype.name == "bfloat16":
+        return "bf16"
     return f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
 
 

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from emulator import compile_for
 from support import constant, count_layers, each_target, function, linear, tensor, type_of, zeros
 
 import quantopt
@@ -61,7 +62,7 @@ def test_a_mask_sets_no_scale(target, masked, mask_is_input):
         %y = linalg.matmul ins(%2, %w : {t}, tensor<3x3xf32>) outs(%init : {t}) -> {t}"""
     inputs = (scores, mask)[: 1 + mask_is_input]
     model = quantopt.parse(function(dict.fromkeys(["x", "mask"][: len(inputs)], t), t, body))
-    result = model.quantize([inputs]).compile(target)(*inputs)
+    result = compile_for(model.quantize([inputs]), target)(*inputs)
     np.testing.assert_allclose(result, [[0.269, 0.731, 0]], atol=0.005)
 
 
@@ -134,7 +135,7 @@ def test_an_empty_operand_changes_nothing(target):
         {zeros("init", (1, 4))}
         %y = linalg.matmul ins(%0, %w : {t}, tensor<4x4xf32>) outs(%init : {t}) -> {t}"""
     model = quantopt.parse(function({"x": t, "none": "tensor<0x4xf32>"}, t, body))
-    result = model.quantize([(x, x[:0])]).compile(target)(x, x[:0])
+    result = compile_for(model.quantize([(x, x[:0])]), target)(x, x[:0])
     np.testing.assert_array_equal(result, identity(x)(x))
 
 
@@ -153,7 +154,7 @@ def test_a_row_does_not_depend_on_its_batch(target):
     x = rng.standard_normal((30, 4), np.float32)
     model = quantopt.parse(linear(rng.standard_normal((4, 5)), rows=None))
     for variant in (model, model.quantize([x[:2]])):
-        run = variant.compile(target)
+        run = compile_for(variant, target)
         assert run.inputs[0].shape == (None, 4)
         for rows in (0, 1, 3):
             np.testing.assert_array_equal(run(x[:rows]), run(x)[:rows])
@@ -205,7 +206,7 @@ def test_relu_survives_symmetric_activations(target):
         %y = quantopt.fake_quant half_even %1 <i8, scale = 0.125> : tensor<1x2xf32>"""
     for text in (linear(np.eye(2), relu=True), function({"x": type_of(x)}, type_of(x), body)):
         quantized = quantopt.parse(text).quantize([x], symmetric=True, activations="i8")
-        np.testing.assert_allclose(quantized.compile(target)(x), [[0, 1]], atol=0.005)
+        np.testing.assert_allclose(compile_for(quantized, target)(x), [[0, 1]], atol=0.005)
 
 
 @each_target
@@ -218,7 +219,9 @@ def test_the_largest_products_do_not_saturate(target):
         ^bb0(%sum: i32):
           quantopt.yield %sum : i32
         }"""
-    run = quantopt.parse(function({"x": "tensor<1x2xi8>"}, "tensor<1x2xi32>", body)).compile(target)
+    run = compile_for(
+        quantopt.parse(function({"x": "tensor<1x2xi8>"}, "tensor<1x2xi32>", body)), target
+    )
     assert run(np.uint8([[255, 255]]).view(np.int8)).tolist() == [[64770, -65280]]
 
 
@@ -238,7 +241,7 @@ def test_rounding_and_saturation(target, folded, values, zero_point, codes):
         %c = {constant(x)}
         %y = quantopt.quantize half_even %{"c" if folded else "x"}
             <i8, scale = 1.0, zero_point = {zero_point}> : {type_of(x)} to {y}"""
-    run = quantopt.parse(function({"x": type_of(x)}, y, body)).compile(target)
+    run = compile_for(quantopt.parse(function({"x": type_of(x)}, y, body)), target)
     assert run(x).tolist() == codes * 7
 
 
@@ -269,7 +272,7 @@ def test_upstream_casts_do_not_fold_away(target):
         %y = quant.dcast %0 : {codes} to tensor<4xf32>"""
     model = quantopt.parse(function({"x": "tensor<4xf32>"}, "tensor<4xf32>", body))
     for variant in (model, model.quantize()):
-        assert variant.compile(target)(np.float32([0.9, -1.9, 300, 2.5])).tolist() == [
+        assert compile_for(variant, target)(np.float32([0.9, -1.9, 300, 2.5])).tolist() == [
             1,
             -2,
             127,

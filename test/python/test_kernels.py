@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from emulator import compile_for
 from support import (
     VECTOR_TARGETS,
     Params,
@@ -30,6 +31,10 @@ def check(text, inputs, expected):
     runs += [model.compile(target, threads) for target in VECTOR_TARGETS for threads in (1, 2)]
     for run in runs:
         np.testing.assert_array_equal(run(*inputs), signless(expected), strict=True)
+    # sm_89 differs from sm_80 only in FP8.
+    for target in ("sm_80", "sm_90"):
+        actual = compile_for(model, target)(*inputs)
+        np.testing.assert_array_equal(actual, signless(expected), strict=True)
 
 
 def random_codes(rng, shape, dtype):

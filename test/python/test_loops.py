@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from emulator import compile_for
 from support import Params, constant, each_target, function, signless, tensor, type_of, zeros
 
 import quantopt
@@ -12,7 +13,7 @@ rng = np.random.default_rng(0)
 
 
 def run(target, arguments, result, body, *inputs):
-    return quantopt.parse(function(arguments, result, body)).compile(target, 2)(*inputs)
+    return compile_for(quantopt.parse(function(arguments, result, body)), target, 2)(*inputs)
 
 
 @each_target
@@ -45,7 +46,7 @@ def test_casts(target, dynamic, params):
     quantized = params.quantize(x)
     restored = params.dequantize(quantized)
     moved = other.requantize(np.int64(quantized) - params.zero_point, params.scale)
-    results = quantopt.parse(text).compile(target, 2)(x)
+    results = compile_for(quantopt.parse(text), target, 2)(x)
     for actual, expected in zip(results, [quantized, restored, restored, moved], strict=True):
         np.testing.assert_array_equal(actual, signless(expected), strict=True)
 
@@ -135,7 +136,7 @@ def test_lookup_checks_its_indices(target):
           linalg.yield %0 : f32
         }} -> tensor<3x4xf32>"""
     model = quantopt.parse(function({"ids": "tensor<3xindex>"}, "tensor<3x4xf32>", body))
-    lookup = model.compile(target)
+    lookup = compile_for(model, target)
     for bad in (10, -1, 2**40):
         with pytest.raises(quantopt.Error, match="index in the inputs is out of range"):
             lookup(np.array([0, bad, 1]))
@@ -147,7 +148,7 @@ def test_dynamic_sizes_must_agree(target):
     t = tensor([None])
     add = quantopt.parse(function({"a": t, "b": t}, t, f"%y = arith.addf %a, %b : {t}"))
     with pytest.raises(quantopt.Error, match="sizes of the inputs do not fit"):
-        add.compile(target)(np.zeros(1000, np.float32), np.zeros(3, np.float32))
+        compile_for(add, target)(np.zeros(1000, np.float32), np.zeros(3, np.float32))
 
 
 @each_target
@@ -160,5 +161,5 @@ def test_results_that_are_inputs_constants_or_repeated(target):
           %1 = arith.negf %s : f32
           return %x, %c, %0, %0, %1 : {t}, {t}, {t}, {t}, f32
         }}""")
-    results = model.compile(target)(np.float32([5, 7]), np.float32(3))
+    results = compile_for(model, target)(np.float32([5, 7]), np.float32(3))
     assert [r.tolist() for r in results] == [[5, 7], [1, 2], [6, 9], [6, 9], -3]

@@ -146,7 +146,7 @@ RUN = "quant-run --output=out.npy"
         (f"{RUN} call.mlir --input=x.npy", "'mystery'"),
         ("quant-compile gpu.mlir -o out.so", "cannot lower 'gpu.barrier'"),
         ("quant-compile m.mlir -o out.so --target=z80", "target 'z80'"),
-        ("quant-compile m.mlir -o out.npy", "ends in .so, .o or .s"),
+        ("quant-compile m.mlir -o out.npy", "ends in .so, .o, .s or .ptx"),
         ("quantopt quantize m.mlir --data wide.npy -o out.so", "float32 [2, 5]"),
     ],
 )

@@ -18,11 +18,12 @@ int main(int argc, char **argv) {
   cl::opt<std::string> input(cl::Positional, cl::Required, cl::desc("<module>"),
                              cl::cat(options));
   cl::opt<std::string> output(
-      "o", cl::Required, cl::desc("A .so, .o or .s file; a .h goes beside it"),
+      "o", cl::Required,
+      cl::desc("A .so, .o or .s file, with a .h beside it; or a .ptx"),
       cl::cat(options));
-  cl::opt<std::string> target("target", cl::init("host"),
-                              cl::desc("host, avx2, generic or reference"),
-                              cl::cat(options));
+  cl::opt<std::string> target(
+      "target", cl::init("host"),
+      cl::desc("A CPU such as avx2, or a GPU such as sm_90"), cl::cat(options));
   cl::opt<std::string> name(
       "name",
       cl::desc("The prefix of the symbols; by default the output's stem"),

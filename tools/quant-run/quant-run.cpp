@@ -67,9 +67,9 @@ int main(int argc, char **argv) {
   cl::list<std::string> outputs(
       "output", cl::desc("A .npy file; repeat it for several results"),
       cl::cat(options));
-  cl::opt<std::string> target("target", cl::init("host"),
-                              cl::desc("host, avx2, generic or reference"),
-                              cl::cat(options));
+  cl::opt<std::string> target(
+      "target", cl::init("host"),
+      cl::desc("A CPU such as avx2, or a GPU such as sm_90"), cl::cat(options));
   cl::opt<unsigned> threads(
       "threads", cl::desc("By default, one for each core"), cl::cat(options));
   cl::opt<std::string> function(

@@ -113,7 +113,8 @@ QuantOptError *quantoptSessionRun(QuantOptSession *session,
 
 /// Takes a module after `quantopt-annotate`. With 0 threads, uses all cores.
 QuantOptError *quantoptCalibratorCreate(const QuantOptModule *module,
-                                        const char *function, int threads,
+                                        const char *function,
+                                        const char *target, int threads,
                                         QuantOptCalibrator **result);
 void quantoptCalibratorDestroy(QuantOptCalibrator *calibrator);
 QuantOptSignature

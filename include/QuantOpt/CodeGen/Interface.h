@@ -14,7 +14,14 @@
 namespace mlir::quantopt {
 
 /// What each compiled function returns.
-enum class Status : uint8_t { Ok, InvalidInput, UnsupportedCPU, OutOfMemory };
+enum class Status : uint8_t {
+  Ok,
+  InvalidInput,
+  UnsupportedCPU,
+  OutOfMemory,
+  UnsupportedGPU,
+  GPUError
+};
 
 /// An argument or a result. A scalar is passed like a tensor of rank 0.
 struct Port {
@@ -38,7 +45,8 @@ struct EntryPoint {
 };
 
 /// The exported symbols of a module. They all start with `prefix` and `_`:
-/// `create`, `destroy`, `error`, and those of the entry points.
+/// `create`, `destroy`, `error`, for a GPU `set_stream`, and those of the entry
+/// points.
 struct Interface {
   std::string prefix;
   SmallVector<EntryPoint, 1> entryPoints;
@@ -57,6 +65,14 @@ std::string getSymbolPrefix(StringRef modelName);
 ///
 ///   void quantopt_observe(const char *name, const float *data, int64_t size)
 inline constexpr StringLiteral kObserveSymbol = "quantopt_observe";
+/// A GPU passes the table that `Histogram::addTable` reads instead:
+///
+///   void quantopt_observe_table(const char *name, const uint64_t *table)
+inline constexpr StringLiteral kObserveTableSymbol = "quantopt_observe_table";
+
+/// The `gpu.module` of a lowered module, and the global that takes its PTX.
+inline constexpr StringLiteral kKernelsSymbol = "quantopt_kernels";
+inline constexpr StringLiteral kPTXSymbol = "quantopt_ptx";
 
 } // namespace mlir::quantopt
 

@@ -12,13 +12,14 @@ include "mlir/Pass/PassBase.td"
 defvar CodeGenDialects = [
   "affine::AffineDialect", "arith::ArithDialect",
   "bufferization::BufferizationDialect", "cf::ControlFlowDialect",
-  "func::FuncDialect", "linalg::LinalgDialect", "LLVM::LLVMDialect",
+  "func::FuncDialect", "gpu::GPUDialect", "NVVM::NVVMDialect",
+  "linalg::LinalgDialect", "LLVM::LLVMDialect",
   "math::MathDialect", "memref::MemRefDialect", "quantopt::QuantOptDialect",
   "scf::SCFDialect", "tensor::TensorDialect", "vector::VectorDialect"
 ];
 
 def TargetOption : Option<"target", "target", "std::string", [{"host"}],
-                          "host, avx2, generic or reference">;
+                          "A CPU such as avx2, or a GPU such as sm_90">;
 
 def PackPass : Pass<"quantopt-pack", "ModuleOp"> {
   let summary = "Packs the weights of layers for a target";
@@ -45,7 +46,7 @@ def SelectKernelsPass : Pass<"quantopt-select-kernels", "ModuleOp"> {
     Option<"name", "name", "std::string", [{"model"}],
            "The prefix of the exported symbols">,
     Option<"observe", "observe", "bool", "false",
-           "Keep calibrate ops, which will call quantopt_observe">
+           "Keep calibrate ops, which will call quantopt_observe, or on a GPU quantopt_observe_table">
   ];
   let dependentDialects = CodeGenDialects;
 }
@@ -54,7 +55,8 @@ def EmitCodePass : Pass<"quantopt-emit-code", "ModuleOp"> {
   let summary = "Emits vector kernels, their memory and the C interface";
   let description = [{
     Takes the result of `--quantopt-select-kernels`. Each kernel becomes a
-    function that the thread pool calls, and identical ones are merged.
+    function that the thread pool calls, or for a GPU a function in a
+    `gpu.module` that the host launches. Identical ones are merged.
   }];
   let options = [
     TargetOption,
@@ -72,6 +74,14 @@ def LowerToLLVMPass : Pass<"quantopt-lower-to-llvm", "ModuleOp"> {
   }];
   let options = [TargetOption];
   let dependentDialects = CodeGenDialects;
+}
+
+def EmbedPTXPass : Pass<"quantopt-embed-ptx", "ModuleOp"> {
+  let summary = "Replaces the module of GPU kernels with their PTX";
+  let description = [{
+    Takes the result of `--quantopt-lower-to-llvm` for a GPU, and leaves only
+    the LLVM dialect. The host code hands the text to the driver.
+  }];
 }
 
 #endif // QUANTOPT_CODEGEN_PASSES_TD

@@ -36,13 +36,21 @@ struct Target {
   int64_t numVectorRegisters = 0;
   /// By preference.
   ArrayRef<DotInstruction> instructions = {};
+  /// For a GPU: ten times its major version plus its minor one, and LLVM's name
+  /// for it.
+  int computeCapability = 0;
+  StringRef chip = {};
 
   /// Resolves `host` to the best target that this CPU runs.
   static llvm::Expected<Target> get(StringRef name);
   /// The same, reporting an unknown name as a diagnostic.
   static FailureOr<Target> get(StringRef name, MLIRContext *context);
 
-  bool isReference() const { return vectorBits == 0; }
+  bool isGPU() const { return computeCapability > 0; }
+  bool isReference() const { return vectorBits == 0 && !isGPU(); }
+  /// Whether FP8 converts and multiplies in hardware.
+  bool hasFP8() const { return computeCapability >= 89; }
+  bool hasWGMMA() const { return computeCapability == 90; }
   /// How many elements a loop handles at once: two registers of `f32`, which
   /// narrow to bytes more cheaply than one.
   int64_t getLoopLanes() const { return 2 * vectorBits / 32; }

@@ -23,6 +23,13 @@ def QuantOpt_Rounding : I32EnumAttr<"Rounding", "where a tie goes", [
   let cppNamespace = "::mlir::quantopt";
 }
 
+def QuantOpt_CodeFormat : I32EnumAttr<"CodeFormat", "what a byte stands for", [
+    I32EnumAttrCase<"E4M3", 0, "e4m3">,
+    I32EnumAttrCase<"E5M2", 1, "e5m2">,
+    I32EnumAttrCase<"Int8", 2, "int8">]> {
+  let cppNamespace = "::mlir::quantopt";
+}
+
 def QuantOpt_FormatAttr : QuantOpt_Attr<"Format", "format"> {
   let summary = "The format version of a saved module";
   let description = [{

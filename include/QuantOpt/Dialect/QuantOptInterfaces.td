@@ -26,6 +26,8 @@ def QuantOpt_LayerOpInterface : OpInterface<"LayerOpInterface"> {
     InterfaceMethod<"", "::mlir::TypedValue<::mlir::RankedTensorType>",
                     "getBias">,
     InterfaceMethod<"", "::mlir::MutableOperandRange", "getBiasMutable">,
+    InterfaceMethod<"Those of the input and the weights, if they are FP8.",
+                    "::mlir::ValueRange", "getScales", (ins), "", "return {};">,
     InterfaceMethod<"", "::mlir::OperandRange", "getExtras">,
     InterfaceMethod<"", "::mlir::MutableOperandRange", "getExtrasMutable">,
     InterfaceMethod<"", "::mlir::ArrayAttr", "getExtraMapsAttr">,
@@ -47,6 +49,7 @@ def QuantOpt_LayerOpInterface : OpInterface<"LayerOpInterface"> {
   ];
   let extraClassDeclaration = [{
     Type getAccumulatorType();
+    bool isFP8() { return !getScales().empty(); }
     /// For each extra operand, the map from result indices to its indices.
     SmallVector<AffineMap> getExtraIndexingMaps();
     /// Appends an extra operand, and returns its element in the epilogue.
@@ -75,6 +78,22 @@ def QuantOpt_CastOpInterface : OpInterface<"QuantCastOpInterface"> {
     /// Applies the op to a constant. Returns null if `input` is none.
     ElementsAttr evaluate(Attribute input);
   }];
+}
+
+def QuantOpt_BlockCastOpInterface : OpInterface<"BlockCastOpInterface"> {
+  let cppNamespace = "::mlir::quantopt";
+  let description = [{
+    A conversion, in either direction, between floats and scaled blocks of codes.
+  }];
+  defvar Tensor = "::mlir::TypedValue<::mlir::RankedTensorType>";
+  let methods = [
+    InterfaceMethod<"", Tensor, "getFloats">,
+    InterfaceMethod<"", Tensor, "getCodes">,
+    InterfaceMethod<"", Tensor, "getScales">,
+    InterfaceMethod<"", "CodeFormat", "getFormat">,
+    InterfaceMethod<"", "BlockLayout", "getLayout">,
+  ];
+  let extraClassDeclaration = [{ const ByteFormat &getByteFormat(); }];
 }
 
 #endif // QUANTOPT_DIALECT_QUANTOPTINTERFACES_TD

@@ -7,7 +7,9 @@
 #ifndef QUANTOPT_DIALECT_QUANTOPTOPS_H
 #define QUANTOPT_DIALECT_QUANTOPTOPS_H
 
+#include "QuantOpt/Dialect/BlockLayout.h"
 #include "QuantOpt/Dialect/LayerGeometry.h"
+#include "QuantOpt/Numerics/ByteFormat.h"
 #include "QuantOpt/Numerics/Grid.h"
 #include "QuantOpt/Numerics/Histogram.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
@@ -40,6 +42,7 @@ bool isEpilogueOp(Operation *op);
 
 namespace detail {
 LogicalResult verifyCast(QuantCastOpInterface op);
+LogicalResult verifyBlockCast(BlockCastOpInterface op);
 LogicalResult reifyOperandShape(Operation *op, OpBuilder &builder,
                                 ReifiedRankedShapedTypeDims &shapes);
 /// Checks that integer `weights`, and only they, have valid parameters.

@@ -193,10 +193,99 @@ def QuantOpt_FakeQuantOp : QuantOpt_CastOp<"fake_quant", [
 }
 
 //===----------------------------------------------------------------------===//
+// Scaled blocks
+//===----------------------------------------------------------------------===//
+
+defvar BlockFloats = RankedTensorOf<[F16, BF16, F32]>;
+defvar BlockCodes = RankedTensorOf<[I8]>;
+defvar BlockScales = RankedTensorOf<[F32]>;
+
+class QuantOpt_BlockCastOp<string mnemonic>
+    : QuantOpt_Op<mnemonic, [AllShapesMatch<["floats", "codes"]>,
+                             QuantOpt_BlockCastOpInterface, ReifiesShape]> {
+  dag blockAttributes = (ins QuantOpt_CodeFormat:$format,
+                             DenseI64ArrayAttr:$block, UnitAttr:$column_major);
+  let hasVerifier = 1;
+  let hasFolder = 1;
+  let extraClassDeclaration = [{
+    BlockLayout getLayout() { return {getBlock(), getColumnMajor()}; }
+  }];
+  let extraClassDefinition = [{
+    LogicalResult $cppClass::verify() { return detail::verifyBlockCast(*this); }
+  }];
+}
+
+def QuantOpt_QuantizeBlocksOp : QuantOpt_BlockCastOp<"quantize_blocks"> {
+  let summary = "Rounds floats to bytes, with a scale for each block";
+  let description = [{
+    Cuts the operand into blocks, which may be ragged at its far edges, and
+    computes for each, in `f32`:
+
+    ```
+    a     = max(largest finite magnitude, 1e-8)
+    scale = a / max
+    code  = round(x * (max / a))
+    ```
+
+    `max` is 448 for `e4m3`, 57344 for `e5m2` and 127 for `int8`. Ties go to
+    even, and infinities saturate. NaN becomes `0x7F` in FP8, and 0 in `int8`.
+    Folds on constants.
+
+    The scales have the rank of the operand. With `column_major` they are
+    transposed, and each column is padded to a multiple of 4 with the scale of
+    an empty block, which is the layout that TurboMind and DeepGEMM read.
+
+    ```mlir
+    %codes, %scales = quantopt.quantize_blocks e4m3 [1, 128] %x
+        : tensor<?x130xbf16> to tensor<?x130xi8>, tensor<?x2xf32>
+    ```
+
+    Constraints, which `dequantize_blocks` shares:
+
+    - (C1) The floats and the codes have the same shape.
+    - (C2) There is a positive block size for each of at least one axis, and a
+      block has at most 2^40 elements.
+    - (C3) `column_major` applies to matrices.
+    - (C4) The scales have the shape described above.
+  }];
+  let arguments = !con((ins BlockFloats:$floats), blockAttributes);
+  let results = (outs BlockCodes:$codes, BlockScales:$scales);
+  let builders = [
+    OpBuilder<(ins "Value":$floats, "CodeFormat":$format, "BlockLayout":$layout)>
+  ];
+  let assemblyFormat = [{
+    $format $block (`column_major` $column_major^)? $floats attr-dict `:`
+    type($floats) `to` type($codes) `,` type($scales)
+  }];
+}
+
+def QuantOpt_DequantizeBlocksOp : QuantOpt_BlockCastOp<"dequantize_blocks"> {
+  let summary = "Turns scaled blocks of bytes into floats";
+  let description = [{
+    Computes `f32(code) * scale`, and rounds it to the result's type. Folds on
+    constants.
+
+    ```mlir
+    %x = quantopt.dequantize_blocks e4m3 [1, 128] column_major %codes, %scales
+        : tensor<6x256xi8>, tensor<2x8xf32> to tensor<6x256xbf16>
+    ```
+
+    The constraints are those of `quantize_blocks`.
+  }];
+  let arguments = !con((ins BlockCodes:$codes, BlockScales:$scales),
+                       blockAttributes);
+  let results = (outs BlockFloats:$floats);
+  let assemblyFormat = [{
+    $format $block (`column_major` $column_major^)? $codes `,` $scales attr-dict
+    `:` type($codes) `,` type($scales) `to` type($floats)
+  }];
+}
+
+//===----------------------------------------------------------------------===//
 // Layers
 //===----------------------------------------------------------------------===//
 
-class QuantOpt_LayerOp<string mnemonic>
+class QuantOpt_LayerOp<string mnemonic, string ownFormat = "">
     : QuantOpt_Op<mnemonic, [
         AttrSizedOperandSegments, QuantOpt_LayerOpInterface, ReifiesShape,
         SingleBlock]> {
@@ -209,13 +298,14 @@ class QuantOpt_LayerOp<string mnemonic>
   let results = (outs AnyRankedTensor:$output);
   let regions = (region SizedRegion<1>:$epilogue);
   let assemblyFormat = [{
-    $name $input `,` (`packed` $packed^)? $weights
+    $name $input `,` (`packed` $packed^)? $weights }] # ownFormat # [{
     (`bias` `(` $bias^ `:` type($bias) `)`)?
     (`extras` `(` $extras^ `:` type($extras) `)`)?
     attr-dict `:` type($input) `,` type($weights) `->` type($output) $epilogue
   }];
   let hasVerifier = 1;
-  let extraClassDeclaration = [{ LayerGeometry getGeometry(); }];
+  code layerDeclaration = [{ LayerGeometry getGeometry(); }];
+  let extraClassDeclaration = layerDeclaration;
   let extraClassDefinition = [{
     LogicalResult $cppClass::reifyResultShapes(
         OpBuilder &builder, ReifiedRankedShapedTypeDims &shapes) {
@@ -225,7 +315,8 @@ class QuantOpt_LayerOp<string mnemonic>
   }];
 }
 
-def QuantOpt_MatmulOp : QuantOpt_LayerOp<"matmul"> {
+def QuantOpt_MatmulOp : QuantOpt_LayerOp<"matmul",
+    "(`scales` `(` $scales^ `:` type($scales) `)`)?"> {
   let summary = "Exact matrix product with an epilogue";
   let description = [{
     Multiplies an input `[B..., M..., K]` by weights `[B..., K, N]`:
@@ -257,10 +348,21 @@ def QuantOpt_MatmulOp : QuantOpt_LayerOp<"matmul"> {
     }
     ```
 
+    With `scales`, both operands are `e4m3` codes from `quantize_blocks`: the
+    input in groups of 1x128, and weights `[K, N]` in blocks of 128x128. The sum
+    is an `f32`, and its order and rounding are left to the target:
+
+    ```
+    sum[m, n] = bias[n] + sum over each group g of
+        input_scale[m, g] * weight_scale[g, n / 128] *
+        (sum over k in g of input[m, k] * weights[k, n])
+    ```
+
     Constraints, which `conv` shares:
 
     - (C1) The ranks and sizes agree as shown.
-    - (C2) The operands and the sum are all integers or all `f32`.
+    - (C2) The operands and the sum are all integers or all `f32`, or else
+      FP8 bytes with an `f32` sum.
     - (C3) Integer operands have parameters: per tensor for the input, and at
       most per output channel for the weights. Packed weights have none.
     - (C4) The bias has the type of the sum. Packed weights require one.
@@ -268,8 +370,16 @@ def QuantOpt_MatmulOp : QuantOpt_LayerOp<"matmul"> {
       is a dimension of matching size, or 0.
     - (C6) The epilogue has an argument for the sum and for each extra, holds
       only pure scalar ops, and yields the result's element type.
+    - (C10) FP8 operands have no parameters and no batch dimensions, and both
+      have row-major scales.
   }];
-  let arguments = layerArguments;
+  let arguments = !con(layerArguments, (ins Variadic<BlockScales>:$scales));
+  let extraClassDeclaration = layerDeclaration # [{
+    /// How many products share a pair of scales.
+    static constexpr int64_t kGroupSize = 128;
+    static constexpr int64_t kWeightBlock[] = {kGroupSize, kGroupSize};
+    SmallVector<int64_t> getInputBlock();
+  }];
 }
 
 def QuantOpt_ConvOp : QuantOpt_LayerOp<"conv"> {

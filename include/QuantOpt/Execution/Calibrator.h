@@ -18,7 +18,7 @@ class Calibrator {
 public:
   /// Compiles the entry point that `findEntryPoint` gives.
   static std::unique_ptr<Calibrator> create(ModuleOp module, StringRef function,
-                                            int threads = 0);
+                                            StringRef target, int threads = 0);
 
   const EntryPoint &getEntryPoint() const { return entry; }
 

@@ -8,6 +8,7 @@
 #define QUANTOPT_EXECUTION_EXECUTABLE_H
 
 #include "QuantOpt/CodeGen/Interface.h"
+#include "QuantOpt/Numerics/Histogram.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -40,8 +41,8 @@ struct HostTensor {
 /// Emits `error`, if it is one, as a diagnostic without a location.
 LogicalResult diagnose(llvm::Error error, MLIRContext *context);
 
-/// Sees the values of the tensor that a `quantopt.calibrate` names.
-using Observer = function_ref<void(StringRef name, ArrayRef<float> values)>;
+/// Gives the histogram for the tensor that a `quantopt.calibrate` names.
+using Observer = function_ref<Histogram &(StringRef name)>;
 
 /// A JIT-compiled module. It reads the module's resources in place, so the MLIR
 /// context must outlive it.

@@ -8,6 +8,7 @@
 #define QUANTOPT_EXECUTION_EXPORT_H
 
 #include "QuantOpt/CodeGen/Interface.h"
+#include "QuantOpt/CodeGen/Target.h"
 
 namespace mlir::quantopt {
 
@@ -18,7 +19,7 @@ LogicalResult exportModule(ModuleOp module, StringRef path, StringRef target,
                            StringRef name = {});
 
 /// The C header that declares `interface`.
-std::string makeHeader(const Interface &interface);
+std::string makeHeader(const Interface &interface, const Target &target);
 
 } // namespace mlir::quantopt
 

@@ -7,6 +7,7 @@
 #ifndef QUANTOPT_EXECUTION_PASSES_H
 #define QUANTOPT_EXECUTION_PASSES_H
 
+#include "QuantOpt/CodeGen/Passes.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
 
@@ -17,7 +18,7 @@ namespace mlir::quantopt {
 #include "QuantOpt/Execution/Passes.h.inc"
 
 /// Adds the passes from any supported module to the LLVM dialect.
-void buildLowerToCPU(OpPassManager &pm, StringRef target, StringRef name);
+void buildLowering(OpPassManager &pm, const BackEndOptions &options);
 
 } // namespace mlir::quantopt
 

@@ -21,7 +21,7 @@ def EvaluateConstantsPass : Pass<"quantopt-evaluate-constants", "ModuleOp"> {
 def CalibratePass : Pass<"quantopt-calibrate", "ModuleOp"> {
   let summary = "Runs the model on samples, and records histograms";
   let description = [{
-    Compiles the function for the host and streams the samples through it. Each
+    Compiles the function for `target` and streams the samples through it. Each
     `quantopt.calibrate` of an activation gets the histogram of its values, added
     to any that it had. Neither the order of the samples nor their batching
     affects the result.
@@ -35,7 +35,9 @@ def CalibratePass : Pass<"quantopt-calibrate", "ModuleOp"> {
     ListOption<"stats", "stats", "std::string",
                "The statistics file to write, or those to read">,
     Option<"function", "function", "std::string", "",
-           "The function to run, if the module has several">
+           "The function to run, if the module has several">,
+    Option<"target", "target", "std::string", [{"host"}],
+           "Where the samples run: a CPU, or a GPU such as sm_90">
   ];
 }
 

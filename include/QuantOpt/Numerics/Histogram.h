@@ -58,6 +58,11 @@ public:
 
   /// Counts the finite `values`. No scale can represent the others.
   void add(llvm::ArrayRef<float> values);
+  /// Adds what a GPU has counted: a count for each key, then the rank of the
+  /// highest value, and the complement of that of the lowest. A rank is a
+  /// float's bits, all flipped if it is negative and else the sign alone.
+  static constexpr size_t kTableSize = kNumKeys + 2;
+  void addTable(const uint64_t *table);
   void merge(const Histogram &other);
 
   /// The bins that are not empty, by ascending key. Zeros have key 0, with the

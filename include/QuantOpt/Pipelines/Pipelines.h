@@ -12,7 +12,10 @@
 
 namespace mlir::quantopt {
 
+enum class Scheme : uint8_t { Int8, FP8 };
+
 struct QuantizeOptions {
+  Scheme scheme = Scheme::Int8;
   CalibratePassOptions calibration;
   FoldQParamsPassOptions ranges;
 };

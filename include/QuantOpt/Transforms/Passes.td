@@ -119,4 +119,17 @@ def ToIntegerPass : Pass<"quantopt-to-integer", "ModuleOp"> {
   let dependentDialects = GraphDialects;
 }
 
+def ToFP8Pass : Pass<"quantopt-to-fp8", "ModuleOp"> {
+  let summary = "Turns the linear layers of an annotated module into FP8 layers";
+  let description = [{
+    Each matrix product with constant weights gets `e4m3` weights in blocks of
+    128x128, and quantizes its input in groups of 1x128 as it runs. No samples
+    are needed. Convolutions and products of two activations stay in float.
+
+    If the output channels have much of their weights in common, as in the head
+    of a language model, that part is taken out and applied in float.
+  }];
+  let dependentDialects = GraphDialects;
+}
+
 #endif // QUANTOPT_TRANSFORMS_PASSES_TD

@@ -58,10 +58,19 @@ void populatePaddingFusionPatterns(RewritePatternSet &patterns);
 /// Replaces casts with the `arith` ops that define them.
 void populateExpandCastPatterns(RewritePatternSet &patterns);
 
+/// Has a layer with one group multiply by signed bytes, if its 8-bit weights
+/// less their zero points would not fit in those.
+void centerWeights(RewriterBase &rewriter, LayerOpInterface layer);
+
+/// Makes an FP8 layer a float one, of dequantized operands.
+void dequantizeOperands(RewriterBase &rewriter, MatmulOp layer);
+
 /// Replaces a layer with generics for its sum and its epilogue. The casts in
-/// the epilogue must have been expanded.
+/// the epilogue must have been expanded, and FP8 operands dequantized.
 void lowerToLinalg(RewriterBase &rewriter, LayerOpInterface layer);
 void lowerToLinalg(RewriterBase &rewriter, PackOp pack);
+void lowerToLinalg(RewriterBase &rewriter, QuantizeBlocksOp op);
+void lowerToLinalg(RewriterBase &rewriter, DequantizeBlocksOp op);
 
 } // namespace mlir::quantopt
 

@@ -4,10 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-// A layer is a matrix product whose rows are the result's positions, read in
-// place from the padded input: there is no im2col buffer. The kernel keeps a
-// tile of sums in registers over the whole depth, and then runs the epilogue.
-// With AVX2, one step of a tile is:
+// The kernel keeps a tile of sums in registers over the whole depth, and then
+// runs the epilogue. With AVX2, one step of a tile is:
 //
 //                   panel:  [w0 .. w7 ] [w8 .. w15]   each lane `depth` deep
 //   row 0: broadcast(x) ->  [  sums   ] [  sums   ]
@@ -17,12 +15,11 @@
 // A task is a block of rows, which stays in the L2 cache, times a few panels,
 // each of which stays in L1 while the block's tiles pass over it.
 
-#include "Emitter.h"
+#include "CPU/Kernels.h"
+#include "LayerFrame.h"
 #include "Steps.h"
 
 #include "QuantOpt/Dialect/Constants.h"
-#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -50,22 +47,20 @@ static constexpr int64_t kCacheLineBytes = 64;
 
 namespace {
 
-/// Where a tile lies.
-struct Place {
-  Values batch;
-  Value group, panel, row;
-  /// The end of the tile's block of rows.
-  Value rowEnd;
-};
-
-class LayerKernel {
+class LayerKernel : LayerFrame {
 public:
-  LayerKernel(LayerOpInterface layer, const Target &target);
-  /// Emits the kernel, and returns the tensor that it computes.
-  Value emit();
+  LayerKernel(Emitter &e, LayerOpInterface layer, const Target &target);
+  void emit();
 
 private:
-  void planReduction();
+  /// Where a tile lies.
+  struct Place {
+    Slice slice;
+    Value panel, row;
+    /// The end of the tile's block of rows.
+    Value rowEnd;
+  };
+
   int64_t chooseTileRows() const;
   int64_t chooseUnroll(int64_t tileRows) const;
   int64_t getStepBytes() const {
@@ -80,33 +75,18 @@ private:
   void emitSums(const Place &place, int64_t tileRows, Value tile);
   void emitEpilogue(const Place &place, int64_t tileRows, Value tile);
 
-  Emitter e;
-  LayerOpInterface layer;
   Target target;
-  LayerGeometry geometry;
-  PanelLayout layout;
   DotInstruction instruction;
-  Type sumType;
   /// Sums per register, and registers per row of a tile.
   int64_t lanes, vectorsPerRow;
-
-  Value result;
-  View input, panels, output;
-  /// The offsets that the sums start from, and then the extras.
-  SmallVector<View> epilogueInputs;
-  Values batchSizes, rowSizes;
-  Value numRows, numPanels, groupChannels, groupColumns;
-  /// The loops over the depth, and how each moves the input and the panel.
-  Values depthSizes, inputSteps, panelSteps;
 };
 
 } // namespace
 
-LayerKernel::LayerKernel(LayerOpInterface layer, const Target &target)
-    : e(layer), layer(layer), target(target), geometry(layer.getGeometry()),
-      layout{layer.getWeights().getType(), geometry.batchRank},
+LayerKernel::LayerKernel(Emitter &e, LayerOpInterface layer,
+                         const Target &target)
+    : LayerFrame(e, layer), target(target),
       instruction(selectInstruction(layer, target)),
-      sumType(layer.getAccumulatorType()),
       lanes(target.vectorBits / instruction.sumBits) {
   // Panels that were packed for another target still run, if more slowly.
   if (instruction.depth != layout.getDepth() ||
@@ -116,60 +96,6 @@ LayerKernel::LayerKernel(LayerOpInterface layer, const Target &target)
     lanes = std::gcd(lanes, layout.getWidth());
   }
   vectorsPerRow = layout.getWidth() / lanes;
-
-  RankedTensorType type = layer.getOutput().getType();
-  SmallVector<OpFoldResult> mixedSizes = layer.buildOutputSizes(e);
-  result = memref::AllocOp::create(
-      e, MemRefType::get(type.getShape(), type.getElementType()),
-      decomposeMixedValues(mixedSizes).second);
-  Values sizes = getValueOrCreateConstantIndexOp(e, e.getLoc(), mixedSizes);
-  groupColumns = e.ceilDiv(sizes.pop_back_val(), geometry.groups);
-  numPanels = e.ceilDiv(groupColumns, layout.getWidth());
-  batchSizes.assign(ArrayRef(sizes).take_front(geometry.batchRank));
-  rowSizes.assign(ArrayRef(sizes).drop_front(geometry.batchRank));
-  numRows = e.product(rowSizes);
-
-  output = e.getView(result);
-  auto biasAxes = llvm::to_vector(llvm::seq<unsigned>(geometry.batchRank));
-  biasAxes.push_back(type.getRank() - 1);
-  auto addEpilogueInput = [&](Value tensor, AffineMap map) {
-    if (std::optional<View> view = e.getView(e.getBuffer(tensor), map))
-      epilogueInputs.push_back(*view);
-  };
-  addEpilogueInput(
-      layer.getBias(),
-      e.getMultiDimIdentityMap(type.getRank()).getSubMap(biasAxes));
-  for (auto [extra, map] :
-       llvm::zip_equal(layer.getExtras(), layer.getExtraIndexingMaps()))
-    addEpilogueInput(extra, map);
-  planReduction();
-}
-
-void LayerKernel::planReduction() {
-  Value panelBuffer = e.getBuffer(layer.getWeights());
-  panels = e.getView(panelBuffer);
-  input = e.getView(e.getBuffer(layer.getInput()));
-  Value numSteps = e.getSizes(panelBuffer)[layout.getStepDim()];
-  groupChannels = e.mul(numSteps, e.index(layout.getDepth()));
-
-  for (int64_t dim = 0; dim < geometry.getSpatialRank(); ++dim) {
-    // From here on, the input's strides go from one window to the next.
-    Value &stride = input.strides[dim + 1];
-    depthSizes.push_back(e.index(geometry.taps[dim]));
-    inputSteps.push_back(e.mul(stride, e.index(geometry.dilations[dim])));
-    panelSteps.push_back(panels.strides[layout.getPanelDim() + 1 + dim]);
-    stride = e.mul(stride, e.index(geometry.strides[dim]));
-  }
-  // The channels of neighbouring taps often follow each other in memory.
-  if (!depthSizes.empty() &&
-      isEqualConstantIntOrValue(inputSteps.back(), groupChannels)) {
-    numSteps = e.mul(numSteps, depthSizes.pop_back_val());
-    inputSteps.pop_back();
-    panelSteps.pop_back();
-  }
-  depthSizes.push_back(numSteps);
-  inputSteps.push_back(e.index(layout.getDepth()));
-  panelSteps.push_back(e.index(layout.getWidth() * layout.getDepth()));
 }
 
 int64_t LayerKernel::chooseTileRows() const {
@@ -272,16 +198,9 @@ Values LayerKernel::emitTile(const Place &place, int64_t tileRows) {
     // Rows past the end repeat the last, so that a tail needs no code.
     Value row =
         e.min(e.add(place.row, e.index(i)), e.sub(place.rowEnd, e.index(1)));
-    Values indices = place.batch;
-    llvm::append_range(indices, e.delinearize(row, rowSizes));
-    indices.push_back(e.mul(place.group, groupChannels));
-    rows.push_back(e.advance(input.pointer, input.elementType,
-                             e.dot(indices, input.strides)));
+    rows.push_back(getRowPointer(place.slice, row));
   }
-  Values panelIndices = place.batch;
-  panelIndices.append({place.group, place.panel});
-  Value panel = e.advance(panels.pointer, panels.elementType,
-                          e.dot(panelIndices, panels.strides));
+  Value panel = getPanelPointer(place.slice, place.panel);
 
   Value zero = arith::ConstantOp::create(
       e, e.getZeroAttr(Emitter::withLanes(sumType, lanes)));
@@ -341,24 +260,11 @@ void LayerKernel::emitEpilogue(const Place &place, int64_t tileRows,
       begin, end, groupColumns, layout.getWidth(),
       [&](Value column, int64_t count) {
         e.loop(place.row, rowEnd, 1, [&](Value row) {
-          Values indices = place.batch;
-          llvm::append_range(indices, e.delinearize(row, rowSizes));
-          indices.push_back(e.add(e.mul(place.group, groupColumns), column));
-          Lanes columns{indices.size() - 1, count};
-
-          Values arguments =
-              llvm::map_to_vector(epilogueInputs, [&](const View &view) {
-                return e.load(view, indices, columns);
-              });
+          Values indices = getIndices(place.slice, row, column);
           Value inTile =
               e.add(e.mul(e.sub(row, place.row), width), e.sub(column, begin));
           Value sums = e.load(e.advance(tile, sumType, inTile), sumType, count);
-          arguments[0] = instruction.isFloat
-                             ? arith::AddFOp::create(e, sums, arguments[0])
-                             : e.add(sums, arguments[0]);
-          Values values = e.emitBody(layer.getEpilogue().front(), arguments,
-                                     indices, columns);
-          e.store(values[0], output, indices, columns);
+          finish(sums, loadEpilogueInputs(indices, count), indices, count);
         });
       });
 }
@@ -393,7 +299,7 @@ void LayerKernel::emitTasks(int64_t tileRows) {
     Value panelEnd = e.min(e.add(panelBegin, e.index(blockPanels)), numPanels);
     e.loop(panelBegin, panelEnd, 1, [&](Value panel) {
       e.loop(rowBegin, rowEnd, tileRows, [&](Value row) {
-        Place place{Values(task.drop_back(3)), block[1], panel, row, rowEnd};
+        Place place{{Values(task.drop_back(3)), block[1]}, panel, row, rowEnd};
         emitSums(place, tileRows, tile);
         emitEpilogue(place, tileRows, tile);
       });
@@ -401,7 +307,7 @@ void LayerKernel::emitTasks(int64_t tileRows) {
   });
 }
 
-Value LayerKernel::emit() {
+void LayerKernel::emit() {
   int64_t tileRows = chooseTileRows();
   int64_t fewestRows = 1;
   for (Value size : rowSizes)
@@ -415,11 +321,10 @@ Value LayerKernel::emit() {
                               e.index(tileRows / 2)),
         [&] { emitTasks(1); }, [&] { emitTasks(tileRows); });
   }
-  return bufferization::ToTensorOp::create(
-      e, layer.getOutput().getType(), result,
-      /*restrict=*/true, /*writable=*/true);
+  replaceLayer();
 }
 
-void quantopt::emitLayerKernel(LayerOpInterface layer, const Target &target) {
-  IRRewriter(layer).replaceOp(layer, LayerKernel(layer, target).emit());
+void cpu::emitLayer(LayerOpInterface layer, const Target &target) {
+  Emitter e(layer);
+  LayerKernel(e, layer, target).emit();
 }

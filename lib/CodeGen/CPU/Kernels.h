@@ -1,0 +1,25 @@
+//===- Kernels.h - The kernels for CPUs -----------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_LIB_CODEGEN_CPU_KERNELS_H
+#define QUANTOPT_LIB_CODEGEN_CPU_KERNELS_H
+
+#include "QuantOpt/CodeGen/Target.h"
+#include "QuantOpt/Dialect/QuantOptOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace mlir::quantopt::cpu {
+
+// Each replaces its op with tasks for the thread pool.
+
+void emitLayer(LayerOpInterface layer, const Target &target);
+void emitBlockCast(BlockCastOpInterface op, const Target &target);
+/// Fails, and leaves the op, if its accesses are not linear in its loops.
+LogicalResult emitLoops(linalg::LinalgOp op, const Target &target);
+
+} // namespace mlir::quantopt::cpu
+
+#endif // QUANTOPT_LIB_CODEGEN_CPU_KERNELS_H

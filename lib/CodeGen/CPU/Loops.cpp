@@ -1,0 +1,141 @@
+//===- Loops.cpp - Structured ops as vector loops -------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "CPU/Kernels.h"
+#include "LoopNest.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+using Values = Emitter::Values;
+
+/// Enough work to hide the cost of handing out a task.
+static constexpr int64_t kIterationsPerTask = 1 << 15;
+
+namespace {
+
+class VectorLoops : public LoopNest {
+public:
+  VectorLoops(Emitter &e, linalg::LinalgOp op, const Target &target)
+      : LoopNest(e, op), e(e),
+        maxLanes(Emitter::canVectorize(*op.getBlock()) ? target.getLoopLanes()
+                                                       : 1) {}
+  void emit();
+
+private:
+  Value reduceAlongLanes(Values indices, Value result,
+                         const Combiner &combiner);
+  void emitPoint(ArrayRef<Value> indices, Lanes lanes);
+
+  Emitter &e;
+  int64_t maxLanes;
+  /// Set if the lanes run along the innermost reduction.
+  std::optional<Combiner> laneCombiner;
+};
+
+} // namespace
+
+/// Emits the innermost reduction with a partial result in each lane.
+Value VectorLoops::reduceAlongLanes(Values indices, Value result,
+                                    const Combiner &combiner) {
+  size_t loop = reductions.back();
+  auto sweep = [&](Value begin, Value end, int64_t lanes, Value start) {
+    return e.loop(begin, end, lanes, start,
+                  [&](Value position, ValueRange partial) {
+                    indices[loop] = position;
+                    return step(indices, partial, {loop, lanes});
+                  })[0];
+  };
+  Value tail = e.sub(sizes[loop], e.rem(sizes[loop], maxLanes));
+  Value partial =
+      sweep(e.index(0), tail, maxLanes,
+            e.splat(arith::ConstantOp::create(e, combiner.neutral), maxLanes));
+  // A tree, where `vector.reduction` would add floats one by one.
+  for (int64_t half = maxLanes / 2; half > 0; half /= 2) {
+    auto slice = [&](int64_t offset) -> Value {
+      return vector::ExtractStridedSliceOp::create(e, partial, offset, half, 1);
+    };
+    Value low = slice(0);
+    partial =
+        makeArithReduction(e, e.getLoc(), combiner.kind, low, slice(half));
+  }
+  Value total =
+      makeArithReduction(e, e.getLoc(), combiner.kind,
+                         vector::ExtractOp::create(e, partial, 0), result);
+  return sweep(tail, sizes[loop], 1, total);
+}
+
+void VectorLoops::emitPoint(ArrayRef<Value> indices, Lanes lanes) {
+  if (!laneCombiner)
+    return store(compute(indices, lanes), indices, lanes);
+  auto reduce = [&, combiner = *laneCombiner](Values inner, Value result) {
+    return reduceAlongLanes(std::move(inner), result, combiner);
+  };
+  store(compute(indices, lanes, reduce), indices, lanes);
+}
+
+void VectorLoops::emit() {
+  laneCombiner = getCombiner(maxLanes);
+  Values indices(sizes.size(), e.index(0));
+  if (parallel.empty())
+    return e.tasks({}, [&](ArrayRef<Value>) { emitPoint(indices, {}); });
+
+  // A task is a chunk of one loop, with all the loops inside it.
+  int64_t work =
+      std::max<int64_t>(1, estimateSize(e.product(getSizes(reductions))));
+  size_t split = parallel.size() - 1;
+  for (; split > 0; --split) {
+    int64_t size = std::max<int64_t>(1, estimateSize(sizes[parallel[split]]));
+    if (work * size > kIterationsPerTask)
+      break;
+    work *= size;
+  }
+  size_t chunked = parallel[split];
+  size_t innermost = parallel.back();
+  int64_t lanes = laneCombiner ? 1 : maxLanes;
+  int64_t chunk = llvm::divideCeilSigned(kIterationsPerTask, work);
+  if (chunked == innermost)
+    chunk = llvm::divideCeilSigned(chunk, lanes) * lanes;
+  ArrayRef<size_t> outer = ArrayRef(parallel).take_front(split);
+
+  auto emitRow = [&](Value begin, Value end) {
+    e.forEachVector(begin, end, sizes[innermost], lanes,
+                    [&](Value position, int64_t count) {
+                      indices[innermost] = position;
+                      emitPoint(indices, {innermost, count});
+                    });
+  };
+  Values taskSizes = getSizes(outer);
+  taskSizes.push_back(e.ceilDiv(sizes[chunked], chunk));
+  e.tasks(taskSizes, [&](ArrayRef<Value> task) {
+    scatter(indices, outer, task.drop_back());
+    Value begin = e.mul(task.back(), e.index(chunk));
+    Value end = e.min(e.add(begin, e.index(chunk)), sizes[chunked]);
+    if (chunked == innermost)
+      return emitRow(begin, end);
+    ArrayRef<size_t> middle =
+        ArrayRef(parallel).drop_front(split + 1).drop_back();
+    e.loop(begin, end, 1, [&](Value position) {
+      indices[chunked] = position;
+      e.loopNest(getSizes(middle), {},
+                 [&](ArrayRef<Value> positions, ValueRange) {
+                   scatter(indices, middle, positions);
+                   emitRow(e.index(0), sizes[innermost]);
+                   return Values();
+                 });
+    });
+  });
+}
+
+LogicalResult cpu::emitLoops(linalg::LinalgOp op, const Target &target) {
+  Emitter e(op);
+  VectorLoops loops(e, op, target);
+  if (failed(loops.plan()))
+    return failure();
+  loops.emit();
+  op.erase();
+  return success();
+}

@@ -1,0 +1,49 @@
+//===- KernelEmitter.h - Builds launches and warp-level steps -------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_LIB_CODEGEN_GPU_KERNELEMITTER_H
+#define QUANTOPT_LIB_CODEGEN_GPU_KERNELEMITTER_H
+
+#include "Emitter.h"
+
+namespace mlir::quantopt {
+
+inline constexpr int64_t kWarpSize = 32;
+inline constexpr int64_t kBlockThreads = 256;
+/// The widest access. Every buffer starts at a multiple of it, and a kernel
+/// accesses a vector only at a multiple of the vector's size.
+inline constexpr int64_t kAccessBytes = 16;
+
+/// The global through which kernels reach their shared memory.
+inline constexpr StringLiteral kSharedMemory = "quantopt_shared";
+
+class KernelEmitter : public Emitter {
+public:
+  using Emitter::Emitter;
+
+  /// Runs `body` on each thread of a one-dimensional grid.
+  void launch(Value blocks, int64_t threads, int64_t sharedBytes,
+              function_ref<void(Value block, Value thread)> body);
+  /// Has `emit` build a kernel for the most lanes, up to `maxLanes`, that
+  /// divide all of `multiples`. If that depends on dynamic sizes, it also
+  /// builds one for a single lane, and each call picks.
+  void withAlignedLanes(int64_t maxLanes, ArrayRef<Value> multiples,
+                        function_ref<void(int64_t)> emit);
+
+  /// The start of the block's shared memory, a multiple of 1024.
+  Value getSharedMemory();
+  void barrier();
+  /// Combines a 32-bit `value` over each aligned group of `width` threads of a
+  /// warp, all of which get the result.
+  Value reduceInWarp(Value value, int64_t width,
+                     function_ref<Value(Value, Value)> combine);
+  /// Calls an LLVM intrinsic that has no op.
+  Value callIntrinsic(const Twine &name, Type result, ValueRange arguments);
+};
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_LIB_CODEGEN_GPU_KERNELEMITTER_H

@@ -1,0 +1,36 @@
+//===- Kernels.h - The kernels for GPUs -----------------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_LIB_CODEGEN_GPU_KERNELS_H
+#define QUANTOPT_LIB_CODEGEN_GPU_KERNELS_H
+
+#include "QuantOpt/CodeGen/Target.h"
+#include "QuantOpt/Dialect/QuantOptOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace mlir::quantopt::gpu_kernels {
+
+/// The input channels that a panel holds side by side: one 16-byte copy.
+inline constexpr int64_t kPanelDepth = 16;
+
+/// The width of the panels for a layer that is not packed yet.
+int64_t choosePanelWidth(LayerOpInterface layer, const Target &target);
+/// Whether the tensor cores can run `layer` on panels of that layout.
+bool canRun(LayerOpInterface layer, PanelLayout layout, const Target &target);
+
+// Each of these replaces its op with a `gpu.launch`.
+
+void emitLayer(LayerOpInterface layer, const Target &target);
+void emitBlockCast(BlockCastOpInterface op, const Target &target);
+LogicalResult emitLoops(linalg::LinalgOp op);
+
+/// Launches, ahead of `before`, a kernel that adds `size` floats to the table
+/// that `Histogram::addTable` reads.
+void emitHistogram(Operation *before, Value values, Value size, Value table);
+
+} // namespace mlir::quantopt::gpu_kernels
+
+#endif // QUANTOPT_LIB_CODEGEN_GPU_KERNELS_H

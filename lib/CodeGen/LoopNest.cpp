@@ -1,0 +1,133 @@
+//===- LoopNest.cpp - A structured op as loops over strided pointers ------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "LoopNest.h"
+
+#include "QuantOpt/Dialect/Constants.h"
+#include "mlir/Analysis/SliceAnalysis.h"
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+using Values = Emitter::Values;
+
+Values LoopNest::getSizes(ArrayRef<size_t> loops) const {
+  return llvm::map_to_vector(loops, [&](size_t loop) { return sizes[loop]; });
+}
+
+void LoopNest::scatter(Values &indices, ArrayRef<size_t> loops,
+                       ArrayRef<Value> positions) {
+  for (auto [loop, position] : llvm::zip_equal(loops, positions))
+    indices[loop] = position;
+}
+
+void LoopNest::simplify(SmallVector<size_t> &loops) {
+  SmallVector<size_t> kept;
+  for (size_t loop : loops) {
+    if (isOneInteger(sizes[loop]))
+      continue;
+    auto runsOn = [&](const View &view) {
+      return !view.pointer ||
+             isEqualConstantIntOrValue(view.strides[kept.back()],
+                                       e.mul(view.strides[loop], sizes[loop]));
+    };
+    if (!kept.empty() && !op.hasIndexSemantics() && llvm::all_of(views, runsOn))
+      sizes[loop] = e.mul(sizes[loop], sizes[kept.pop_back_val()]);
+    kept.push_back(loop);
+  }
+  loops = kept;
+}
+
+std::optional<Combiner> LoopNest::getCombiner(int64_t minSize) {
+  if (!Emitter::canVectorize(*op.getBlock()) || reductions.empty() ||
+      op.getNumDpsInits() != 1 || !views[0].pointer ||
+      !isOneInteger(views[0].strides[reductions.back()]) ||
+      estimateSize(sizes[reductions.back()]) < minSize)
+    return std::nullopt;
+  SmallVector<Operation *> combiners;
+  if (!matchReduction(op.getRegionOutputArgs(), 0, combiners) ||
+      combiners.size() != 1 || !op.getRegionOutputArgs()[0].hasOneUse())
+    return std::nullopt;
+  std::optional<TypedAttr> neutral = arith::getNeutralElement(combiners[0]);
+  std::optional<vector::CombiningKind> kind =
+      linalg::getCombinerOpKind(combiners[0]);
+  if (!neutral || !kind)
+    return std::nullopt;
+  return Combiner{*neutral, *kind};
+}
+
+LogicalResult LoopNest::plan() {
+  for (OpOperand &operand : op->getOpOperands()) {
+    if (!isa<MemRefType>(operand.get().getType())) {
+      views.emplace_back();
+      continue;
+    }
+    std::optional<View> view =
+        e.getView(operand.get(), op.getMatchingIndexingMap(&operand));
+    if (!view || getElementSize(view->elementType) == 0)
+      return failure();
+    views.push_back(*view);
+  }
+  for (const Range &range : op.createLoopRanges(e, e.getLoc()))
+    sizes.push_back(getValueOrCreateConstantIndexOp(e, e.getLoc(), range.size));
+
+  // Loops that index the results are safe to split, whatever their declared
+  // kind, and their order there is their order in memory.
+  AffineMap result = op.getIndexingMapsArray().back();
+  for (OpOperand &init : op.getDpsInitsMutable()) {
+    AffineMap map = op.getMatchingIndexingMap(&init);
+    if (!map.isProjectedPermutation(/*allowZeroInResults=*/true) ||
+        getUnusedDimsBitVector(map) != getUnusedDimsBitVector(result))
+      return failure();
+  }
+  for (AffineExpr expr : result.getResults())
+    if (auto dim = dyn_cast<AffineDimExpr>(expr))
+      parallel.push_back(dim.getPosition());
+  llvm::append_range(reductions, getUnusedDimsBitVector(result).set_bits());
+  simplify(parallel);
+  simplify(reductions);
+  return success();
+}
+
+Values LoopNest::step(ArrayRef<Value> indices, ValueRange results,
+                      Lanes lanes) {
+  Values arguments;
+  for (OpOperand *input : op.getDpsInputOperands()) {
+    const View &view = views[input->getOperandNumber()];
+    if (!op.payloadUsesValueFromOperand(input))
+      arguments.emplace_back();
+    else
+      arguments.push_back(view.pointer ? e.load(view, indices, lanes)
+                                       : input->get());
+  }
+  llvm::append_range(arguments, results);
+  return e.emitBody(*op.getBlock(), arguments, indices, lanes);
+}
+
+Values LoopNest::compute(ArrayRef<Value> indices, Lanes lanes,
+                         ReduceFn reduceInnermost) {
+  // LLVM drops these loads if the body does not use them.
+  Values results = llvm::map_to_vector(getOutputs(), [&](const View &view) {
+    return e.load(view, indices, lanes);
+  });
+  ArrayRef<size_t> loops =
+      ArrayRef(reductions).drop_back(reduceInnermost ? 1 : 0);
+  return e.loopNest(
+      getSizes(loops), results,
+      [&](ArrayRef<Value> positions, ValueRange partial) -> Values {
+        Values inner(indices);
+        scatter(inner, loops, positions);
+        if (reduceInnermost)
+          return {reduceInnermost(inner, partial[0])};
+        return step(inner, partial, lanes);
+      });
+}
+
+void LoopNest::store(ValueRange results, ArrayRef<Value> indices, Lanes lanes) {
+  for (auto [value, view] : llvm::zip_equal(results, getOutputs()))
+    e.store(value, view, indices, lanes);
+}

@@ -1,0 +1,254 @@
+//===- Driver.cpp - The part of the CUDA driver that models call ----------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+// Device memory faults outside of kernels and copies, and so does the page
+// after each allocation.
+
+#include "Emulator.h"
+
+#include <cstring>
+#include <map>
+#include <sys/mman.h>
+
+using namespace emulator;
+
+static constexpr size_t kPageBytes = 4096;
+
+namespace {
+
+enum Result : uint16_t {
+  Success = 0,
+  InvalidValue = 1,
+  OutOfMemory = 2,
+  InvalidImage = 200,
+  InvalidContext = 201,
+  NotFound = 500,
+  LaunchFailed = 719,
+  Unknown = 999
+};
+
+struct Device {
+  int capability = 90;
+  /// What `cuModuleLoadData` loads in place of the PTX.
+  std::shared_ptr<Module> next;
+  std::multimap<Module *, std::shared_ptr<Module>> loaded;
+  /// The pages of each allocation, by its address.
+  std::map<char *, llvm::MutableArrayRef<char>> allocations;
+  int references = 0, pushes = 0, copies = 0;
+  std::string failing;
+};
+
+} // namespace
+
+// Never destroyed, since contexts may outlive the static destructors.
+static Device &device = *new Device;
+
+/// Runs `action` unless a test has asked the function called `name` to fail.
+template <typename Action>
+static int call(llvm::StringRef name, const Action &action) {
+  if (device.failing == name)
+    return Unknown;
+  if constexpr (std::is_void_v<decltype(action())>) {
+    action();
+    return Success;
+  } else {
+    return action();
+  }
+}
+
+template <typename Action>
+static int callInContext(llvm::StringRef name, const Action &action) {
+  return device.pushes > 0 ? call(name, action) : InvalidContext;
+}
+
+static auto unlockMemory() {
+  auto protect = [](int access) {
+    for (auto [address, pages] : device.allocations)
+      mprotect(pages.data(), pages.size(), access);
+  };
+  protect(PROT_READ | PROT_WRITE);
+  return llvm::scope_exit([=] { protect(PROT_NONE); });
+}
+
+static Result report(llvm::Error error, Result failure) {
+  if (!error)
+    return Success;
+  llvm::errs() << "emulator: " << toString(std::move(error)) << '\n';
+  return failure;
+}
+
+// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
+extern "C" {
+
+//===----------------------------------------------------------------------===//
+// For the tests
+//===----------------------------------------------------------------------===//
+
+int emulatorPrepare(const char *kernels, int capability) {
+  device.capability = capability;
+  return report(Module::compile(kernels).moveInto(device.next), InvalidImage);
+}
+
+void emulatorFail(const char *function) { device.failing = function; }
+
+int emulatorCountCopies() { return device.copies; }
+
+int emulatorCountResources() {
+  return device.references + device.pushes +
+         static_cast<int>(device.loaded.size() + device.allocations.size());
+}
+
+//===----------------------------------------------------------------------===//
+// The driver's API
+//===----------------------------------------------------------------------===//
+
+int cuGetErrorString(int, const char **text) {
+  *text = "emulated failure";
+  return Success;
+}
+
+int cuInit(unsigned) {
+  return call(__func__, [] {});
+}
+
+int cuDeviceGet(int *result, int) {
+  return call(__func__, [&] { *result = 0; });
+}
+
+int cuDeviceGetAttribute(int *result, int key, int) {
+  return call(__func__, [&] {
+    *result = key == 75 ? device.capability / 10 : device.capability % 10;
+  });
+}
+
+int cuDevicePrimaryCtxRetain(void **context, int) {
+  return call(__func__, [&] {
+    ++device.references;
+    *context = &device;
+  });
+}
+
+int cuDevicePrimaryCtxRelease_v2(int) {
+  return call(__func__, [] { --device.references; });
+}
+
+int cuCtxGetCurrent(void **context) {
+  return call(__func__, [&] { *context = device.pushes ? &device : nullptr; });
+}
+
+int cuCtxGetDevice(int *result) {
+  return callInContext(__func__, [&] { *result = 0; });
+}
+
+int cuCtxPushCurrent_v2(void *) {
+  return call(__func__, [] { ++device.pushes; });
+}
+
+int cuCtxPopCurrent_v2(void **) {
+  return callInContext(__func__, [] { --device.pushes; });
+}
+
+int cuModuleLoadData(Module **module, const char *) {
+  return callInContext(__func__, [&] {
+    *module = device.loaded.emplace(device.next.get(), device.next)->first;
+  });
+}
+
+int cuModuleUnload(Module *module) {
+  return callInContext(
+      __func__, [&] { device.loaded.erase(device.loaded.find(module)); });
+}
+
+int cuModuleGetFunction(Kernel **kernel, Module *module, const char *name) {
+  return callInContext(__func__, [&] {
+    auto found = module->kernels.find(name);
+    if (found == module->kernels.end())
+      return NotFound;
+    *kernel = &found->second;
+    return Success;
+  });
+}
+
+int cuFuncSetAttribute(Kernel *kernel, int, int sharedBytes) {
+  return callInContext(__func__, [&] {
+    // The CUDA C++ Programming Guide's limits for one block.
+    const std::map<int, int> kilobytes = {{80, 163}, {89, 99}, {90, 227}};
+    kernel->maxSharedBytes = sharedBytes;
+    return sharedBytes <= kilobytes.at(device.capability) << 10 ? Success
+                                                                : InvalidValue;
+  });
+}
+
+int cuLaunchKernel(Kernel *kernel, int blocks, unsigned, unsigned,
+                   unsigned threads, unsigned, unsigned, unsigned sharedBytes,
+                   void *, void **parameters, void **) {
+  return callInContext(__func__, [&] {
+    if (blocks <= 0 || threads != kernel->threads ||
+        sharedBytes > kernel->maxSharedBytes)
+      return InvalidValue;
+    auto lock = unlockMemory();
+    return report(launch(*kernel, blocks, sharedBytes, parameters),
+                  LaunchFailed);
+  });
+}
+
+int cuMemAlloc_v2(char **address, size_t bytes) {
+  return callInContext(__func__, [&] {
+    size_t size = llvm::alignTo(bytes, kPageBytes);
+    void *memory = mmap(nullptr, size + kPageBytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+      return OutOfMemory;
+    std::memset(memory, kPoison, size);
+    mprotect(memory, size + kPageBytes, PROT_NONE);
+    *address = static_cast<char *>(memory) + size - llvm::alignTo(bytes, 16);
+    device.allocations[*address] = {static_cast<char *>(memory), size};
+    return Success;
+  });
+}
+
+int cuMemFree_v2(char *address) {
+  return callInContext(__func__, [&] {
+    auto allocation = device.allocations.extract(address);
+    if (!allocation)
+      return InvalidValue;
+    munmap(allocation.mapped().data(), allocation.mapped().size() + kPageBytes);
+    return Success;
+  });
+}
+
+int cuMemcpyAsync(void *target, const void *source, size_t bytes, void *) {
+  return callInContext(__func__, [&] {
+    auto lock = unlockMemory();
+    std::memcpy(target, source, bytes);
+    ++device.copies;
+  });
+}
+
+int cuMemsetD8Async(void *target, unsigned char value, size_t bytes, void *) {
+  return callInContext(__func__, [&] {
+    auto lock = unlockMemory();
+    std::memset(target, value, bytes);
+  });
+}
+
+int cuPointerGetAttributes(unsigned, const int *keys, int **results,
+                           char *address) {
+  return call(__func__, [&] {
+    auto after = device.allocations.upper_bound(address);
+    bool isOnDevice = after != device.allocations.begin() &&
+                      address < std::prev(after)->second.end();
+    // The type of memory, or else the number of the device.
+    *results[0] = keys[0] == 2 && isOnDevice ? 2 : 0;
+  });
+}
+
+int cuStreamSynchronize(void *) {
+  return callInContext(__func__, [] {});
+}
+
+} // extern "C"
+// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)

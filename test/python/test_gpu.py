@@ -1,0 +1,178 @@
+"""What is particular to the GPU targets. The other files run their kernels too."""
+
+import ctypes
+import gc
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from emulator import GPU_TARGETS, compile_for, driver, prepare
+from support import function, linear, tensor
+
+import quantopt
+
+ROOT = Path(__file__).parents[2]
+sys.path.append(str(ROOT / "benchmarks/gpu"))
+each_gpu = pytest.mark.parametrize("target", GPU_TARGETS)
+rng = np.random.default_rng(0)
+
+
+def small_layer(rows=3):
+    x = rng.standard_normal((rows, 32), np.float32)
+    return quantopt.parse(linear(rng.standard_normal((32, 8)), rows=rows)).quantize([x]), x
+
+
+@each_gpu
+def test_example_cnn(target):
+    images = rng.random((5, 1, 28, 28), np.float32)
+    model = quantopt.load(ROOT / "examples/fashion_mnist/model.mlir").quantize([images])
+    expected = model.compile("reference")(images)
+    np.testing.assert_array_equal(compile_for(model, target)(images), expected)
+
+
+@pytest.mark.parametrize(("target", "rows", "depth"), [("sm_80", 1030, 40), ("sm_90", 2100, 600)])
+def test_widest_tiles(target, rows, depth):
+    x = rng.standard_normal((rows, depth), np.float32)
+    model = quantopt.parse(linear(rng.standard_normal((depth, 1000)), rows=rows)).quantize([x])
+    np.testing.assert_array_equal(compile_for(model, target)(x), model.compile("generic")(x))
+
+
+@pytest.mark.parametrize(("packed_for", "target"), [("sm_90", "generic"), ("avx2", "sm_80")])
+def test_packed_for_another_target(packed_for, target):
+    model, x = small_layer()
+    packed = model.transform(f"quantopt-pack{{target={packed_for}}}")
+    np.testing.assert_array_equal(compile_for(packed, target)(x), model.compile("reference")(x))
+
+
+def test_sizes_change_between_calls():
+    x = rng.standard_normal((300, 20), np.float32)
+    model = quantopt.parse(linear(rng.standard_normal((20, 9)), rows=None)).quantize([x])
+    on_gpu, on_cpu = compile_for(model, "sm_90"), model.compile("reference")
+    for rows in (2, 0, 300, 1):
+        np.testing.assert_array_equal(on_gpu(x[:rows]), on_cpu(x[:rows]))
+
+
+def test_calibration_counts_the_same():
+    x = np.float32(rng.standard_normal((2, 700, 16)) ** 3 * (rng.random((2, 700, 16)) < 0.5))
+    x[0, 0, :4] = [np.inf, -np.inf, -0.0, 1e-44]
+    t = tensor((700, 16))
+    model = quantopt.parse(function({"x": t}, t, f'%y = quantopt.calibrate "x" %x : {t}'))
+    prepare(model, "sm_80", "observe")
+    for samples in (x, np.abs(x) + 1, -np.abs(x) - 1):
+        on_gpu, on_cpu = (model.calibrate(samples, target=t) for t in ("sm_80", "host"))
+        assert on_gpu._handle.text() == on_cpu._handle.text()
+
+
+def test_scalar_code_reaches_device_memory():
+    t = "tensor<5xf32>"
+    body = f"""
+        %c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %c5 = arith.constant 5 : index
+        %y = scf.for %i = %c1 to %c5 step %c1 iter_args(%sums = %x) -> {t} {{
+          %j = arith.subi %i, %c1 : index
+          %0 = tensor.extract %sums[%j] : {t}
+          %1 = tensor.extract %x[%i] : {t}
+          %2 = arith.addf %0, %1 : f32
+          %3 = tensor.insert %2 into %sums[%i] : {t}
+          scf.yield %3 : {t}
+        }}"""
+    run = compile_for(quantopt.parse(function({"x": t}, t, body)), "sm_80")
+    assert run(np.float32([1, 2, 3, 4, 5])).tolist() == [1, 3, 6, 10, 15]
+
+
+def test_math_that_needs_a_library_is_refused():
+    t = tensor([4], np.float64)
+    with pytest.raises(quantopt.Error, match=r"cannot lower 'math\.exp' on 'f64' to GPU code"):
+        quantopt.parse(function({"x": t}, t, f"%y = math.exp %x : {t}")).compile("sm_80")
+
+
+@pytest.mark.parametrize(("target", "capability"), [("sm_80", 75), ("sm_89", 86), ("sm_90", 100)])
+def test_wrong_chip(target, capability):
+    model, x = small_layer()
+    prepare(model, target, capability=capability)
+    with pytest.raises(quantopt.Error, match=f"'{target}' cannot run.* {capability / 10}$"):
+        model.compile(target)(x)
+
+
+def test_each_driver_call_is_checked():
+    model, x = small_layer()
+    expected = model.compile("reference")(x)
+    runtime = (ROOT / "lib/CodeGen/GPU/Runtime.mlir").read_text()
+    # The others do not come up in a call that copies no table and finds no context.
+    unused = "Pop|Free|Unload|Release|Memset|CtxGetDevice"
+    names = [n for n in re.findall(r"private @(cu\w+)", runtime) if not re.search(unused, n)]
+    assert len(names) == 14
+    prepare(model, "sm_80")
+    gc.collect()
+    resources = driver().emulatorCountResources()
+    for name in names:
+        run = model.compile("sm_80")
+        driver().emulatorFail(name.encode())
+        try:
+            with pytest.raises(quantopt.Error, match=rf"failed in {name}: emulated failure \(999"):
+                run(x)
+        finally:
+            driver().emulatorFail(b"")
+        np.testing.assert_array_equal(run(x), expected)
+    del run
+    gc.collect()
+    assert driver().emulatorCountResources() == resources
+
+
+def test_library_uses_device_buffers_in_place(tmp_path):
+    model, x = small_layer()
+    model.export(tmp_path / "m.so", "sm_90")
+    assert "m_set_stream" in (tmp_path / "m.h").read_text()
+    prepare(model, "sm_90")
+    library, cuda, pointer = ctypes.CDLL(tmp_path / "m.so"), driver(), ctypes.c_void_p
+    library.m_create.restype = pointer
+    context, y = pointer(library.m_create(0)), np.empty((3, 8), np.float32)
+    cuda.cuCtxPushCurrent_v2(None)
+    memory = pointer()
+    assert cuda.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(4096)) == 0
+    # The first call copies the weights, and a buffer that is not aligned gets a copy too.
+    for offset, copies in [(0, None), (0, 0), (4, 2)]:
+        source, result = pointer(memory.value + offset), pointer(memory.value + 2048 + offset)
+        cuda.cuMemcpyAsync(source, x.ctypes, ctypes.c_size_t(x.nbytes), None)
+        before = cuda.emulatorCountCopies()
+        assert library.m_main(context, source, result) == 0
+        assert copies in (None, cuda.emulatorCountCopies() - before)
+        cuda.cuMemcpyAsync(y.ctypes, result, ctypes.c_size_t(y.nbytes), None)
+        np.testing.assert_array_equal(y, model.compile("reference")(x))
+    cuda.cuMemFree_v2(memory)
+    cuda.cuCtxPopCurrent_v2(None)
+    library.m_destroy(context)
+
+
+@pytest.mark.skipif(Path("/proc/driver/nvidia").exists(), reason="this machine has a driver")
+def test_missing_driver(tmp_path):
+    model, x = small_layer()
+    model.save(tmp_path / "m.mlir")
+    np.save(tmp_path / "x.npy", x)
+    command = ["quant-run", "m.mlir", "--input=x.npy", "--output=y.npy", "--target=sm_80"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 1 and "cannot load the CUDA driver" in result.stderr
+
+
+def test_ptx_needs_a_gpu_target(tmp_path):
+    with pytest.raises(quantopt.Error, match="needs a GPU target"):
+        small_layer()[0].export(tmp_path / "m.ptx")
+
+
+@each_gpu
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas from the CUDA toolkit")
+def test_kernels_assemble_without_spills(target, tmp_path):
+    cases = pytest.importorskip("cases", reason="needs PyTorch")
+    for case in [*cases.make_checks(), *cases.make_benchmarks()]:
+        case.model.export(tmp_path / "m.ptx", target)
+        text = (tmp_path / "m.ptx").read_text()
+        chip = re.search(r"\.target (\w+)", text)[1]
+        command = ["ptxas", "-v", f"-arch={chip}", "-o", "m.cubin", "m.ptx"]
+        log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+        sizes = re.findall(r"(\d+) bytes (?:stack frame|spill)", log.stderr)
+        assert set(sizes) == {"0"} and "Performance Loss" not in log.stderr, case.name
