@@ -404,3 +404,59 @@ func.func @calibrate_c2(%x: tensor<4xf32>) {
 
 // expected-error @+1 {{no negative count}}
 func.func private @histogram_c4() attributes {value = #quantopt.histogram<min = 0.0 : f32, max = 1.0 : f32, bins = dense<-1> : tensor<2xi64>>}
+
+// -----
+
+func.func @quantize_blocks_c1(%x: tensor<4xf32>) {
+  // expected-error @+1 {{all of {floats, codes} have same shape}}
+  %0:2 = quantopt.quantize_blocks e4m3 [4] %x : tensor<4xf32> to tensor<3xi8>, tensor<1xf32>
+  return
+}
+
+// -----
+
+func.func @quantize_blocks_c2(%x: tensor<4xf32>) {
+  // expected-error @+1 {{expected a positive block size for each axis}}
+  %0:2 = quantopt.quantize_blocks e4m3 [0] %x : tensor<4xf32> to tensor<4xi8>, tensor<1xf32>
+  return
+}
+
+// -----
+
+func.func @quantize_blocks_c3(%x: tensor<4xf32>) {
+  // expected-error @+1 {{expected a matrix for column_major scales}}
+  %0:2 = quantopt.quantize_blocks e4m3 [4] column_major %x : tensor<4xf32> to tensor<4xi8>, tensor<1xf32>
+  return
+}
+
+// -----
+
+func.func @quantize_blocks_c4(%codes: tensor<5xi8>, %scales: tensor<1xf32>) {
+  // expected-error @+1 {{expected scales of type 'tensor<2xf32>', but got 'tensor<1xf32>'}}
+  %0 = quantopt.dequantize_blocks e4m3 [4] %codes, %scales : tensor<5xi8>, tensor<1xf32> to tensor<5xf32>
+  return
+}
+
+// -----
+
+func.func @matmul_c10(%x: tensor<2x2xi8>, %scales: tensor<2x1xf32>) {
+  // expected-error @+1 {{expected two scales}}
+  %0 = quantopt.matmul "m" %x, %x scales(%scales : tensor<2x1xf32>)
+      : tensor<2x2xi8>, tensor<2x2xi8> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c10_shape(%x: tensor<2x2xi8>, %scales: tensor<2x1xf32>) {
+  // expected-error @+1 {{expected scales of shape}}
+  %0 = quantopt.matmul "m" %x, %x scales(%scales, %scales : tensor<2x1xf32>, tensor<2x1xf32>)
+      : tensor<2x2xi8>, tensor<2x2xi8> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}

@@ -22,6 +22,17 @@ func.func @casts(%x: tensor<?x2xf32>) -> tensor<?x2xf32> {
   return %4 : tensor<?x2xf32>
 }
 
+// CHECK-LABEL: @blocks
+func.func @blocks(%x: tensor<6x130xbf16>) -> tensor<6x130xf16> {
+  // CHECK: quantopt.quantize_blocks e5m2 [1, 128] column_major %{{.*}} to tensor<6x130xi8>, tensor<2x8xf32>
+  %codes, %scales = quantopt.quantize_blocks e5m2 [1, 128] column_major %x
+      : tensor<6x130xbf16> to tensor<6x130xi8>, tensor<2x8xf32>
+  // CHECK: quantopt.dequantize_blocks e5m2 [1, 128] column_major %{{.*}} to tensor<6x130xf16>
+  %y = quantopt.dequantize_blocks e5m2 [1, 128] column_major %codes, %scales
+      : tensor<6x130xi8>, tensor<2x8xf32> to tensor<6x130xf16>
+  return %y : tensor<6x130xf16>
+}
+
 // CHECK-LABEL: @packed_conv
 func.func @packed_conv(%x: tensor<?x8x8x6xi8>, %w: tensor<3x3x3x40xi8>, %skip: tensor<40xi32>) -> tensor<?x4x4x40xi32> {
   // CHECK: quantopt.pack {{.*}} -> tensor<2x2x3x3x2x16x2xi8>, tensor<40xi32>

@@ -12,7 +12,6 @@ HAS_AVX2 = "avx2" in Path("/proc/cpuinfo").read_text()
 needs_avx2 = pytest.mark.skipif(not HAS_AVX2, reason="this CPU has no AVX2")
 VECTOR_TARGETS = ["generic", "avx2"] if HAS_AVX2 else ["generic"]
 CPU_TARGETS = ["reference", "generic", pytest.param("avx2", marks=needs_avx2)]
-each_cpu = pytest.mark.parametrize("target", CPU_TARGETS)
 each_target = pytest.mark.parametrize("target", [*CPU_TARGETS, "sm_80", "sm_90"])
 
 
