@@ -13,36 +13,61 @@ from PIL import Image
 
 import quantopt
 
+RESNET18 = "timm/resnet18.a1_in1k"
+RESNET50 = "timm/resnet50.a1_in1k"
+MOBILENET = "timm/mobilenetv2_100.ra_in1k"
 VIT = "google/vit-base-patch16-224"
-IMAGE_MODELS = [
-    "timm/resnet18.a1_in1k",
-    "timm/resnet50.a1_in1k",
-    "timm/mobilenetv2_100.ra_in1k",
-    VIT,
-]
+IMAGE_MODELS = [RESNET18, RESNET50, MOBILENET, VIT]
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DISTILGPT2 = "distilbert/distilgpt2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class Logits(torch.nn.Module):  # type: ignore[misc]
+    """Takes a transformer's logits out of their record."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Any, mask: Any = None) -> Any:
+        return (self.model(x) if mask is None else self.model(x, mask)).logits
+
+
+class Embedding(Logits):
+    """A sentence's embedding is the mean of its tokens'."""
+
+    def forward(self, x: Any, mask: Any = None) -> Any:
+        weights = mask.unsqueeze(-1).float()
+        return (self.model(x, mask).last_hidden_state * weights).sum(1) / weights.sum(1)
 
 
 def download(name: str) -> Any:
     transformers.logging.disable_progress_bar()
     if name == VIT:
-        return transformers.AutoModelForImageClassification.from_pretrained(name)
-    if name == DISTILBERT:
-        return transformers.AutoModelForSequenceClassification.from_pretrained(name)
-    if name == DISTILGPT2:
-        return transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False)
-    return timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
+        module = Logits(transformers.AutoModelForImageClassification.from_pretrained(name))
+    elif name == DISTILBERT:
+        module = Logits(transformers.AutoModelForSequenceClassification.from_pretrained(name))
+    elif name == DISTILGPT2:
+        module = Logits(transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False))
+    elif name == MINILM:
+        module = Embedding(transformers.AutoModel.from_pretrained(name, add_pooling_layer=False))
+    else:
+        module = timm.create_model(f"hf-hub:{name}", pretrained=True)
+    return module.eval()
 
 
 def convert(name: str, module: Any) -> quantopt.Model:
-    """Image models get batch 1; text models get any batch and length."""
+    """Text models take any batch and length, and ResNet-50 any batch."""
+    batch = {0: torch.export.Dim("batch")}
+    if name == RESNET50:
+        return quantopt.from_torch(module, (torch.zeros(2, 3, 224, 224),), dynamic_shapes=[batch])
     if name in IMAGE_MODELS:
         return quantopt.from_torch(module, (torch.zeros(1, 3, 224, 224),))
-    names = ["input_ids", "attention_mask"] if name == DISTILBERT else ["input_ids"]
-    example = tuple(torch.ones(2, 8, dtype=torch.int64) for _ in names)
-    sizes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length", max=512)}
-    return quantopt.from_torch(module, example, dynamic_shapes=[sizes] * len(names))
+    count = 1 if name == DISTILGPT2 else 2
+    example = tuple(torch.ones(2, 8, dtype=torch.int64) for _ in range(count))
+    sizes = batch | {1: torch.export.Dim("length", max=512)}
+    return quantopt.from_torch(module, example, dynamic_shapes=[sizes] * count)
 
 
 def read_photos(data: Path, name: str) -> tuple[NDArray[np.float32], NDArray[np.int64]]:

@@ -30,6 +30,13 @@ int64_t Contraction::getDepth() const {
   return getProduct(ArrayRef(shape).drop_back().take_back(strides.size() + 1));
 }
 
+SmallVector<int64_t> Contraction::getColumnOrder() const {
+  SmallVector<int64_t> order(weights.getChannelAxes());
+  for (const ReassociationIndices &axes : ArrayRef(weights.dims).drop_back())
+    llvm::append_range(order, axes);
+  return order;
+}
+
 AffineMap Contraction::getChannelMap() const {
   return AffineMap::getMultiDimMapWithTargets(
       init.getType().getRank(),

@@ -59,7 +59,7 @@ protected:
 
 /// `prefix` is that of the exported symbols.
 std::unique_ptr<BackEnd> createCPUBackEnd(ModuleOp module, const Target &target,
-                                          StringRef prefix);
+                                          StringRef prefix, bool profiles);
 std::unique_ptr<BackEnd> createGPUBackEnd(ModuleOp module, const Target &target,
                                           StringRef prefix);
 

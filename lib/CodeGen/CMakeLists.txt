@@ -24,8 +24,13 @@ quantopt_add_library(QuantOptCodeGen IR
   Target.cpp
   CPU/CPUBackEnd.cpp
   CPU/BlockCasts.cpp
+  CPU/Depthwise.cpp
+  CPU/DotProduct.cpp
   CPU/LayerKernel.cpp
   CPU/Loops.cpp
+  CPU/Outliers.cpp
+  CPU/Strategy.cpp
+  CPU/WinogradKernel.cpp
   GPU/GPUBackEnd.cpp
   GPU/BlockCasts.cpp
   GPU/EmbedPTX.cpp
@@ -35,7 +40,7 @@ quantopt_add_library(QuantOptCodeGen IR
   GPU/Loops.cpp
   GPU/TensorCores.cpp
 
-  LINK QuantOptTransforms QuantOptAnalysis QuantOptDialect
+  LINK QuantOptTransforms QuantOptAnalysis QuantOptDialect QuantOptNumerics
 )
 target_include_directories(QuantOptCodeGen PRIVATE
   ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR})

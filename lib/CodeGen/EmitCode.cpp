@@ -58,10 +58,15 @@ struct EmitCodePass : quantopt::impl::EmitCodePassBase<EmitCodePass> {
 
   LogicalResult emitCode(ModuleOp module, const Target &target) {
     SmallVector<func::FuncOp> entryPoints = getEntryPoints(module);
+    std::string prefix = getSymbolPrefix(name);
     std::unique_ptr<BackEnd> backEnd =
-        (target.isGPU() ? createGPUBackEnd : createCPUBackEnd)(
-            module, target, getSymbolPrefix(name));
-    module.walk([&](LayerOpInterface layer) { backEnd->emitLayer(layer); });
+        target.isGPU() ? createGPUBackEnd(module, target, prefix)
+                       : createCPUBackEnd(module, target, prefix, profile);
+    // A kernel may take the place of the op after its layer too.
+    SmallVector<LayerOpInterface> layers;
+    module.walk([&](LayerOpInterface layer) { layers.push_back(layer); });
+    for (LayerOpInterface layer : layers)
+      backEnd->emitLayer(layer);
     module.walk([&](BlockCastOpInterface op) { backEnd->emitBlockCast(op); });
     if (failed(bufferize(module, backEnd->runtime)))
       return failure();

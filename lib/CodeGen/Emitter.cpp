@@ -10,6 +10,7 @@
 #include "QuantOpt/Dialect/QuantOptOps.h"
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -229,6 +230,22 @@ Value Emitter::reserveStack(Type type) {
                                 arith::ConstantIntOp::create(*this, 1, 64));
 }
 
+Value Emitter::reserveInTask(Type elementType, int64_t count) {
+  return LLVM::AllocaOp::create(*this, getPointerType(), elementType,
+                                arith::ConstantIntOp::create(*this, count, 64),
+                                /*alignment=*/64);
+}
+
+Value Emitter::getTable(Type elementType, const void *data, int64_t count) {
+  ElementsAttr table =
+      makeConstant(RankedTensorType::get(count, elementType),
+                   [&](MutableArrayRef<char> bytes) {
+                     std::copy_n(static_cast<const char *>(data), bytes.size(),
+                                 bytes.data());
+                   });
+  return getView(getBuffer(arith::ConstantOp::create(*this, table))).pointer;
+}
+
 Value Emitter::wrapPointer(Value pointer, MemRefType type,
                            ValueRange dynamicSizes) {
   Location loc = getLoc();
@@ -376,6 +393,29 @@ Value Emitter::splat(Value scalar, int64_t lanes) {
     return scalar;
   return createOrFold<vector::BroadcastOp>(withLanes(scalar.getType(), lanes),
                                            scalar);
+}
+
+Value Emitter::constantLike(Value value, int64_t number) {
+  return createScalarOrSplatConstant(*this, getLoc(), value.getType(), number);
+}
+
+Value Emitter::resize(Value values, Type elementType, bool isSigned) {
+  unsigned from = getElementTypeOrSelf(values).getIntOrFloatBitWidth();
+  unsigned to = elementType.getIntOrFloatBitWidth();
+  auto vector = dyn_cast<VectorType>(values.getType());
+  Type type = vector ? vector.clone(elementType) : elementType;
+  if (from >= to)
+    return from == to ? values : arith::TruncIOp::create(*this, type, values);
+  if (isSigned)
+    return arith::ExtSIOp::create(*this, type, values);
+  return arith::ExtUIOp::create(*this, type, values);
+}
+
+Value Emitter::callIntrinsic(const Twine &name, Type result,
+                             ValueRange arguments) {
+  return LLVM::CallIntrinsicOp::create(*this, result, getStringAttr(name),
+                                       arguments)
+      .getResult(0);
 }
 
 Value Emitter::load(Value pointer, Type elementType, int64_t lanes) {

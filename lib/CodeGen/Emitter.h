@@ -96,6 +96,15 @@ public:
   Value getAddress(const View &view, ArrayRef<Value> indices);
   /// Memory that lasts as long as the call to the enclosing function.
   Value reserveStack(Type type);
+  /// Memory that lasts as long as the task that is being emitted.
+  Value reserveInTask(Type elementType, int64_t count);
+  /// The address of a constant copy of `values`.
+  template <typename T>
+  Value getTable(ArrayRef<T> values) {
+    return getTable(getIntegerType(8 * sizeof(T)), values.data(),
+                    std::ssize(values));
+  }
+  Value getTable(Type elementType, const void *data, int64_t count);
   /// Makes a contiguous memref of the memory at `pointer`.
   Value wrapPointer(Value pointer, MemRefType type, ValueRange dynamicSizes);
   /// A contiguous, read-only buffer that holds `tensor`.
@@ -118,6 +127,12 @@ public:
 
   static Type withLanes(Type elementType, int64_t lanes);
   Value splat(Value scalar, int64_t lanes);
+  /// A constant of the type of `value`, a scalar or a vector of integers.
+  Value constantLike(Value value, int64_t number);
+  /// Widens or narrows the integers of a scalar or a vector.
+  Value resize(Value values, Type elementType, bool isSigned = true);
+  /// Calls an LLVM intrinsic that has no op.
+  Value callIntrinsic(const Twine &name, Type result, ValueRange arguments);
   /// Accesses consecutive elements.
   Value load(Value pointer, Type elementType, int64_t lanes);
   void store(Value value, Value pointer);

@@ -6,6 +6,7 @@
 
 #include "LayerFrame.h"
 
+#include "QuantOpt/Analysis/Elementwise.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 
 using namespace mlir;
@@ -13,13 +14,57 @@ using namespace mlir::quantopt;
 
 using Values = Emitter::Values;
 
-LayerFrame::LayerFrame(Emitter &e, LayerOpInterface layer)
+/// The only user of `layer`, if it is a static pad with a constant.
+static tensor::PadOp getPadding(LayerOpInterface layer) {
+  auto pad = layer->hasOneUse() ? dyn_cast<tensor::PadOp>(*layer->user_begin())
+                                : tensor::PadOp();
+  if (!pad || !pad.getType().hasStaticShape() ||
+      !pad.getSourceType().hasStaticShape() ||
+      pad.getSource() != layer.getOutput() || !pad.getConstantPaddingValue() ||
+      !getUniform(pad.getConstantPaddingValue()))
+    return {};
+  // A dynamic amount is negative too.
+  auto amounts =
+      llvm::concat<const int64_t>(pad.getStaticLow(), pad.getStaticHigh());
+  return llvm::all_of(amounts, [](int64_t amount) { return amount >= 0; })
+             ? pad
+             : tensor::PadOp();
+}
+
+Value LayerFrame::allocatePadded() {
+  ArrayRef<int64_t> shape = padding.getType().getShape();
+  result = e.allocate(padding.getType(),
+                      getAsIndexOpFoldResult(e.getContext(), shape));
+
+  SmallVector<int64_t> offsets(shape.size()), sizes(shape),
+      steps(shape.size(), 1);
+  auto select = [&](size_t dim, int64_t offset, int64_t size) -> Value {
+    offsets[dim] = offset;
+    sizes[dim] = size;
+    return memref::SubViewOp::create(e, result, offsets, sizes, steps);
+  };
+  Value inside = result;
+  for (auto [dim, low, high] :
+       llvm::enumerate(padding.getStaticLow(), padding.getStaticHigh())) {
+    if (low > 0)
+      borders.push_back(select(dim, 0, low));
+    if (high > 0)
+      borders.push_back(select(dim, shape[dim] - high, high));
+    inside = select(dim, low, shape[dim] - low - high);
+  }
+  return inside;
+}
+
+LayerFrame::LayerFrame(Emitter &e, LayerOpInterface layer, bool padsResult)
     : e(e), layer(layer), geometry(layer.getGeometry()),
       layout{layer.getWeights().getType(), geometry.batchRank},
       sumType(layer.getAccumulatorType()) {
   RankedTensorType type = layer.getOutput().getType();
   SmallVector<OpFoldResult> mixedSizes = layer.buildOutputSizes(e);
-  result = e.allocate(type, mixedSizes);
+  if (padsResult)
+    padding = getPadding(layer);
+  if (!padding)
+    result = e.allocate(type, mixedSizes);
   Values sizes = getValueOrCreateConstantIndexOp(e, e.getLoc(), mixedSizes);
   groupColumns = e.ceilDiv(sizes.pop_back_val(), geometry.groups);
   numPanels = e.ceilDiv(groupColumns, layout.getWidth());
@@ -27,7 +72,7 @@ LayerFrame::LayerFrame(Emitter &e, LayerOpInterface layer)
   rowSizes.assign(ArrayRef(sizes).drop_front(geometry.batchRank));
   numRows = e.product(rowSizes);
 
-  output = e.getView(result);
+  output = e.getView(padding ? allocatePadded() : result);
   auto biasAxes = llvm::to_vector(llvm::seq<unsigned>(geometry.batchRank));
   biasAxes.push_back(type.getRank() - 1);
   auto addEpilogueInput = [&](Value tensor, AffineMap map) {
@@ -70,6 +115,18 @@ void LayerFrame::planReduction() {
   panelSteps.push_back(e.index(layout.getWidth() * layout.getDepth()));
 }
 
+bool LayerFrame::isInputSigned() {
+  ParamsAttr params = layer.getInputParamsAttr();
+  return params && params.getIsSigned();
+}
+
+Value LayerFrame::getSliceNumber(const Slice &slice) {
+  Value number = e.index(0);
+  for (auto [index, size] : llvm::zip_equal(slice.batch, batchSizes))
+    number = e.add(e.mul(number, size), index);
+  return e.add(e.mul(number, geometry.groups), slice.group);
+}
+
 Value LayerFrame::getRowPointer(const Slice &slice, Value row) {
   Values indices = slice.batch;
   llvm::append_range(indices, e.delinearize(row, rowSizes));
@@ -108,5 +165,14 @@ void LayerFrame::finish(Value sums, Values epilogueValues,
 }
 
 void LayerFrame::replaceLayer() {
-  IRRewriter(layer).replaceOp(layer, e.getTensor(result));
+  for (Value border : borders) {
+    Value fill = arith::ConstantOp::create(
+        e, getUniform(padding.getConstantPaddingValue()));
+    linalg::FillOp::create(e, fill, border);
+  }
+  IRRewriter rewriter(layer);
+  rewriter.replaceOp(padding ? padding.getOperation() : layer.getOperation(),
+                     e.getTensor(result));
+  if (padding)
+    rewriter.eraseOp(layer);
 }

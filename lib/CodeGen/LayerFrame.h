@@ -10,6 +10,7 @@
 #include "Emitter.h"
 
 #include "QuantOpt/Dialect/QuantOptOps.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::quantopt {
 
@@ -26,8 +27,13 @@ protected:
     Value group;
   };
 
-  /// Allocates the result.
-  LayerFrame(Emitter &e, LayerOpInterface layer);
+  /// Allocates the result. With `padsResult`, a result that is only padded goes
+  /// straight into the padded tensor.
+  LayerFrame(Emitter &e, LayerOpInterface layer, bool padsResult = false);
+
+  bool isInputSigned();
+  /// Counts the slices in the order in which their panels lie.
+  Value getSliceNumber(const Slice &slice);
 
   Value getRowPointer(const Slice &slice, Value row);
   Value getPanelPointer(const Slice &slice, Value panel);
@@ -59,8 +65,12 @@ protected:
 
 private:
   void planReduction();
+  /// Allocates the result of `padding`, and returns what its borders enclose.
+  Value allocatePadded();
 
   Value result;
+  tensor::PadOp padding;
+  Values borders;
 };
 
 } // namespace mlir::quantopt

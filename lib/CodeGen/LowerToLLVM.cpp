@@ -47,6 +47,19 @@ static LogicalResult expandRoundEven(math::RoundEvenOp op,
   return success();
 }
 
+/// One instruction rounds and converts.
+static LogicalResult fuseRounding(arith::FPToSIOp op,
+                                  PatternRewriter &rewriter) {
+  auto round = op.getIn().getDefiningOp<math::RoundEvenOp>();
+  if (!round || !getElementTypeOrSelf(op.getIn()).isF32() ||
+      !getElementTypeOrSelf(op.getType()).isInteger(32))
+    return rewriter.notifyMatchFailure(op, "does not round f32 to i32");
+  rewriter.replaceOpWithNewOp<LLVM::CallIntrinsicOp>(
+      op, op.getType(), rewriter.getStringAttr("llvm.lrint"),
+      round.getOperand());
+  return success();
+}
+
 /// Keeps vector loops free of calls to libm. The scalars in their tails get the
 /// same treatment, so that no result depends on its position.
 static void expandMath(ModuleOp module, const Target &target) {
@@ -62,6 +75,8 @@ static void expandMath(ModuleOp module, const Target &target) {
   if (target.features.empty()) {
     math::populateExpansionPatterns(patterns, {"fma"});
     patterns.add(expandRoundEven);
+  } else {
+    patterns.add(fuseRounding);
   }
   (void)applyPatternsGreedily(module, std::move(patterns));
 }
@@ -199,7 +214,9 @@ struct LowerToLLVMPass : quantopt::impl::LowerToLLVMPassBase<LowerToLLVMPass> {
 } // namespace
 
 void quantopt::buildBackEnd(OpPassManager &pm, const BackEndOptions &options) {
-  pm.addPass(createSelectKernelsPass(options));
-  pm.addPass(createEmitCodePass({options.target, options.name}));
+  pm.addPass(
+      createSelectKernelsPass({options.target, options.name, options.observe}));
+  pm.addPass(
+      createEmitCodePass({options.target, options.name, options.profile}));
   pm.addPass(createLowerToLLVMPass({options.target}));
 }

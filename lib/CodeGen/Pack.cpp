@@ -4,11 +4,13 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "CPU/Strategy.h"
 #include "GPU/Kernels.h"
 #include "Steps.h"
 
 #include "QuantOpt/CodeGen/Passes.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
+#include "QuantOpt/Transforms/Transforms.h"
 #include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::quantopt {
@@ -18,17 +20,6 @@ namespace mlir::quantopt {
 
 using namespace mlir;
 using namespace mlir::quantopt;
-
-/// Output channels per panel: a cache line of sums.
-static constexpr int64_t kPanelWidth = 16;
-
-DotInstruction quantopt::selectInstruction(LayerOpInterface layer,
-                                           const Target &target) {
-  // Panels never need more than 16 bits, but an unsigned input may.
-  ParamsAttr input = layer.getInputParamsAttr();
-  unsigned bits = input && input.getCodeType().max() <= INT16_MAX ? 16 : 32;
-  return target.selectInstruction(layer.getAccumulatorType(), bits);
-}
 
 static bool canRun(LayerOpInterface layer, PanelLayout layout,
                    const Target &target) {
@@ -64,26 +55,20 @@ static SmallVector<Value, 2> packFP8(OpBuilder &builder, LayerOpInterface layer,
   return packed;
 }
 
-static void pack(LayerOpInterface layer, const Target &target) {
+static PanelLayout getLayout(LayerOpInterface layer, int64_t width,
+                             int64_t depth) {
   LayerGeometry geometry = layer.getGeometry();
   RankedTensorType weights = layer.getWeights().getType();
   ParamsAttr params = layer.getWeightParamsAttr();
-  Type elementType =
-      params ? PackOp::getPanelElementType(params) : weights.getElementType();
-  bool isDepthwise =
-      geometry.groups > 1 && weights.getShape().back() == geometry.groups;
-  if (layer.getPacked() || !elementType || isDepthwise)
-    return;
+  return PanelLayout::get(
+      weights.getShape(), geometry.batchRank, geometry.groups, width, depth,
+      params ? PackOp::getPanelElementType(params) : weights.getElementType());
+}
 
-  PanelLayout layout = PanelLayout::get(
-      weights.getShape(), geometry.batchRank, geometry.groups,
-      target.isGPU() ? gpu_kernels::choosePanelWidth(layer, target)
-                     : kPanelWidth,
-      target.isGPU() ? gpu_kernels::kPanelDepth
-                     : selectInstruction(layer, target).depth,
-      elementType);
-  if (!canRun(layer, layout, target))
-    return;
+static void pack(LayerOpInterface layer, PanelLayout layout) {
+  LayerGeometry geometry = layer.getGeometry();
+  RankedTensorType weights = layer.getWeights().getType();
+  ParamsAttr params = layer.getWeightParamsAttr();
   SmallVector<int64_t> offsets(
       weights.getShape().take_front(geometry.batchRank));
   offsets.push_back(weights.getShape().back());
@@ -113,8 +98,82 @@ static void pack(LayerOpInterface layer, const Target &target) {
       constant.erase();
 }
 
-void quantopt::packLayers(ModuleOp module, const Target &target) {
-  module.walk([&](LayerOpInterface layer) { pack(layer, target); });
+static void packForGPU(LayerOpInterface layer, const Target &target) {
+  int64_t groups = layer.getGeometry().groups;
+  ParamsAttr params = layer.getWeightParamsAttr();
+  if ((params && !PackOp::getPanelElementType(params)) ||
+      (groups > 1 && layer.getWeights().getType().getShape().back() == groups))
+    return;
+  PanelLayout layout =
+      getLayout(layer, gpu_kernels::choosePanelWidth(layer, target),
+                gpu_kernels::kPanelDepth);
+  if (canRun(layer, layout, target))
+    pack(layer, layout);
+}
+
+/// Adds 128 to a signed input and to its zero point.
+static void makeInputUnsigned(LayerOpInterface layer) {
+  ParamsAttr params = layer.getInputParamsAttr();
+  if (!params.getIsSigned())
+    return;
+  OpBuilder builder(layer);
+  TensorBuilder b(builder, layer.getLoc());
+  Type byte = builder.getI8Type();
+  layer.getInputMutable().set(
+      b.map(layer.getInput(), {}, byte, [&](ValueRange args) {
+        return b.create<arith::XOrIOp>(args[0], b.constant(byte, INT8_MIN));
+      }));
+  Grid grid = params.getGrid();
+  layer.setInputParamsAttr(ParamsAttr::get(
+      layer.getContext(), CodeType{8, /*isSigned=*/false},
+      Grid{grid.scale, grid.zeroPoint - INT8_MIN, 0, UINT8_MAX}));
+}
+
+static void packForCPU(LayerOpInterface layer, const Target &target,
+                       const PackPassOptions &options) {
+  ArrayRef<int64_t> shape = layer.getWeights()
+                                .getType()
+                                .getShape()
+                                .drop_front(layer.getGeometry().batchRank)
+                                .drop_back();
+  IRRewriter rewriter(layer);
+  if (ShapedType::isStaticShape(shape) && !layer->hasAttr(kDepthAttr))
+    layer->setAttr(kDepthAttr,
+                   rewriter.getI64IntegerAttr(llvm::product_of(shape)));
+  if (auto conv = dyn_cast<ConvOp>(*layer);
+      conv && !cpu::isDepthwise(layer, target))
+    mergeGroups(rewriter, conv, target.vectorBits / 32);
+
+  auto strategy = cpu::Strategy::choose(layer, target, options.denseBits);
+  if (options.remarks)
+    emitRemark(layer.getLoc(), "'")
+        << layer.getName() << "': " << strategy.getName() << ", as "
+        << strategy.reason;
+  if (strategy.kernel == cpu::Strategy::Kernel::Loops)
+    return;
+  if (strategy.instruction.isBytes() ||
+      strategy.kernel == cpu::Strategy::Kernel::Winograd)
+    makeInputUnsigned(layer);
+  pack(layer, getLayout(layer, strategy.width, strategy.instruction.depth));
+  strategy.note(layer);
+}
+
+void quantopt::packLayers(ModuleOp module, const Target &target,
+                          const PackPassOptions &options) {
+  // This may add layers, so it comes first.
+  const DotInstruction *bytes = target.getByteInstruction();
+  IRRewriter rewriter(module);
+  if (target.isGPU() || (bytes && !bytes->saturates()))
+    module.walk(
+        [&](LayerOpInterface layer) { centerWeights(rewriter, layer); });
+  module.walk([&](LayerOpInterface layer) {
+    if (layer.getPacked() || target.isReference())
+      return;
+    if (target.isGPU())
+      packForGPU(layer, target);
+    else
+      packForCPU(layer, target, options);
+  });
 }
 
 namespace {
@@ -126,7 +185,13 @@ struct PackPass : quantopt::impl::PackPassBase<PackPass> {
     FailureOr<Target> resolved = Target::get(target, &getContext());
     if (failed(resolved))
       return signalPassFailure();
-    packLayers(getOperation(), *resolved);
+    if (denseBits > 8) {
+      emitError(UnknownLoc::get(&getContext()),
+                "expected nbits-in-non-outlier to be at most 8, but got ")
+          << denseBits.getValue();
+      return signalPassFailure();
+    }
+    packLayers(getOperation(), *resolved, {target, denseBits, remarks});
   }
 };
 

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "CPU/Strategy.h"
 #include "Steps.h"
 
 #include "QuantOpt/Analysis/Model.h"
@@ -73,9 +74,10 @@ static Value padChannels(OpBuilder &builder, Value input, int64_t groups,
                          int64_t depth) {
   TensorBuilder b(builder, input.getLoc());
   auto type = cast<RankedTensorType>(input.getType());
-  AffineExpr channels = builder.getAffineSymbolExpr(0).floorDiv(groups);
-  OpFoldResult missing = affine::makeComposedFoldedAffineApply(
-      builder, input.getLoc(), (-channels) % depth, b.getSizes(input).back());
+  OpFoldResult missing = b.getShortfall(
+      groups > 1 ? builder.getIndexAttr(type.getShape().back() / groups)
+                 : b.getSizes(input).back(),
+      depth);
   if (isZeroInteger(missing))
     return input;
 
@@ -106,7 +108,8 @@ static void stageInput(LayerOpInterface layer, const Target &target) {
   LayerGeometry geometry = layer.getGeometry();
   Value input = layer.getInput();
   ParamsAttr params = layer.getInputParamsAttr();
-  if (params && params.getBits() <= 8 && !target.isGPU()) {
+  if (!target.isGPU() && params && params.getBits() <= 8 &&
+      cpu::Strategy::recall(layer, target).readsWords()) {
     Type wide = builder.getI16Type();
     input = b.map(input, {}, wide, [&](ValueRange args) {
       return b.resize(args[0], wide, params.getIsSigned());
@@ -191,12 +194,8 @@ static void selectFastKernels(ModuleOp module, const Target &target) {
   fuse();
   applyPatterns(
       module, {populateEpilogueFusionPatterns, populatePaddingFusionPatterns});
-  if (target.isGPU())
-    module.walk(
-        [&](LayerOpInterface layer) { centerWeights(rewriter, layer); });
-  applyPatterns(module, populateExpandCastPatterns);
-
   packLayers(module, target);
+  applyPatterns(module, populateExpandCastPatterns);
   lowerLayers(module, target);
   module.walk([&](LayerOpInterface layer) { stageInput(layer, target); });
   // The transposes that remain have nothing to cancel with.

@@ -8,6 +8,7 @@
 #define QUANTOPT_LIB_CODEGEN_STEPS_H
 
 #include "QuantOpt/CodeGen/Interface.h"
+#include "QuantOpt/CodeGen/Passes.h"
 #include "QuantOpt/CodeGen/Target.h"
 #include "QuantOpt/Dialect/QuantOptOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -20,19 +21,19 @@ class Runtime;
 
 /// Marks a function that reads only the sizes of its arguments.
 inline constexpr StringLiteral kSizesOnlyAttr = "quantopt.sizes_only";
+/// The products in each sum of a layer, before packing added zeros.
+inline constexpr StringLiteral kDepthAttr = "quantopt.depth";
 
 //===----------------------------------------------------------------------===//
 // On tensors
 //===----------------------------------------------------------------------===//
 
-/// The instruction that suits the operands of `layer`, packed or not.
-DotInstruction selectInstruction(LayerOpInterface layer, const Target &target);
-
 /// Whether `target` has a kernel for a layer as it is packed.
 bool hasKernel(LayerOpInterface layer, const Target &target);
 
 /// What `--quantopt-pack` does.
-void packLayers(ModuleOp module, const Target &target);
+void packLayers(ModuleOp module, const Target &target,
+                const PackPassOptions &options = {});
 
 /// Adds a function that returns the dynamic sizes of `function`'s results.
 LogicalResult addSizesFunction(func::FuncOp function, StringRef name);

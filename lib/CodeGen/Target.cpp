@@ -13,9 +13,31 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-// `vpmaddubsw` would take bytes as they are, but it saturates.
+static constexpr StringLiteral kMultiplyWords = "llvm.x86.avx2.pmadd.wd";
+
 static constexpr DotInstruction kAvx2Instructions[] = {
-    {/*isFloat=*/false, 16, 32, 2, "llvm.x86.avx2.pmadd.wd"},
+    {/*isFloat=*/false, 8, 32, 4, "llvm.x86.avx2.pmadd.ub.sw",
+     /*takesSums=*/false, kMultiplyWords},
+    {/*isFloat=*/false, 16, 32, 2, kMultiplyWords},
+};
+
+// LLVM has one name for both encodings, and fuses `vpmaddwd` with its addition
+// by itself.
+static constexpr DotInstruction kAvxVnniInstructions[] = {
+    {/*isFloat=*/false, 8, 32, 4, "llvm.x86.avx512.vpdpbusd.256",
+     /*takesSums=*/true},
+    {/*isFloat=*/false, 16, 32, 2, kMultiplyWords},
+};
+
+static constexpr DotInstruction kAvx512VnniInstructions[] = {
+    {/*isFloat=*/false, 8, 32, 4, "llvm.x86.avx512.vpdpbusd.512",
+     /*takesSums=*/true},
+    {/*isFloat=*/false, 16, 32, 2, "llvm.x86.avx512.pmaddw.d.512"},
+};
+
+static constexpr DotInstruction kEmulatedVnniInstructions[] = {
+    {/*isFloat=*/false, 8, 32, 4},
+    {/*isFloat=*/false, 16, 32, 2},
 };
 
 // LLVM finds SSE2's and NEON's widening multiplies in this form.
@@ -23,11 +45,22 @@ static constexpr DotInstruction kGenericInstructions[] = {
     {/*isFloat=*/false, 16, 32, 2},
 };
 
+// AVX2 is bit 5 of ebx. The system must save xmm and ymm, bits 1 and 2.
+static constexpr CPUIDBits kAvx2Bits = {0x20, 0, 0, 0x6};
+static constexpr CPUIDBits kAvxVnniBits = {0x20, 0, 0x10, 0x6};
+// AVX-512 F, DQ, BW and VL are bits 16, 17, 30 and 31, and VNNI is bit 11 of
+// ecx. Their registers are bits 5 to 7.
+static constexpr CPUIDBits kAvx512VnniBits = {0xC0030020, 0x800, 0, 0xE6};
+
 /// The CPUs from fastest to most portable, and then the GPUs.
 static const Target kTargets[] = {
-    {"avx2", "+avx2,+fma,+f16c", "quantopt_has_avx2", 256, 16,
-     kAvx2Instructions},
-    {"generic", "", "", 128, 16, kGenericInstructions},
+    {"avx512-vnni",
+     "+avx2,+fma,+f16c,+avx512f,+avx512dq,+avx512bw,+avx512vl,+avx512vnni",
+     kAvx512VnniBits, 512, 32, kAvx512VnniInstructions},
+    {"avx-vnni", "+avx2,+fma,+f16c,+avxvnni", kAvxVnniBits, 256, 16,
+     kAvxVnniInstructions},
+    {"avx2", "+avx2,+fma,+f16c", kAvx2Bits, 256, 16, kAvx2Instructions},
+    {"generic", "", {}, 128, 16, kGenericInstructions},
     {"reference"},
     {.name = "sm_80",
      .features = "+ptx71",
@@ -56,6 +89,14 @@ llvm::Expected<Target> Target::get(StringRef name) {
   for (const Target &target : kTargets) {
     if (name == "host" ? runsOnHost(target) : name == target.name)
       return target;
+    if (target.name.ends_with("vnni") &&
+        name == (target.name + "-emulated").str())
+      return Target{target.name,
+                    "",
+                    {},
+                    target.vectorBits,
+                    target.numVectorRegisters,
+                    kEmulatedVnniInstructions};
     known += ", " + target.name.str();
   }
   return llvm::createStringError("unknown target '" + name +
@@ -78,4 +119,10 @@ DotInstruction Target::selectInstruction(Type sumType,
         instruction.operandBits >= operandBits)
       return instruction;
   return {isFloat, sumBits, sumBits, /*depth=*/1};
+}
+
+const DotInstruction *Target::getByteInstruction() const {
+  return !instructions.empty() && instructions[0].isBytes()
+             ? instructions.data()
+             : nullptr;
 }

@@ -5,6 +5,7 @@ quantopt_add_library(QuantOptExecution IR
   Executable.cpp
   Export.cpp
   Header.cpp
+  Profile.cpp
   Samples.cpp
 
   LINK QuantOptCodeGen QuantOptTransforms QuantOptAnalysis QuantOptDialect

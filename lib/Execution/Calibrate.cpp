@@ -34,7 +34,7 @@ std::unique_ptr<Calibrator> Calibrator::create(ModuleOp module,
       IRRewriter(op).replaceOp(op, op.getInput());
   });
   FailureOr<Executable> executable =
-      Executable::compile(*copy, target, /*observe=*/true);
+      Executable::compile(*copy, target, Hooks::Observe);
   if (failed(executable))
     return nullptr;
   return std::unique_ptr<Calibrator>(

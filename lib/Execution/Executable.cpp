@@ -8,6 +8,7 @@
 
 #include "Compile.h"
 #include "QuantOpt/Dialect/Constants.h"
+#include "QuantOpt/Execution/Profile.h"
 #include "QuantOpt/Support/NumPy.h"
 #include "mlir/ExecutionEngine/ExecutionEngine.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
@@ -82,9 +83,10 @@ static llvm::StringMap<const void *> detachResources(ModuleOp module) {
 }
 
 FailureOr<Executable> Executable::compile(ModuleOp module, StringRef target,
-                                          bool observe) {
+                                          Hooks hooks) {
   FailureOr<LoweredModule> lowered =
-      lower(module, {target.str(), "model", observe});
+      lower(module, {target.str(), "model", hooks == Hooks::Observe,
+                     hooks == Hooks::Profile});
   if (failed(lowered))
     return failure();
   llvm::StringMap<const void *> symbols = detachResources(*lowered->module);
@@ -93,6 +95,9 @@ FailureOr<Executable> Executable::compile(ModuleOp module, StringRef target,
       reinterpret_cast<const void *>(omp_get_max_threads);
   symbols[kObserveSymbol] = reinterpret_cast<const void *>(observeTensor);
   symbols[kObserveTableSymbol] = reinterpret_cast<const void *>(observeTable);
+
+  symbols[kProfileSymbol] =
+      reinterpret_cast<const void *>(Profile::enterKernel);
 
   // Without F16C, conversions of `f16` are calls into this library.
   llvm::sys::DynamicLibrary::LoadLibraryPermanently("libgcc_s.so.1");

@@ -4,5 +4,6 @@ quantopt_add_library(QuantOptNumerics
   Grid.cpp
   Histogram.cpp
   RangeSearch.cpp
+  Runs.cpp
   Statistics.cpp
 )

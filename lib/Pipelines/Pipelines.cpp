@@ -86,6 +86,7 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
   Option<bool> symmetric = rangeOption("symmetric", defaults.symmetric);
   Option<std::string> granularity =
       rangeOption("granularity", defaults.granularity);
+  Option<std::string> headroom = rangeOption("headroom", defaults.headroom);
   Option<bool> powerOfTwo = rangeOption("power-of-two", defaults.powerOfTwo);
   Option<double> minScale = rangeOption("min-scale", defaults.minScale);
   Option<double> percentile = rangeOption("percentile", defaults.percentile);
@@ -96,7 +97,8 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
     return {scheme,
             {llvm::to_vector(data), llvm::to_vector(stats), function, target},
             {method, weightMethod, activations, weights, symmetric, granularity,
-             powerOfTwo, minScale, percentile, llvm::to_vector(overrides)}};
+             headroom, powerOfTwo, minScale, percentile,
+             llvm::to_vector(overrides)}};
   }
 };
 

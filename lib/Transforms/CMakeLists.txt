@@ -10,6 +10,7 @@ quantopt_add_library(QuantOptTransforms IR
   Fusion.cpp
   Import.cpp
   LowerToLinalg.cpp
+  MergeGroups.cpp
   Normalize.cpp
   RaiseContraction.cpp
   RecogniseCasts.cpp
@@ -17,6 +18,7 @@ quantopt_add_library(QuantOptTransforms IR
   TensorBuilder.cpp
   ToFP8.cpp
   ToInteger.cpp
+  Weights.cpp
   WidenFloats.cpp
 
   LINK QuantOptAnalysis QuantOptDialect QuantOptNumerics

@@ -9,6 +9,7 @@
 #include "QuantOpt/Transforms/Transforms.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -132,6 +133,42 @@ static LogicalResult hoistQuantize(QuantizeOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Restates `params` in units of `unit`; null if a scale would leave `f32`.
+static ParamsAttr divideScales(ParamsAttr params, double unit) {
+  SmallVector<Grid> grids = params.getGrids();
+  for (Grid &grid : grids)
+    if (grid.scale /= unit; !isValidScale(grid.scale))
+      return {};
+  return ParamsAttr::get(params.getContext(), params.getCodeType(), grids,
+                         params.getAxes());
+}
+
+/// Quantizes a sum of dequantized tensors, such as a skip connection's, with no
+/// division: the terms are dequantized in steps of the result.
+static LogicalResult quantizeSum(QuantizeOp op, linalg::GenericOp sum,
+                                 ParamsAttr to, PatternRewriter &rewriter) {
+  double step = to.getGrid().scale;
+  auto isTerm = [&](Value input) {
+    auto term = input.getDefiningOp<DequantizeOp>();
+    return term && divideScales(term.getParams(), step);
+  };
+  if (!to.isPerTensor() || step == 1 || !sum->hasOneUse() ||
+      !op.getInput().hasOneUse() ||
+      !getElementTypeOrSelf(op.getInput()).isF32() ||
+      !llvm::all_of(sum.getInputs(), isTerm))
+    return rewriter.notifyMatchFailure(op, "the terms do not come from codes");
+  IRMapping terms;
+  for (Value input : sum.getInputs()) {
+    auto term =
+        cast<DequantizeOp>(rewriter.clone(*input.getDefiningOp(), terms));
+    term.setParamsAttr(divideScales(term.getParams(), step));
+  }
+  rewriter.replaceOpWithNewOp<QuantizeOp>(
+      op, op.getType(), rewriter.clone(*sum, terms)->getResult(0),
+      divideScales(to, step), op.getRounding());
+  return success();
+}
+
 /// `quantize(clamp(dequantize(x)))` becomes a `requantize` whose range of codes
 /// does the clamping.
 static LogicalResult formRequantize(QuantizeOp op, PatternRewriter &rewriter) {
@@ -147,6 +184,9 @@ static LogicalResult formRequantize(QuantizeOp op, PatternRewriter &rewriter) {
     to = ParamsAttr::get(op.getContext(), to.getCodeType(), grid);
     input = clamp->input;
   }
+  if (auto sum = input.getDefiningOp<linalg::GenericOp>();
+      sum && isAddition(sum))
+    return quantizeSum(op, sum, to, rewriter);
   auto source = input.getDefiningOp<DequantizeOp>();
   if (!source || !RequantizeOp::canConvert(source.getParams(), to))
     return rewriter.notifyMatchFailure(op,

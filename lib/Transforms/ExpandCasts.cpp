@@ -8,6 +8,7 @@
 #include "QuantOpt/Transforms/Transforms.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -112,7 +113,8 @@ Value CastExpander::roundAndClamp(Value steps, Value lowest, Value highest) {
     Value condition = b.create<arith::CmpFOp>(keep, steps, bound);
     steps = b.create<arith::SelectOp>(condition, steps, other);
   };
-  if (!source) {
+  // A NaN would become the lowest value, which may be zero anyway.
+  if (!source && !matchPattern(lowest, m_AnyZeroFloat())) {
     Value zero = b.zero(steps.getType());
     replaceUnless(arith::CmpFPredicate::ORD, zero, zero);
   }
@@ -149,7 +151,13 @@ Value CastExpander::convert(Value element, ValueRange varying) {
     value = isa<FloatType>(resultType) ? scaleUp(steps)
                                        : b.add(steps, c[TargetZeroPoint]);
   }
-  return b.resize(value, resultType);
+  Value result = b.resize(value, resultType);
+  // Knowing that the codes fit lets x86 narrow them without masking.
+  if (auto narrow = result.getDefiningOp<arith::TruncIOp>())
+    narrow.setOverflowFlags(target.getIsSigned()
+                                ? arith::IntegerOverflowFlags::nsw
+                                : arith::IntegerOverflowFlags::nuw);
+  return result;
 }
 
 namespace {

@@ -7,10 +7,8 @@
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Numerics/RangeSearch.h"
 #include "QuantOpt/Transforms/Passes.h"
+#include "QuantOpt/Transforms/Weights.h"
 
-#include "mlir/IR/Threading.h"
-
-#include <cfloat>
 #include <cmath>
 
 namespace mlir::quantopt {
@@ -47,46 +45,37 @@ static bool applyOverride(StringRef text, StringRef tensor,
   return false;
 }
 
+/// `input` is null if no headroom is wanted.
 static ParamsAttr chooseWeightParams(CalibrateOp op, ArrayRef<int64_t> axes,
-                                     const RangeOptions &options) {
+                                     const RangeOptions &options,
+                                     const RangeOptions *input) {
   std::optional<ConstantData> data = ConstantData::get(op.getInput());
   if (!data || data->size() == 0) {
     emitError(op.getLoc(), "expected '")
         << op.getName() << "' to be a constant with elements";
     return {};
   }
-  ArrayRef<int64_t> shape = data->getType().getShape();
-  int64_t numChannels = 1;
-  for (int64_t axis : axes)
-    numChannels *= shape[axis];
-  std::vector<std::vector<float>> channels(numChannels);
-  for (std::vector<float> &channel : channels)
-    channel.reserve(data->size() / numChannels);
-  bool allFinite = true;
-  walkStrided(shape, getChannelStrides(shape, axes),
-              [&](int64_t index, int64_t channel) {
-                allFinite &= std::isfinite(
-                    channels[channel].emplace_back(data->getFloat(index)));
-              });
-  if (!allFinite) {
+  std::optional<Contraction> layer;
+  if (op->hasOneUse())
+    layer = matchContraction(*op->user_begin());
+  bool wantsHeadroom =
+      input && layer && layer->weights.get() == op &&
+      layer->weights.getChannelAxes().take_front(axes.size()) == axes &&
+      gainsFromHeadroom(*layer, *input, options);
+  std::vector<float> weights = readInOrder(
+      *data, wantsHeadroom ? ArrayRef<int64_t>(layer->getColumnOrder()) : axes);
+  if (!llvm::all_of(weights,
+                    [](float value) { return std::isfinite(value); })) {
     emitError(op.getLoc(), "'") << op.getName() << "' holds NaN or infinity";
     return {};
   }
-
-  SmallVector<std::optional<Grid>> chosen(numChannels);
-  parallelFor(op.getContext(), 0, numChannels, [&](size_t channel) {
-    if (llvm::any_of(channels[channel], [](float value) { return value != 0; }))
-      chosen[channel] = chooseGrid(channels[channel], options);
-  });
-  // A channel of zeros is exact on any grid, but its bias is not. It borrows
-  // the finest grid of the others.
-  std::optional<Grid> finest;
-  for (const std::optional<Grid> &grid : chosen)
-    if (grid && (!finest || grid->scale < finest->scale))
-      finest = grid;
-  Grid forZeros = finest.value_or(chooseGrid(ArrayRef(FLT_MIN), options));
-  auto grids = llvm::map_to_vector(
-      chosen, [&](const auto &grid) { return grid.value_or(forZeros); });
+  int64_t count = 1;
+  for (int64_t axis : axes)
+    count *= data->getType().getDimSize(axis);
+  SmallVector<Grid> grids =
+      chooseWeightGrids(op.getContext(), weights, count, options);
+  if (wantsHeadroom)
+    leaveHeadroom(weights, layer->getGroupChannels(), grids);
   return ParamsAttr::get(op.getContext(), options.type, grids, axes);
 }
 
@@ -150,6 +139,9 @@ private:
         granularity != "tensor")
       return llvm::createStringError("unknown granularity '" + granularity +
                                      "'; expected channel, group or tensor");
+    if (headroom != "auto" && headroom != "none")
+      return llvm::createStringError("unknown headroom '" + headroom +
+                                     "'; expected auto or none");
     activationOptions.symmetric = symmetric;
     weightOptions.balanced = true;
     if (llvm::Error error =
@@ -175,9 +167,11 @@ private:
       return emitError(op.getLoc(), "for '")
              << op.getName() << "', " << toString(std::move(error));
 
-    ParamsAttr params = isWeights
-                            ? chooseWeightParams(op, getScaleAxes(op), options)
-                            : chooseActivationParams(op, options);
+    ParamsAttr params =
+        isWeights ? chooseWeightParams(op, getScaleAxes(op), options,
+                                       headroom == "auto" ? &activationOptions
+                                                          : nullptr)
+                  : chooseActivationParams(op, options);
     if (!params)
       return failure();
     IRRewriter(op).replaceOpWithNewOp<FakeQuantOp>(

@@ -177,6 +177,47 @@ void quantopt::lowerToLinalg(RewriterBase &rewriter, LayerOpInterface layer) {
   rewriter.replaceOp(layer, result);
 }
 
+/// Pads `weights` to whole panels, and gathers those. The access is linear, so
+/// it becomes vector loops.
+static Value tileWeights(TensorBuilder &b, Value weights, PanelLayout layout,
+                         ArrayRef<OpFoldResult> panelSizes) {
+  Builder builder(weights.getContext());
+  auto type = cast<RankedTensorType>(weights.getType());
+  int64_t last = type.getRank() - 1;
+  // As `[batch..., taps..., C, G, F]`.
+  SmallVector<ReassociationIndices> split;
+  for (int64_t dim : llvm::seq(type.getRank()))
+    split.push_back({dim});
+  split.back().push_back(last + 1);
+  SmallVector<int64_t> shape(type.getShape());
+  shape.insert(shape.end() - 1, layout.getGroups());
+  if (layout.getGroups() > 1)
+    shape.back() /= layout.getGroups();
+  weights = b.create<tensor::ExpandShapeOp>(type.clone(shape), weights, split);
+
+  SmallVector<OpFoldResult> low(shape.size(), builder.getIndexAttr(0)),
+      high = low;
+  high[last - 1] =
+      b.getShortfall(b.getSizes(weights)[last - 1], layout.getDepth());
+  high.back() = b.getShortfall(b.getSizes(weights).back(), layout.getWidth());
+  weights = b.create<tensor::PadOp>(Type(), weights, low, high,
+                                    b.zero(type.getElementType()));
+
+  Value panels = b.empty(panelSizes, type.getElementType());
+  AffineMap identity = b.getIdentity(panels);
+  ArrayRef<AffineExpr> dims = identity.getResults();
+  ArrayRef<AffineExpr> inner = dims.take_back(3);
+  SmallVector<AffineExpr> source(dims.take_front(layout.batchRank));
+  llvm::append_range(source,
+                     dims.drop_front(layout.getPanelDim() + 1).drop_back(3));
+  source.append({inner[0] * layout.getDepth() + inner[2],
+                 dims[layout.batchRank],
+                 dims[layout.getPanelDim()] * layout.getWidth() + inner[1]});
+  return b.generic(
+      {{weights, AffineMap::get(dims.size(), 0, source, builder.getContext())}},
+      {panels, identity}, [](ValueRange args) { return args[0]; });
+}
+
 void quantopt::lowerToLinalg(RewriterBase &rewriter, PackOp pack) {
   rewriter.setInsertionPoint(pack);
   TensorBuilder b(rewriter, pack.getLoc());
@@ -188,12 +229,7 @@ void quantopt::lowerToLinalg(RewriterBase &rewriter, PackOp pack) {
                                      pack.getWeightParamsAttr(), panelType);
   AffineMap identity = b.getIdentity(weights);
 
-  // Adding to the zeros keeps them from being dropped as overwritten.
-  AffineMap packing = pack.getLayout().getPackingMap(
-      pack.getWeights().getType().getShape().back());
-  Value panels = b.generic(
-      {{weights, identity}}, {b.fill(sizes[0], b.zero(panelType)), packing},
-      [&](ValueRange args) { return b.add(args[1], args[0]); });
+  Value panels = tileWeights(b, weights, pack.getLayout(), sizes[0]);
 
   Value offsets = broadcastBias(b, pack.getBias(), sizes[1], offsetType);
   if (pack.getWeightParams() && pack.getInputZeroPoint() != 0) {

@@ -6,6 +6,7 @@
 
 #include "QuantOpt/Transforms/TensorBuilder.h"
 
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -44,6 +45,11 @@ Value TensorBuilder::resize(Value scalar, Type type, bool isSigned) {
 
 SmallVector<OpFoldResult> TensorBuilder::getSizes(Value tensor) {
   return tensor::getMixedSizes(builder, loc, tensor);
+}
+
+OpFoldResult TensorBuilder::getShortfall(OpFoldResult size, int64_t unit) {
+  return affine::makeComposedFoldedAffineApply(
+      builder, loc, (-builder.getAffineSymbolExpr(0)) % unit, size);
 }
 
 AffineMap TensorBuilder::getIdentity(Value tensor) {

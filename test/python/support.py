@@ -8,7 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-HAS_AVX2 = "avx2" in Path("/proc/cpuinfo").read_text()
+CPU_FLAGS = Path("/proc/cpuinfo").read_text().split()
+HAS_AVX2 = "avx2" in CPU_FLAGS
+VNNI_TARGETS = [
+    target if target.replace("-", "_") in CPU_FLAGS else f"{target}-emulated"
+    for target in ("avx-vnni", "avx512-vnni")
+]
 needs_avx2 = pytest.mark.skipif(not HAS_AVX2, reason="this CPU has no AVX2")
 VECTOR_TARGETS = ["generic", "avx2"] if HAS_AVX2 else ["generic"]
 CPU_TARGETS = ["reference", "generic", pytest.param("avx2", marks=needs_avx2)]

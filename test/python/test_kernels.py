@@ -8,6 +8,7 @@ import pytest
 from emulator import compile_for
 from support import (
     VECTOR_TARGETS,
+    VNNI_TARGETS,
     Params,
     constant,
     convolve,
@@ -29,6 +30,7 @@ def check(text, inputs, expected):
     inputs = list(map(signless, inputs))
     runs = [model.compile("reference"), model.transform("quantopt-pack").compile("reference")]
     runs += [model.compile(target, threads) for target in VECTOR_TARGETS for threads in (1, 2)]
+    runs += [model.compile(target) for target in VNNI_TARGETS]
     for run in runs:
         np.testing.assert_array_equal(run(*inputs), signless(expected), strict=True)
     # sm_89 differs from sm_80 only in FP8.

@@ -50,7 +50,7 @@ def test_pytorch_model(name, layers, monkeypatch):
     module = models.download(name)
     with torch.no_grad():
         output = module(*map(torch.from_numpy, inputs))
-    check(models.convert(name, module), inputs, getattr(output, "logits", output).numpy(), layers)
+    check(models.convert(name, module), inputs, output.numpy(), layers)
 
 
 def test_minilm():

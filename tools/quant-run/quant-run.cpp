@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/Execution/Profile.h"
 #include "QuantOpt/Execution/Samples.h"
 #include "QuantOpt/Pipelines/Tool.h"
 #include "QuantOpt/Support/Files.h"
@@ -53,6 +54,22 @@ static llvm::Error run(Session &session, const EntryPoint &entry,
   return writeFiles(files);
 }
 
+static llvm::Error printProfile(Session &session, const EntryPoint &entry,
+                                ArrayRef<std::string> inputs) {
+  llvm::Expected<SampleStream> samples =
+      SampleStream::open(inputs, entry.inputs);
+  if (!samples)
+    return samples.takeError();
+  llvm::Expected<SmallVector<TensorRef>> batch = samples->next();
+  if (!batch)
+    return batch.takeError();
+  llvm::Expected<Profile> profile = Profile::measure(session, entry, *batch);
+  if (!profile)
+    return profile.takeError();
+  profile->print(llvm::outs());
+  return llvm::Error::success();
+}
+
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   // libLLVM has an option of this name, for its own linker.
@@ -75,6 +92,9 @@ int main(int argc, char **argv) {
   cl::opt<std::string> function(
       "function", cl::desc("The function to run, if there are several"),
       cl::cat(options));
+  cl::opt<bool> profile(
+      "profile", cl::desc("Print the time of each kernel on the first batch"),
+      cl::cat(options));
   cl::HideUnrelatedOptions(options);
   cl::ParseCommandLineOptions(argc, argv, "Compiles a module and runs it\n");
 
@@ -82,11 +102,16 @@ int main(int argc, char **argv) {
     FailureOr<func::FuncOp> entry = findEntryPoint(module, function);
     if (failed(entry))
       return failure();
-    FailureOr<Executable> executable = Executable::compile(module, target);
+    FailureOr<Executable> executable = Executable::compile(
+        module, target, profile ? Hooks::Profile : Hooks::None);
     if (failed(executable))
       return failure();
     Session session(*executable, static_cast<int>(threads));
-    return report(run(session, executable->getEntryPoint(entry->getName()),
-                      inputs, outputs));
+    const EntryPoint &compiled = executable->getEntryPoint(entry->getName());
+    if ((!profile || !outputs.empty()) &&
+        failed(report(run(session, compiled, inputs, outputs))))
+      return failure();
+    return profile ? report(printProfile(session, compiled, inputs))
+                   : success();
   });
 }

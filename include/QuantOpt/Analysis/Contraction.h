@@ -45,6 +45,11 @@ struct Contraction {
   Value getResult() const { return op->getResult(0); }
   /// The number of products in each sum, which may be dynamic.
   int64_t getDepth() const;
+  /// The weights' axes as a matrix has them that lists one output channel after
+  /// another: those of the channels, then batches, taps and input channels.
+  SmallVector<int64_t> getColumnOrder() const;
+  /// The input channels of one group.
+  int64_t getGroupChannels() const { return weights.getLayerShape().end()[-2]; }
   /// Maps the result's indices to those of a tensor with a value per channel.
   AffineMap getChannelMap() const;
 };

@@ -70,6 +70,12 @@ inline constexpr StringLiteral kObserveSymbol = "quantopt_observe";
 ///   void quantopt_observe_table(const char *name, const uint64_t *table)
 inline constexpr StringLiteral kObserveTableSymbol = "quantopt_observe_table";
 
+/// Profiled code calls this before each kernel. The label is the layer's name,
+/// a tab and the kind of kernel.
+///
+///   void quantopt_profile(const char *label, int64_t operations)
+inline constexpr StringLiteral kProfileSymbol = "quantopt_profile";
+
 /// The `gpu.module` of a lowered module, and the global that takes its PTX.
 inline constexpr StringLiteral kKernelsSymbol = "quantopt_kernels";
 inline constexpr StringLiteral kPTXSymbol = "quantopt_ptx";

@@ -22,7 +22,12 @@ namespace mlir::quantopt {
 #define GEN_PASS_REGISTRATION
 #include "QuantOpt/CodeGen/Passes.h.inc"
 
-using BackEndOptions = SelectKernelsPassOptions;
+struct BackEndOptions {
+  std::string target = "host";
+  std::string name = "model";
+  bool observe = false;
+  bool profile = false;
+};
 
 /// Adds the passes from the result of `buildFrontEnd` to the LLVM dialect.
 void buildBackEnd(OpPassManager &pm, const BackEndOptions &options);

@@ -25,12 +25,17 @@ def PackPass : Pass<"quantopt-pack", "ModuleOp"> {
   let summary = "Packs the weights of layers for a target";
   let description = [{
     Puts a `quantopt.pack` before each layer, and folds it if the weights and
-    the bias are constants. Depthwise convolutions stay as they are, because
-    they run along their channels instead. A packed module runs on every target,
-    but its layout may change between releases: save the module before this
-    pass.
+    the bias are constants. For a CPU, it picks the fastest strategy that is
+    exact for the layer's weights. A packed module runs on every target, but its
+    layout may change between releases: save the module before this pass.
   }];
-  let options = [TargetOption];
+  let options = [
+    TargetOption,
+    Option<"denseBits", "nbits-in-non-outlier", "unsigned", "8",
+           "Below 8: on AVX2, add weights that need more bits from a sparse matrix">,
+    Option<"remarks", "remarks", "bool", "false",
+           "Say which strategy each layer takes on a CPU, and why">
+  ];
   let dependentDialects = CodeGenDialects;
 }
 
@@ -61,7 +66,9 @@ def EmitCodePass : Pass<"quantopt-emit-code", "ModuleOp"> {
   let options = [
     TargetOption,
     Option<"name", "name", "std::string", [{"model"}],
-           "The prefix of the exported symbols">
+           "The prefix of the exported symbols">,
+    Option<"profile", "profile", "bool", "false",
+           "On a CPU, call quantopt_profile before each kernel">
   ];
   let dependentDialects = CodeGenDialects;
 }

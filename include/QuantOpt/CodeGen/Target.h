@@ -16,32 +16,50 @@ namespace mlir::quantopt {
 /// Packing, the staging of inputs and the kernel all follow this record.
 struct DotInstruction {
   bool isFloat;
-  /// Integer operands are signed.
+  /// Integer operands are signed, except that bytes of the input are not.
   unsigned operandBits;
   unsigned sumBits;
   int64_t depth;
   /// Gives the products, summed within each lane. If this is empty, portable
   /// vector ops do.
   StringRef intrinsic = {};
+  /// Whether it also takes the sums, and adds to them.
+  bool takesSums = false;
+  /// Set if it gives only sums of pairs, saturated to 16 bits. This one then
+  /// multiplies those by ones, and adds neighbours.
+  StringRef widening = {};
+
+  bool isBytes() const { return operandBits == 8; }
+  bool saturates() const { return !widening.empty(); }
+};
+
+/// Bits of `cpuid` leaf 7, and of the register that lists what the system
+/// saves.
+struct CPUIDBits {
+  uint32_t ebx, ecx;
+  /// That of subleaf 1.
+  uint32_t eax;
+  uint32_t savedState;
 };
 
 struct Target {
   StringRef name;
   /// What the kernels need beyond the architecture's baseline, in LLVM's
-  /// spelling, and the runtime function that tests for it.
+  /// spelling, and as the CPU reports it.
   StringRef features = {};
-  StringRef featureTest = {};
+  CPUIDBits cpuid = {};
   /// Zero for plain scalar loops.
   int64_t vectorBits = 0;
   int64_t numVectorRegisters = 0;
-  /// By preference.
+  /// From the narrowest operands to the widest.
   ArrayRef<DotInstruction> instructions = {};
   /// For a GPU: ten times its major version plus its minor one, and LLVM's name
   /// for it.
   int computeCapability = 0;
   StringRef chip = {};
 
-  /// Resolves `host` to the best target that this CPU runs.
+  /// Resolves `host` to the best target that this CPU runs. A VNNI target with
+  /// `-emulated` after its name spells out its dot products in portable ops.
   static llvm::Expected<Target> get(StringRef name);
   /// The same, reporting an unknown name as a diagnostic.
   static FailureOr<Target> get(StringRef name, MLIRContext *context);
@@ -58,6 +76,8 @@ struct Target {
   /// The best instruction for sums of `sumType`, whose integer operands need
   /// `operandBits` as signed numbers.
   DotInstruction selectInstruction(Type sumType, unsigned operandBits) const;
+  /// Null if the target has none.
+  const DotInstruction *getByteInstruction() const;
 };
 
 } // namespace mlir::quantopt

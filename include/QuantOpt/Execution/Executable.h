@@ -44,14 +44,18 @@ LogicalResult diagnose(llvm::Error error, MLIRContext *context);
 /// Gives the histogram for the tensor that a `quantopt.calibrate` names.
 using Observer = function_ref<Histogram &(StringRef name)>;
 
+/// What compiled code reports as it runs: the tensors of calibrate ops to a
+/// session's observer, or its kernels to a `Profile`.
+enum class Hooks : uint8_t { None, Observe, Profile };
+
 /// A JIT-compiled module. It reads the module's resources in place, so the MLIR
 /// context must outlive it.
 class Executable {
 public:
   /// Takes float, fake-quantized and integer modules, and leaves them as they
-  /// are. With `observe`, calibrate ops report to a session's observer.
+  /// are.
   static FailureOr<Executable> compile(ModuleOp module, StringRef target,
-                                       bool observe = false);
+                                       Hooks hooks = Hooks::None);
   Executable(Executable &&) noexcept;
   ~Executable();
 

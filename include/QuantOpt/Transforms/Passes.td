@@ -95,6 +95,8 @@ def FoldQParamsPass : Pass<"quantopt-fold-qparams", "ModuleOp"> {
            "Fix the zero point of activations">,
     Option<"granularity", "granularity", "std::string", [{"channel"}],
            "What has a weight scale of its own: channel, group or tensor">,
+    Option<"headroom", "headroom", "std::string", [{"auto"}],
+           "auto widens weight scales for the fastest AVX2 kernel; none does not">,
     Option<"powerOfTwo", "power-of-two", "bool", "false",
            "Use only powers of two as scales">,
     Option<"minScale", "min-scale", "double", "0",

@@ -43,6 +43,8 @@ public:
   Value resize(Value scalar, Type type, bool isSigned = true);
 
   SmallVector<OpFoldResult> getSizes(Value tensor);
+  /// What `size` lacks to be a multiple of `unit`.
+  OpFoldResult getShortfall(OpFoldResult size, int64_t unit);
   AffineMap getIdentity(Value tensor);
   Value empty(ArrayRef<OpFoldResult> sizes, Type elementType);
   Value fill(ArrayRef<OpFoldResult> sizes, Value scalar);

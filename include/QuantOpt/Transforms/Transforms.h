@@ -62,6 +62,10 @@ void populateExpandCastPatterns(RewritePatternSet &patterns);
 /// less their zero points would not fit in those.
 void centerWeights(RewriterBase &rewriter, LayerOpInterface layer);
 
+/// Joins neighbouring groups of a convolution with constant integer weights,
+/// with zeros between them, until each has about `minColumns` output channels.
+void mergeGroups(RewriterBase &rewriter, ConvOp layer, int64_t minColumns);
+
 /// Makes an FP8 layer a float one, of dequantized operands.
 void dequantizeOperands(RewriterBase &rewriter, MatmulOp layer);
 

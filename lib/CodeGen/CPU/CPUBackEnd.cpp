@@ -1,4 +1,4 @@
-//===- BackEnd.cpp - Kernels as tasks for a thread pool -------------------===//
+//===- CPUBackEnd.cpp - Kernels as tasks for a thread pool ----------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -7,7 +7,9 @@
 #include "BackEnd.h"
 #include "CPU/Kernels.h"
 #include "Closure.h"
+#include "Steps.h"
 
+#include "QuantOpt/Support/NumPy.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -19,31 +21,59 @@ static constexpr StringLiteral kRuntime =
 #include "CPU/Runtime.inc"
     ;
 
+static std::string describeLoops(linalg::LinalgOp op) {
+  StringRef kind = op.getNumReductionLoops() > 0 ? "reduction" : "elementwise";
+  if (!isa<linalg::GenericOp>(op))
+    kind = op->getName().stripDialect();
+  return ("\t" + kind + " " + formatShape(op.getStaticLoopRanges())).str();
+}
+
+/// Two for each product of the plain layer.
+static Value countOperations(LayerOpInterface layer) {
+  Emitter e(layer);
+  Value count = e.product(getValueOrCreateConstantIndexOp(
+      e, e.getLoc(), layer.buildOutputSizes(e)));
+  auto depth = layer->getAttrOfType<IntegerAttr>(kDepthAttr);
+  int64_t last = layer.getInput().getType().getRank() - 1;
+  count = e.mul(count,
+                depth ? e.index(depth.getInt())
+                      : e.createOrFold<tensor::DimOp>(layer.getInput(), last));
+  return e.mul(count, 2);
+}
+
 namespace {
 
 class CPUBackEnd : public BackEnd {
 public:
-  CPUBackEnd(ModuleOp module, const Target &target, StringRef prefix)
-      : BackEnd(module, target, prefix, kRuntime) {}
+  CPUBackEnd(ModuleOp module, const Target &target, StringRef prefix,
+             bool profiles)
+      : BackEnd(module, target, prefix, kRuntime), profiles(profiles) {}
 
-  void emitLayer(LayerOpInterface layer) override {
-    cpu::emitLayer(layer, target);
-  }
+  void emitLayer(LayerOpInterface layer) override;
 
   void emitBlockCast(BlockCastOpInterface op) override {
+    profile(op, "\tblock cast");
     cpu::emitBlockCast(op, target);
   }
 
   void enter(Emitter &e, Value context) override {
-    if (!target.featureTest.empty())
-      Runtime::require(e, runtime.call(e, target.featureTest, context),
-                       Status::UnsupportedCPU,
-                       "this CPU lacks the instructions of target '" +
-                           target.name + "'; use target 'generic'");
+    if (target.features.empty())
+      return;
+    SmallVector<Value> arguments = {context};
+    auto [ebx, ecx, eax, savedState] = target.cpuid;
+    for (uint32_t bits : {ebx, ecx, eax, savedState})
+      arguments.push_back(
+          arith::ConstantIntOp::create(e, static_cast<int32_t>(bits), 32));
+    Runtime::require(e, runtime.call(e, "quantopt_has_features", arguments),
+                     Status::UnsupportedCPU,
+                     "this CPU lacks the instructions of target '" +
+                         target.name + "'; use target 'generic'");
   }
 
   /// Plain loops serve `reference`, and whatever the vector loops decline.
   LogicalResult emitLoops(linalg::LinalgOp op) override {
+    if (profiles)
+      profile(op, describeLoops(op));
     if (!target.isReference() && succeeded(cpu::emitLoops(op, target)))
       return success();
     IRRewriter rewriter(op);
@@ -62,9 +92,36 @@ public:
 
 private:
   void outline(scf::ParallelOp tasks, Value context);
+  /// Announces the kernel that `op` becomes; see `kProfileSymbol`.
+  void profile(Operation *op, const Twine &label, Value operations = {});
+
+  bool profiles;
 };
 
 } // namespace
+
+void CPUBackEnd::profile(Operation *op, const Twine &label, Value operations) {
+  if (!profiles)
+    return;
+  Emitter e(op);
+  Value text = runtime.getString(e, label.str());
+  runtime.call(e, kProfileSymbol, {text, operations ? operations : e.index(0)});
+}
+
+void CPUBackEnd::emitLayer(LayerOpInterface layer) {
+  cpu::Strategy strategy = cpu::Strategy::recall(layer, target);
+  if (profiles)
+    profile(layer,
+            layer.getName() + "\t" + strategy.getName() + " " +
+                formatShape(layer.getOutput().getType().getShape()),
+            countOperations(layer));
+  if (strategy.kernel == cpu::Strategy::Kernel::Depthwise)
+    cpu::emitDepthwiseLayer(layer, target, strategy);
+  else if (strategy.kernel == cpu::Strategy::Kernel::Winograd)
+    cpu::emitWinogradLayer(layer, target, strategy);
+  else
+    cpu::emitPanelLayer(layer, target, strategy);
+}
 
 void CPUBackEnd::outline(scf::ParallelOp tasks, Value context) {
   Emitter e(tasks);
@@ -102,6 +159,7 @@ void CPUBackEnd::outline(scf::ParallelOp tasks, Value context) {
 
 std::unique_ptr<BackEnd> quantopt::createCPUBackEnd(ModuleOp module,
                                                     const Target &target,
-                                                    StringRef prefix) {
-  return std::make_unique<CPUBackEnd>(module, target, prefix);
+                                                    StringRef prefix,
+                                                    bool profiles) {
+  return std::make_unique<CPUBackEnd>(module, target, prefix, profiles);
 }

@@ -7,15 +7,19 @@
 #ifndef QUANTOPT_LIB_CODEGEN_CPU_KERNELS_H
 #define QUANTOPT_LIB_CODEGEN_CPU_KERNELS_H
 
-#include "QuantOpt/CodeGen/Target.h"
-#include "QuantOpt/Dialect/QuantOptOps.h"
+#include "CPU/Strategy.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace mlir::quantopt::cpu {
 
 // Each replaces its op with tasks for the thread pool.
 
-void emitLayer(LayerOpInterface layer, const Target &target);
+void emitPanelLayer(LayerOpInterface layer, const Target &target,
+                    const Strategy &strategy);
+void emitDepthwiseLayer(LayerOpInterface layer, const Target &target,
+                        const Strategy &strategy);
+void emitWinogradLayer(LayerOpInterface layer, const Target &target,
+                       const Strategy &strategy);
 void emitBlockCast(BlockCastOpInterface op, const Target &target);
 /// Fails, and leaves the op, if its accesses are not linear in its loops.
 LogicalResult emitLoops(linalg::LinalgOp op, const Target &target);

@@ -4,269 +4,183 @@
 //
 //===----------------------------------------------------------------------===//
 
-// The kernel keeps a tile of sums in registers over the whole depth, and then
-// runs the epilogue. With AVX2, one step of a tile is:
-//
-//                   panel:  [w0 .. w7 ] [w8 .. w15]   each lane `depth` deep
-//   row 0: broadcast(x) ->  [  sums   ] [  sums   ]
-//    ...
-//   row 5: broadcast(x) ->  [  sums   ] [  sums   ]
-//
-// A task is a block of rows, which stays in the L2 cache, times a few panels,
-// each of which stays in L1 while the block's tiles pass over it.
+// A task is a block of rows, which stays in the L2 cache, times a band of a few
+// panels. Each tile of rows crosses the band, one panel at a time, and leaves
+// its sums on the stack. The epilogue then runs along those rows.
 
+#include "CPU/DotProduct.h"
 #include "CPU/Kernels.h"
+#include "CPU/Outliers.h"
 #include "LayerFrame.h"
-#include "Steps.h"
 
 #include "QuantOpt/Dialect/Constants.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 #include <numeric>
 
 using namespace mlir;
 using namespace mlir::quantopt;
+using namespace mlir::quantopt::cpu;
 
 using Values = Emitter::Values;
 
 /// Less than the L2 cache of any AVX2 core, with room for panels and results.
-static constexpr int64_t kRowBlockBytes = 192 << 10;
+#define kRowBlockBytes (knob("ROWKB", 192) << 10)
 /// More tiles per block would spread the results over too many cache lines.
-static constexpr int64_t kMaxTilesPerBlock = 16;
+#define kMaxTilesPerBlock knob("MAXTILES", 32)
 static constexpr int64_t kMinTilesPerBlock = 4;
-/// Enough work to hide the cost of handing out a task.
-static constexpr int64_t kProductsPerTask = 1 << 20;
-/// Enough instructions to hide the cost of the loop around them.
-static constexpr int64_t kDotsPerIteration = 16;
-/// The hardware's prefetcher stops at each page, which starves few rows.
-static constexpr int64_t kPrefetchBytes = 4096;
+/// Half of the L1 cache.
+#define kBandBytes (knob("BANDKB", 16) << 10)
+/// A band's results fill a cache line at least, which threads must not share.
+#define kMinBandColumns knob("MINBAND", 64)
+static constexpr int64_t kMaxBandColumns = 256;
 /// One idle row in this many is not worth more code.
 static constexpr int64_t kNegligibleShare = 64;
-static constexpr int64_t kCacheLineBytes = 64;
+
+/// Four registers of sums narrow to one of bytes. A long epilogue would run out
+/// of registers on that many.
+static int64_t getEpilogueLanes(LayerOpInterface layer, const Target &target) {
+  bool isShort = layer.getEpilogue().getOps<math::ErfOp>().empty() &&
+                 layer.getEpilogue().getOps<math::TanhOp>().empty();
+  return knob("ELANES", isShort ? 2 : 1) * target.getLoopLanes();
+}
 
 namespace {
 
 class LayerKernel : LayerFrame {
 public:
-  LayerKernel(Emitter &e, LayerOpInterface layer, const Target &target);
+  LayerKernel(Emitter &e, LayerOpInterface layer, const Target &target,
+              const Strategy &strategy, Outliers &outliers);
   void emit();
 
 private:
   /// Where a tile lies.
   struct Place {
     Slice slice;
-    Value panel, row;
-    /// The end of the tile's block of rows.
-    Value rowEnd;
+    Value row, rowEnd;
+    Value panel, panelEnd;
   };
 
-  int64_t chooseTileRows() const;
-  int64_t chooseUnroll(int64_t tileRows) const;
-  int64_t getStepBytes() const {
-    return layout.getWidth() * layout.getDepth() *
-           getElementSize(panels.elementType);
-  }
+  int64_t chooseBandPanels(int64_t depth) const;
   void emitTasks(int64_t tileRows);
-  Values emitTile(const Place &place, int64_t tileRows);
-  Values emitStep(ArrayRef<Value> rows, Value weights, ValueRange sums);
-  Value toOperands(Value values, bool isSigned);
-  Value accumulate(Value sums, Value inputs, Value weights);
-  void emitSums(const Place &place, int64_t tileRows, Value tile);
-  void emitEpilogue(const Place &place, int64_t tileRows, Value tile);
+  void emitSums(const Place &place, int64_t tileRows);
+  void addOutliers(const Place &place, ArrayRef<Value> rows);
+  void emitTile(const Place &place, int64_t tileRows);
+  void emitEpilogue(const Place &place, int64_t tileRows);
+  Value locateSum(const Place &place, Value rowInTile, Value column);
 
-  Target target;
-  DotInstruction instruction;
-  /// Sums per register, and registers per row of a tile.
-  int64_t lanes, vectorsPerRow;
+  DotProduct dot;
+  Outliers &outliers;
+  int64_t epilogueLanes;
+  /// The sums of a tile across the band, and the distance between their rows.
+  Value sums;
+  int64_t pitch = 0;
 };
 
 } // namespace
 
 LayerKernel::LayerKernel(Emitter &e, LayerOpInterface layer,
-                         const Target &target)
-    : LayerFrame(e, layer), target(target),
-      instruction(selectInstruction(layer, target)),
-      lanes(target.vectorBits / instruction.sumBits) {
-  // Panels that were packed for another target still run, if more slowly.
-  if (instruction.depth != layout.getDepth() ||
-      layout.getWidth() % lanes != 0) {
-    instruction = {instruction.isFloat, instruction.sumBits,
-                   instruction.sumBits, layout.getDepth()};
-    lanes = std::gcd(lanes, layout.getWidth());
-  }
-  vectorsPerRow = layout.getWidth() / lanes;
+                         const Target &target, const Strategy &strategy,
+                         Outliers &outliers)
+    : LayerFrame(e, layer, /*padsResult=*/true),
+      dot(e, target, strategy.instruction,
+          {input.elementType, isInputSigned(), panels.elementType, sumType,
+           layout.getWidth(), strategy.runs.steps}),
+      outliers(outliers), epilogueLanes(getEpilogueLanes(layer, target)) {}
+
+Value LayerKernel::locateSum(const Place &place, Value rowInTile,
+                             Value column) {
+  Value inBand = e.sub(column, e.mul(place.panel, layout.getWidth()));
+  return e.advance(sums, sumType, e.add(e.mul(rowInTile, pitch), inBand));
 }
 
-int64_t LayerKernel::chooseTileRows() const {
-  // Beside the sums: a row of weights, a broadcast input and a product.
-  int64_t most = std::max<int64_t>(
-      1, (target.numVectorRegisters - vectorsPerRow - 2) / vectorsPerRow);
-  std::optional<int64_t> rows = getConstantIntValue(numRows);
-  if (!rows || *rows == 0)
-    return most;
-  // As few tiles as possible, with as few idle rows as those allow.
-  return llvm::divideCeilSigned(*rows, llvm::divideCeilSigned(*rows, most));
-}
-
-int64_t LayerKernel::chooseUnroll(int64_t tileRows) const {
-  int64_t unroll = kDotsPerIteration / (tileRows * vectorsPerRow);
-  int64_t steps = getConstantIntValue(depthSizes.back()).value_or(1);
-  return std::gcd(steps,
-                  llvm::bit_floor<uint64_t>(std::clamp<int64_t>(unroll, 1, 8)));
-}
-
-Value LayerKernel::toOperands(Value values, bool isSigned) {
-  if (instruction.isFloat)
-    return values;
-  Type type =
-      e.getIntegerType(instruction.intrinsic.empty() ? instruction.sumBits
-                                                     : instruction.operandBits);
-  if (getElementTypeOrSelf(values) == type)
-    return values;
-  type = Emitter::withLanes(type, lanes * instruction.depth);
-  if (isSigned)
-    return arith::ExtSIOp::create(e, type, values);
-  return arith::ExtUIOp::create(e, type, values);
-}
-
-Value LayerKernel::accumulate(Value sums, Value inputs, Value weights) {
-  if (!instruction.intrinsic.empty())
-    return e.add(sums,
-                 LLVM::CallIntrinsicOp::create(
-                     e, sums.getType(), e.getStringAttr(instruction.intrinsic),
-                     ValueRange{inputs, weights})
-                     .getResult(0));
-
-  // Picks the same element from the `depth` that each lane has.
-  auto select = [&](Value values, int64_t element) -> Value {
-    if (instruction.depth == 1)
-      return values;
-    if (lanes == 1)
-      return vector::ExtractOp::create(e, values, element);
-    auto mask = llvm::map_to_vector(llvm::seq(lanes), [&](int64_t lane) {
-      return lane * instruction.depth + element;
-    });
-    return vector::ShuffleOp::create(e, values, values, mask);
-  };
-  if (instruction.isFloat) {
-    for (int64_t element = 0; element < instruction.depth; ++element) {
-      Value x = select(inputs, element);
-      sums = LLVM::FMulAddOp::create(e, x, select(weights, element), sums);
+void LayerKernel::addOutliers(const Place &place, ArrayRef<Value> rows) {
+  Value first = e.mul(getSliceNumber(place.slice), numPanels);
+  auto add = [&](const Outliers::Entry &entry) {
+    Value step = e.div(entry.index, layout.getDepth());
+    Value offset = e.add(e.dot(e.delinearize(step, depthSizes), inputSteps),
+                         e.rem(entry.index, layout.getDepth()));
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      Type byte = input.elementType;
+      Value code = e.load(e.advance(rows[i], byte, offset), byte, 1);
+      Value product =
+          e.mul(e.resize(code, sumType, /*isSigned=*/false), entry.weight);
+      Value sum = locateSum(place, e.index(i), entry.column);
+      e.store(e.add(e.load(sum, sumType, 1), product), sum);
     }
-    return sums;
-  }
-  Value products = e.mul(inputs, weights);
-  Value total = select(products, 0);
-  for (int64_t element = 1; element < instruction.depth; ++element)
-    total = e.add(total, select(products, element));
-  return e.add(sums, total);
+  };
+  Value begin = e.add(first, place.panel);
+  outliers.forEach(begin, e.add(first, place.panelEnd), add);
 }
 
-/// Adds the products of one step to `sums`, given pointers to its operands.
-Values LayerKernel::emitStep(ArrayRef<Value> rows, Value weights,
-                             ValueRange sums) {
-  int64_t depth = instruction.depth;
-  Values columns;
-  for (int64_t vector = 0; vector < vectorsPerRow; ++vector) {
-    Value pointer =
-        e.advance(weights, panels.elementType, e.index(vector * lanes * depth));
-    columns.push_back(
-        toOperands(e.load(pointer, panels.elementType, lanes * depth),
-                   /*isSigned=*/true));
-  }
-
-  ParamsAttr params = layer.getInputParamsAttr();
-  auto repeat = llvm::map_to_vector(llvm::seq(lanes * depth),
-                                    [&](int64_t lane) { return lane % depth; });
-  Values next;
-  for (Value row : rows) {
-    Value inputs = e.load(row, input.elementType, depth);
-    inputs = depth == 1 ? e.splat(inputs, lanes)
-                        : vector::ShuffleOp::create(e, inputs, inputs, repeat);
-    inputs = toOperands(inputs, params && params.getIsSigned());
-    for (Value column : columns)
-      next.push_back(accumulate(sums[next.size()], inputs, column));
-  }
-  return next;
-}
-
-/// Returns the tile's sums, row by row.
-Values LayerKernel::emitTile(const Place &place, int64_t tileRows) {
+void LayerKernel::emitSums(const Place &place, int64_t tileRows) {
   Values rows;
   for (int64_t i = 0; i < tileRows; ++i) {
     // Rows past the end repeat the last, so that a tail needs no code.
-    Value row =
-        e.min(e.add(place.row, e.index(i)), e.sub(place.rowEnd, e.index(1)));
+    Value row = e.min(e.add(place.row, i), e.add(place.rowEnd, -1));
     rows.push_back(getRowPointer(place.slice, row));
   }
-  Value panel = getPanelPointer(place.slice, place.panel);
-
-  Value zero = arith::ConstantOp::create(
-      e, e.getZeroAttr(Emitter::withLanes(sumType, lanes)));
-  int64_t unroll = chooseUnroll(tileRows);
-  Values sizes = depthSizes;
-  sizes.back() = e.ceilDiv(sizes.back(), unroll);
-  return e.loopNest(sizes, Values(tileRows * vectorsPerRow, zero),
-                    [&](ArrayRef<Value> position, ValueRange carried) {
-                      Values step(position);
-                      step.back() = e.mul(step.back(), e.index(unroll));
-                      Values sums = carried;
-                      for (int64_t i = 0; i < unroll; ++i) {
-                        Value offset = e.dot(step, inputSteps);
-                        Values inputs =
-                            llvm::map_to_vector(rows, [&](Value row) {
-                              return e.advance(row, input.elementType, offset);
-                            });
-                        Value weights = e.advance(panel, panels.elementType,
-                                                  e.dot(step, panelSteps));
-                        if (i * getStepBytes() % kCacheLineBytes == 0)
-                          e.prefetch(weights, kPrefetchBytes);
-                        sums = emitStep(inputs, weights, sums);
-                        step.back() = e.add(step.back(), e.index(1));
-                      }
-                      return sums;
-                    });
+  e.loop(place.panel, place.panelEnd, 1, [&](Value panel) {
+    Value weights = getPanelPointer(place.slice, panel);
+    Values tile = e.loopNest(
+        ArrayRef(depthSizes).drop_back(), dot.getZeros(tileRows),
+        [&](ArrayRef<Value> tap, ValueRange carried) {
+          Value offset = e.dot(tap, inputSteps);
+          Values inputs = llvm::map_to_vector(rows, [&](Value row) {
+            return e.advance(row, input.elementType, offset);
+          });
+          return dot.accumulate(
+              carried, inputs,
+              e.advance(weights, panels.elementType, e.dot(tap, panelSteps)),
+              depthSizes.back());
+        });
+    Value column = e.mul(panel, layout.getWidth());
+    dot.store(tile, locateSum(place, e.index(0), column), pitch);
+  });
+  addOutliers(place, rows);
 }
 
-/// Writes the sums to `tile`. If repeating rows would waste much of the layer's
-/// time, the last tile gets code of its own height.
-void LayerKernel::emitSums(const Place &place, int64_t tileRows, Value tile) {
-  auto emitRows = [&](int64_t rows) {
-    int64_t offset = 0;
-    for (Value sums : emitTile(place, rows)) {
-      e.store(sums, e.advance(tile, sumType, e.index(offset)));
-      offset += lanes;
-    }
-  };
+void LayerKernel::emitEpilogue(const Place &place, int64_t tileRows) {
+  Value begin = e.mul(place.panel, layout.getWidth());
+  Value end = e.min(e.mul(place.panelEnd, layout.getWidth()), groupColumns);
+  Value rowEnd = e.min(e.add(place.row, tileRows), place.rowEnd);
+  e.loop(place.row, rowEnd, 1, [&](Value row) {
+    e.forEachVector(
+        begin, end, groupColumns, epilogueLanes,
+        [&](Value column, int64_t count) {
+          Values indices = getIndices(place.slice, row, column);
+          Value address = locateSum(place, e.sub(row, place.row), column);
+          Value values = e.load(address, sumType, count);
+          finish(values, loadEpilogueInputs(indices, count), indices, count);
+        });
+  });
+}
+
+/// If repeating rows would waste much of the layer's time, the last tile gets
+/// code of its own height.
+void LayerKernel::emitTile(const Place &place, int64_t tileRows) {
   int64_t total = getConstantIntValue(numRows).value_or(0);
   int64_t rest = total % tileRows;
   if (rest == 0 || (tileRows - rest) * kNegligibleShare < total)
-    return emitRows(tileRows);
-  e.branch(
-      arith::CmpIOp::create(e, arith::CmpIPredicate::slt, place.row,
-                            e.index(total - rest)),
-      [&] { emitRows(tileRows); }, [&] { emitRows(rest); });
+    emitSums(place, tileRows);
+  else
+    e.branch(
+        e.less(place.row, e.index(total - rest)),
+        [&] { emitSums(place, tileRows); }, [&] { emitSums(place, rest); });
+  emitEpilogue(place, tileRows);
 }
 
-/// A loop over the spilled `tile` keeps one copy of the epilogue in the code.
-void LayerKernel::emitEpilogue(const Place &place, int64_t tileRows,
-                               Value tile) {
-  Value width = e.index(layout.getWidth());
-  Value begin = e.mul(place.panel, width);
-  Value end = e.min(e.add(begin, width), groupColumns);
-  Value rowEnd = e.min(e.add(place.row, e.index(tileRows)), place.rowEnd);
-  e.forEachVector(
-      begin, end, groupColumns, layout.getWidth(),
-      [&](Value column, int64_t count) {
-        e.loop(place.row, rowEnd, 1, [&](Value row) {
-          Values indices = getIndices(place.slice, row, column);
-          Value inTile =
-              e.add(e.mul(e.sub(row, place.row), width), e.sub(column, begin));
-          Value sums = e.load(e.advance(tile, sumType, inTile), sumType, count);
-          finish(sums, loadEpilogueInputs(indices, count), indices, count);
-        });
-      });
+/// A band is whole panels, and whole vectors of the epilogue.
+int64_t LayerKernel::chooseBandPanels(int64_t depth) const {
+  auto weightBytes = static_cast<int64_t>(getElementSize(panels.elementType));
+  int64_t columns = std::clamp<int64_t>(kBandBytes / (depth * weightBytes),
+                                        kMinBandColumns, kMaxBandColumns);
+  int64_t total = std::max<int64_t>(1, estimateSize(groupColumns));
+  columns =
+      llvm::divideCeilSigned(total, llvm::divideCeilSigned(total, columns));
+  int64_t unit =
+      std::lcm(std::lcm(layout.getWidth(), epilogueLanes), kMinBandColumns);
+  return llvm::divideCeilSigned(columns, unit) * unit / layout.getWidth();
 }
 
 void LayerKernel::emitTasks(int64_t tileRows) {
@@ -274,41 +188,38 @@ void LayerKernel::emitTasks(int64_t tileRows) {
                                            layout.getDepth());
   int64_t rowBytes =
       depth * static_cast<int64_t>(getElementSize(input.elementType));
-  int64_t tiles = std::clamp(kRowBlockBytes / (rowBytes * tileRows),
-                             kMinTilesPerBlock, kMaxTilesPerBlock);
+  int64_t tiles = std::clamp<int64_t>(kRowBlockBytes / (rowBytes * tileRows),
+                                      kMinTilesPerBlock, kMaxTilesPerBlock);
   // Blocks of equal size keep the threads equally busy.
   if (std::optional<int64_t> rows = getConstantIntValue(numRows); rows > 0)
     tiles = llvm::divideCeilSigned(
         *rows, tileRows * llvm::divideCeilSigned(*rows, tiles * tileRows));
   int64_t blockRows = tiles * tileRows;
-  int64_t blockPanels = llvm::divideCeilSigned(
-      kProductsPerTask, blockRows * depth * layout.getWidth());
+  int64_t bandPanels = chooseBandPanels(depth);
+  pitch = bandPanels * layout.getWidth();
 
   Values sizes = batchSizes;
   sizes.append({e.ceilDiv(numRows, blockRows), e.index(geometry.groups),
-                e.ceilDiv(numPanels, blockPanels)});
+                e.ceilDiv(numPanels, bandPanels)});
   e.tasks(sizes, [&](ArrayRef<Value> task) {
-    Value tile = LLVM::AllocaOp::create(
-        e, e.getPointerType(), sumType,
-        arith::ConstantIntOp::create(e, tileRows * layout.getWidth(), 64),
-        /*alignment=*/64);
+    sums = e.reserveInTask(sumType, tileRows * pitch);
     ArrayRef<Value> block = task.take_back(3);
-    Value rowBegin = e.mul(block[0], e.index(blockRows));
-    Value rowEnd = e.min(e.add(rowBegin, e.index(blockRows)), numRows);
-    Value panelBegin = e.mul(block[2], e.index(blockPanels));
-    Value panelEnd = e.min(e.add(panelBegin, e.index(blockPanels)), numPanels);
-    e.loop(panelBegin, panelEnd, 1, [&](Value panel) {
-      e.loop(rowBegin, rowEnd, tileRows, [&](Value row) {
-        Place place{{Values(task.drop_back(3)), block[1]}, panel, row, rowEnd};
-        emitSums(place, tileRows, tile);
-        emitEpilogue(place, tileRows, tile);
-      });
+    Value rowBegin = e.mul(block[0], blockRows);
+    Place place{.slice = {Values(task.drop_back(3)), block[1]},
+                .row = {},
+                .rowEnd = e.min(e.add(rowBegin, blockRows), numRows),
+                .panel = e.mul(block[2], bandPanels),
+                .panelEnd = {}};
+    place.panelEnd = e.min(e.add(place.panel, bandPanels), numPanels);
+    e.loop(rowBegin, place.rowEnd, tileRows, [&](Value row) {
+      place.row = row;
+      emitTile(place, tileRows);
     });
   });
 }
 
 void LayerKernel::emit() {
-  int64_t tileRows = chooseTileRows();
+  int64_t tileRows = dot.chooseTileRows(numRows);
   int64_t fewestRows = 1;
   for (Value size : rowSizes)
     fewestRows *= getConstantIntValue(size).value_or(1);
@@ -317,14 +228,15 @@ void LayerKernel::emit() {
   } else {
     // A dynamic batch of 1 should not pay for a full tile.
     e.branch(
-        arith::CmpIOp::create(e, arith::CmpIPredicate::slt, numRows,
-                              e.index(tileRows / 2)),
-        [&] { emitTasks(1); }, [&] { emitTasks(tileRows); });
+        e.less(numRows, e.index(tileRows / 2)), [&] { emitTasks(1); },
+        [&] { emitTasks(tileRows); });
   }
   replaceLayer();
 }
 
-void cpu::emitLayer(LayerOpInterface layer, const Target &target) {
+void cpu::emitPanelLayer(LayerOpInterface layer, const Target &target,
+                         const Strategy &strategy) {
   Emitter e(layer);
-  LayerKernel(e, layer, target).emit();
+  Outliers outliers(e, layer, strategy);
+  LayerKernel(e, layer, target, strategy, outliers).emit();
 }

@@ -15,6 +15,9 @@ using Values = Emitter::Values;
 /// Enough work to hide the cost of handing out a task.
 static constexpr int64_t kIterationsPerTask = 1 << 15;
 
+/// An innermost loop this short would leave most lanes idle.
+static constexpr int64_t kMaxUnrolled = 4;
+
 namespace {
 
 class VectorLoops : public LoopNest {
@@ -22,18 +25,22 @@ public:
   VectorLoops(Emitter &e, linalg::LinalgOp op, const Target &target)
       : LoopNest(e, op), e(e),
         maxLanes(Emitter::canVectorize(*op.getBlock()) ? target.getLoopLanes()
-                                                       : 1) {}
+                                                       : 1),
+        numResults(op.getNumDpsInits()) {}
   void emit();
 
 private:
   Value reduceAlongLanes(Values indices, Value result,
                          const Combiner &combiner);
+  void emitUnrolled(Values indices, Lanes lanes, size_t loop);
   void emitPoint(ArrayRef<Value> indices, Lanes lanes);
 
   Emitter &e;
-  int64_t maxLanes;
+  int64_t maxLanes, numResults;
   /// Set if the lanes run along the innermost reduction.
   std::optional<Combiner> laneCombiner;
+  /// A short innermost loop, if the lanes run along the one outside it.
+  std::optional<size_t> unrolled;
 };
 
 } // namespace
@@ -68,7 +75,41 @@ Value VectorLoops::reduceAlongLanes(Values indices, Value result,
   return sweep(tail, sizes[loop], 1, total);
 }
 
+/// Where the results of `loop` lie side by side, they are interleaved in
+/// registers.
+void VectorLoops::emitUnrolled(Values indices, Lanes lanes, size_t loop) {
+  int64_t count = estimateSize(sizes[loop]);
+  const View &output = views.back();
+  bool interleaves = lanes.count > 1 && numResults == 1 &&
+                     isOneInteger(output.strides[loop]) &&
+                     getConstantIntValue(output.strides[lanes.loop]) == count;
+  Value address = e.getAddress(output, indices);
+  Value joined;
+  if (interleaves)
+    joined = arith::ConstantOp::create(
+        e, e.getZeroAttr(
+               Emitter::withLanes(output.elementType, count * lanes.count)));
+  for (int64_t i = 0; i < count; ++i) {
+    indices[loop] = e.index(i);
+    Values results = compute(indices, lanes);
+    if (interleaves)
+      joined = vector::InsertStridedSliceOp::create(e, results[0], joined,
+                                                    i * lanes.count, 1);
+    else
+      store(results, indices, lanes);
+  }
+  if (!interleaves)
+    return;
+  auto mask =
+      llvm::map_to_vector(llvm::seq(count * lanes.count), [&](int64_t i) {
+        return i % count * lanes.count + i / count;
+      });
+  e.store(vector::ShuffleOp::create(e, joined, joined, mask), address);
+}
+
 void VectorLoops::emitPoint(ArrayRef<Value> indices, Lanes lanes) {
+  if (unrolled)
+    return emitUnrolled(Values(indices), lanes, *unrolled);
   if (!laneCombiner)
     return store(compute(indices, lanes), indices, lanes);
   auto reduce = [&, combiner = *laneCombiner](Values inner, Value result) {
@@ -82,6 +123,11 @@ void VectorLoops::emit() {
   Values indices(sizes.size(), e.index(0));
   if (parallel.empty())
     return e.tasks({}, [&](ArrayRef<Value>) { emitPoint(indices, {}); });
+
+  if (!laneCombiner && maxLanes > 1 && parallel.size() > 1 &&
+      estimateSize(sizes[parallel.back()]) <= kMaxUnrolled &&
+      estimateSize(sizes[parallel.end()[-2]]) > kMaxUnrolled)
+    unrolled = parallel.pop_back_val();
 
   // A task is a chunk of one loop, with all the loops inside it.
   int64_t work =

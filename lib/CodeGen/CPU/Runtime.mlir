@@ -12,6 +12,7 @@
 // The next index to hand out, their number, the task, its context and closure.
 !job = !llvm.struct<(i64, i64, ptr, ptr, ptr)>
 
+func.func private @quantopt_profile(!llvm.ptr, index)
 llvm.func @aligned_alloc(i64, i64) -> !llvm.ptr
 llvm.func @omp_get_max_threads() -> i32
 func.func private @GOMP_parallel((!llvm.ptr) -> (), !llvm.ptr, i32, i32)
@@ -120,8 +121,10 @@ func.func private @quantopt_missing(%actual: i32, %wanted: i32) -> i32 {
 
 !registers = !llvm.struct<(i32, i32, i32, i32)>
 
-// Success is cached, because `cpuid` traps in a virtual machine.
-func.func private @quantopt_has_avx2(%context: !llvm.ptr) -> i1 {
+// Takes the fields of `CPUIDBits`. Success is cached,
+// because `cpuid` traps in a virtual machine.
+func.func private @quantopt_has_features(%context: !llvm.ptr, %ebx_bits: i32,
+    %ecx_bits: i32, %eax_bits: i32, %state_bits: i32) -> i1 {
   %zero = arith.constant 0 : i32
   %field = llvm.getelementptr %context[0, 1, 1]
       : (!llvm.ptr) -> !llvm.ptr, !context
@@ -141,18 +144,24 @@ func.func private @quantopt_has_avx2(%context: !llvm.ptr) -> i1 {
   cf.cond_br %has_basic, ^extended, ^done(%has_basic : i1)
 
 ^extended:
-  // Leaf 7, ebx: AVX2 (5). XCR0: the system saves xmm (1) and ymm (2).
   %leaf7 = arith.constant 7 : i32
-  %avx2_bit = arith.constant 0x20 : i32
-  %state_bits = arith.constant 0x6 : i32
   %extended = llvm.inline_asm has_side_effects "cpuid",
       "={ax},={bx},={cx},={dx},{ax},{cx}" %leaf7, %zero : (i32, i32) -> !registers
-  %ebx = llvm.extractvalue %extended[1] : !registers
+  // A subleaf that does not exist reads as zeros.
+  %subleaf = llvm.inline_asm has_side_effects "cpuid",
+      "={ax},={bx},={cx},={dx},{ax},{cx}" %leaf7, %leaf1 : (i32, i32) -> !registers
+  %ebx7 = llvm.extractvalue %extended[1] : !registers
+  %ecx7 = llvm.extractvalue %extended[2] : !registers
+  %eax7 = llvm.extractvalue %subleaf[0] : !registers
   %xcr0 = llvm.inline_asm has_side_effects "xgetbv", "={ax},{cx},~{dx}" %zero
       : (i32) -> i32
-  %1 = call @quantopt_missing(%ebx, %avx2_bit) : (i32, i32) -> i32
-  %2 = call @quantopt_missing(%xcr0, %state_bits) : (i32, i32) -> i32
-  %missing = arith.ori %1, %2 : i32
+  %1 = call @quantopt_missing(%ebx7, %ebx_bits) : (i32, i32) -> i32
+  %2 = call @quantopt_missing(%ecx7, %ecx_bits) : (i32, i32) -> i32
+  %3 = call @quantopt_missing(%eax7, %eax_bits) : (i32, i32) -> i32
+  %4 = call @quantopt_missing(%xcr0, %state_bits) : (i32, i32) -> i32
+  %5 = arith.ori %1, %2 : i32
+  %6 = arith.ori %3, %4 : i32
+  %missing = arith.ori %5, %6 : i32
   %has_all = arith.cmpi eq, %missing, %zero : i32
   %flag = arith.extui %has_all : i1 to i32
   llvm.store %flag, %field : i32, !llvm.ptr

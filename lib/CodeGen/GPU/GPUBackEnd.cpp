@@ -1,4 +1,4 @@
-//===- BackEnd.cpp - Kernels as launches through the CUDA driver ----------===//
+//===- GPUBackEnd.cpp - Kernels as launches through the CUDA driver -------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //

@@ -68,10 +68,3 @@ Value KernelEmitter::reduceInWarp(Value value, int64_t width,
                                             NVVM::ShflKind::bfly, UnitAttr()));
   return value;
 }
-
-Value KernelEmitter::callIntrinsic(const Twine &name, Type result,
-                                   ValueRange arguments) {
-  return LLVM::CallIntrinsicOp::create(*this, result, getStringAttr(name),
-                                       arguments)
-      .getResult(0);
-}

@@ -40,8 +40,6 @@ public:
   /// warp, all of which get the result.
   Value reduceInWarp(Value value, int64_t width,
                      function_ref<Value(Value, Value)> combine);
-  /// Calls an LLVM intrinsic that has no op.
-  Value callIntrinsic(const Twine &name, Type result, ValueRange arguments);
 };
 
 } // namespace mlir::quantopt

@@ -290,9 +290,7 @@ void LayerKernel::emitTile(Value block, int64_t bandTiles) {
                            NVVM::WGMMATypes::e4m3, sumType};
   if (!layer.isFP8()) {
     shape.weights = NVVM::WGMMATypes::s8;
-    shape.input = layer.getInputParamsAttr().getIsSigned()
-                      ? NVVM::WGMMATypes::s8
-                      : NVVM::WGMMATypes::u8;
+    shape.input = isInputSigned() ? NVVM::WGMMATypes::s8 : NVVM::WGMMATypes::u8;
   }
   cores = target.hasWGMMA() ? TensorCores::createWGMMA(e, shape, thread)
                             : TensorCores::createMMA(e, shape, thread);

@@ -1,0 +1,40 @@
+//===- Weights.h - The grids of constant weights --------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_TRANSFORMS_WEIGHTS_H
+#define QUANTOPT_TRANSFORMS_WEIGHTS_H
+
+#include "QuantOpt/Analysis/Contraction.h"
+#include "QuantOpt/Dialect/Constants.h"
+#include "QuantOpt/Numerics/RangeSearch.h"
+#include "QuantOpt/Numerics/Runs.h"
+
+namespace mlir::quantopt {
+
+/// Copies `data` with its axes in the given order. Those that it leaves out
+/// come last.
+std::vector<float> readInOrder(const ConstantData &data,
+                               ArrayRef<int64_t> order);
+
+/// Chooses a grid for each of `count` equal parts of `weights`, which are
+/// finite.
+SmallVector<Grid> chooseWeightGrids(MLIRContext *context,
+                                    ArrayRef<float> weights, int64_t count,
+                                    const RangeOptions &options);
+
+/// Whether `contraction` runs faster on AVX2 if its weights keep 16-bit runs
+/// from overflowing.
+bool gainsFromHeadroom(const Contraction &contraction,
+                       const RangeOptions &input, const RangeOptions &weights);
+
+/// Widens `grids` until the longest runs that the weights' error allows are
+/// safe, and returns those. The weights are in `Contraction::getColumnOrder`.
+std::optional<Runs> leaveHeadroom(ArrayRef<float> weights, int64_t channels,
+                                  MutableArrayRef<Grid> grids);
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_TRANSFORMS_WEIGHTS_H

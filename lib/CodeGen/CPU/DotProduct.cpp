@@ -1,0 +1,196 @@
+//===- DotProduct.cpp - A tile of sums in registers -----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "CPU/DotProduct.h"
+
+#include "QuantOpt/Dialect/Constants.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+using Values = Emitter::Values;
+
+/// Enough instructions to hide the cost of the loop around them.
+#define kDotsPerIteration knob("DOTS", 16)
+static constexpr int64_t kMaxUnroll = 8;
+/// Each row takes a general register for its address.
+static constexpr int64_t kMaxTileRows = 8;
+/// The hardware's prefetcher stops at each page, which starves few rows.
+#define kPrefetchBytes knob("PREFETCH", 4096)
+static constexpr int64_t kCacheLineBytes = 64;
+
+Value quantopt::multiplyAdd(Emitter &e, const DotInstruction &instruction,
+                            Value sums, Value inputs, Value weights) {
+  Type type = sums.getType();
+  if (instruction.takesSums && !instruction.intrinsic.empty())
+    return e.callIntrinsic(instruction.intrinsic, type,
+                           {sums, inputs, weights});
+  if (!instruction.intrinsic.empty())
+    return e.add(
+        sums, e.callIntrinsic(instruction.intrinsic, type, {inputs, weights}));
+
+  // Picks the same element from the `depth` that each lane has.
+  auto select = [&](Value values, int64_t element) -> Value {
+    if (instruction.depth == 1)
+      return values;
+    auto vector = dyn_cast<VectorType>(type);
+    if (!vector)
+      return vector::ExtractOp::create(e, values, element);
+    auto mask = llvm::map_to_vector(
+        llvm::seq(vector.getNumElements()),
+        [&](int64_t lane) { return lane * instruction.depth + element; });
+    return vector::ShuffleOp::create(e, values, values, mask);
+  };
+  if (instruction.isFloat) {
+    for (int64_t element = 0; element < instruction.depth; ++element) {
+      Value x = select(inputs, element);
+      sums = LLVM::FMulAddOp::create(e, x, select(weights, element), sums);
+    }
+    return sums;
+  }
+  // Only an instruction on bytes takes its inputs as unsigned.
+  inputs = e.resize(inputs, getElementTypeOrSelf(type), !instruction.isBytes());
+  Value products = e.mul(inputs, e.resize(weights, getElementTypeOrSelf(type)));
+  Value total = select(products, 0);
+  for (int64_t element = 1; element < instruction.depth; ++element)
+    total = e.add(total, select(products, element));
+  return e.add(sums, total);
+}
+
+DotProduct::DotProduct(Emitter &e, const Target &target,
+                       DotInstruction instruction, Operands operands)
+    : e(e), numRegisters(target.numVectorRegisters), instruction(instruction),
+      operands(operands),
+      lanes(std::gcd(target.vectorBits / instruction.sumBits, operands.width)),
+      vectorsPerRow(operands.width / lanes) {}
+
+int64_t DotProduct::chooseTileRows(Value rows) const {
+  // Beside the sums: the weights, a broadcast input and a product. A run needs
+  // those for each of its steps.
+  int64_t others = (vectorsPerRow + 2) * operands.runSteps;
+  if (instruction.saturates() && operands.runSteps == 1)
+    ++others;
+  int64_t most = std::clamp<int64_t>((numRegisters - others) / vectorsPerRow, 1,
+                                     kMaxTileRows);
+  most = knob("ROWS", most);
+  int64_t total = getConstantIntValue(rows).value_or(0);
+  if (total == 0)
+    return most;
+  return llvm::divideCeilSigned(total, llvm::divideCeilSigned(total, most));
+}
+
+Values DotProduct::getZeros(int64_t rows) {
+  Type type = Emitter::withLanes(operands.sums, lanes);
+  return Values(rows * vectorsPerRow,
+                arith::ConstantOp::create(e, e.getZeroAttr(type)));
+}
+
+Value DotProduct::toOperands(Value values, bool isSigned) {
+  if (instruction.isFloat)
+    return values;
+  return e.resize(values, e.getIntegerType(instruction.operandBits), isSigned);
+}
+
+Value DotProduct::broadcast(Value row, int64_t step) {
+  int64_t depth = instruction.depth;
+  Value values = e.load(e.advance(row, operands.input, e.index(step * depth)),
+                        operands.input, depth);
+  auto repeat = llvm::map_to_vector(llvm::seq(lanes * depth),
+                                    [&](int64_t lane) { return lane % depth; });
+  values = depth == 1 ? e.splat(values, lanes)
+                      : vector::ShuffleOp::create(e, values, values, repeat);
+  return toOperands(values, operands.isInputSigned);
+}
+
+Values DotProduct::loadWeights(Value panel, int64_t step) {
+  int64_t size = lanes * instruction.depth;
+  auto elementSize = static_cast<int64_t>(getElementSize(operands.weights));
+  return llvm::map_to_vector(llvm::seq(vectorsPerRow), [&](int64_t vector) {
+    int64_t offset = (step * vectorsPerRow + vector) * size;
+    Value pointer = e.advance(panel, operands.weights, e.index(offset));
+    if (offset * elementSize % kCacheLineBytes == 0 && kPrefetchBytes)
+      e.prefetch(pointer, kPrefetchBytes);
+    return toOperands(e.load(pointer, operands.weights, size),
+                      /*isSigned=*/true);
+  });
+}
+
+Values DotProduct::emitStep(ValueRange sums, ArrayRef<Value> rows, Value panel,
+                            int64_t step) {
+  Values columns = loadWeights(panel, step);
+  Values next;
+  for (Value row : rows) {
+    Value inputs = broadcast(row, step);
+    for (Value column : columns)
+      next.push_back(
+          multiplyAdd(e, instruction, sums[next.size()], inputs, column));
+  }
+  return next;
+}
+
+/// Adds the products of a run in 16 bits, and widens them by multiplying with
+/// ones.
+Values DotProduct::emitRun(ValueRange sums, ArrayRef<Value> rows, Value panel,
+                           int64_t firstStep) {
+  SmallVector<Values> weights;
+  for (int64_t step = 0; step < operands.runSteps; ++step)
+    weights.push_back(loadWeights(panel, firstStep + step));
+  Value ones = e.splat(arith::ConstantIntOp::create(e, 1, 16), 2 * lanes);
+  Values next;
+  for (Value row : rows) {
+    Values partial(vectorsPerRow);
+    for (int64_t step = 0; step < operands.runSteps; ++step) {
+      Value inputs = broadcast(row, firstStep + step);
+      for (auto [sum, column] : llvm::zip_equal(partial, weights[step])) {
+        Value pairs = e.callIntrinsic(instruction.intrinsic, ones.getType(),
+                                      {inputs, column});
+        sum = sum ? e.add(sum, pairs) : pairs;
+      }
+    }
+    for (Value sum : partial) {
+      Value total = sums[next.size()];
+      next.push_back(
+          e.add(total, e.callIntrinsic(instruction.widening, total.getType(),
+                                       {sum, ones})));
+    }
+  }
+  return next;
+}
+
+Values DotProduct::accumulate(ValueRange sums, ArrayRef<Value> rows,
+                              Value panel, Value numSteps) {
+  int64_t wanted =
+      std::clamp<int64_t>(kDotsPerIteration / std::ssize(sums), 1, kMaxUnroll);
+  int64_t unroll = std::max<int64_t>(
+      operands.runSteps, std::gcd(getConstantIntValue(numSteps).value_or(1),
+                                  llvm::bit_floor<uint64_t>(wanted)));
+  return e.loop(
+      e.index(0), numSteps, unroll, sums, [&](Value first, ValueRange carried) {
+        Value offset = e.mul(first, instruction.depth);
+        Values inputs = llvm::map_to_vector(rows, [&](Value row) {
+          return e.advance(row, operands.input, offset);
+        });
+        Value weights =
+            e.advance(panel, operands.weights, e.mul(offset, operands.width));
+        Values next = carried;
+        for (int64_t step = 0; step < unroll; step += operands.runSteps)
+          next = instruction.saturates()
+                     ? emitRun(next, inputs, weights, step)
+                     : emitStep(next, inputs, weights, step);
+        return next;
+      });
+}
+
+void DotProduct::store(ValueRange sums, Value buffer, int64_t pitch) {
+  for (int64_t i = 0; i < std::ssize(sums); ++i) {
+    int64_t offset = i / vectorsPerRow * pitch + i % vectorsPerRow * lanes;
+    e.store(sums[i], e.advance(buffer, operands.sums, e.index(offset)));
+  }
+}

@@ -1,0 +1,282 @@
+//===- Strategy.cpp - The fastest exact kernel for a layer ----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "CPU/Strategy.h"
+
+#include "Emitter.h"
+#include "QuantOpt/Dialect/Constants.h"
+#include "QuantOpt/Numerics/Winograd.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+using namespace mlir::quantopt::cpu;
+
+static constexpr StringLiteral kWinogradAttr = "quantopt.winograd";
+static constexpr StringLiteral kRunStepsAttr = "quantopt.run_steps";
+static constexpr StringLiteral kDenseBitsAttr = "quantopt.dense_bits";
+
+/// The depthwise kernel unrolls its window.
+static constexpr int64_t kMaxDepthwiseTaps = 128;
+
+// Cycles for each weight and row, as measured on Zen 3.
+static constexpr double kWordCost = 1.25 / 32;
+static constexpr double kRunCosts[Runs::kMaxSteps] = {1.0 / 32, 0.8 / 32};
+static constexpr double kOutlierCost = 1.5;
+
+bool cpu::isByteLayer(LayerOpInterface layer) {
+  return layer.getInputParamsAttr() &&
+         getElementTypeOrSelf(layer.getInput()).isInteger(8) &&
+         layer.getAccumulatorType().isInteger(32);
+}
+
+static bool hasConstantWeights(LayerOpInterface layer) {
+  return matchPattern(layer.getWeights(), m_Constant()) &&
+         (!layer.getBias() || matchPattern(layer.getBias(), m_Constant()));
+}
+
+static int64_t getColumns(LayerOpInterface layer) {
+  return layer.getOutput().getType().getShape().back();
+}
+
+/// The instruction that takes any codes of the layer's types.
+static DotInstruction getGeneralInstruction(LayerOpInterface layer,
+                                            const Target &target) {
+  // Panels never need more than 16 bits, but an unsigned input may.
+  ParamsAttr input = layer.getInputParamsAttr();
+  unsigned bits = input && input.getCodeType().max() <= INT16_MAX ? 16 : 32;
+  return target.selectInstruction(layer.getAccumulatorType(), bits);
+}
+
+bool cpu::isDepthwise(LayerOpInterface layer, const Target &target) {
+  LayerGeometry geometry = layer.getGeometry();
+  return geometry.groups == getColumns(layer) &&
+         geometry.groups == layer.getInput().getType().getShape().back() &&
+         geometry.groups >= target.getLoopLanes() &&
+         llvm::product_of(geometry.taps) <= kMaxDepthwiseTaps &&
+         getGeneralInstruction(layer, target).operandBits == 16 &&
+         hasConstantWeights(layer);
+}
+
+/// Calls `visit` with the weights of each output channel, less their zero
+/// point. Those of each tap are padded to whole steps.
+static void forEachColumn(LayerOpInterface layer,
+                          function_ref<void(ArrayRef<int32_t>)> visit) {
+  ConstantData weights = *ConstantData::get(layer.getWeights());
+  ArrayRef<int64_t> shape = weights.getType().getShape();
+  int64_t taps = llvm::product_of(layer.getGeometry().taps);
+  int64_t channels = shape.drop_back().back();
+  int64_t columns = shape.back();
+  int64_t pitch =
+      llvm::divideCeilSigned(channels, Runs::kStepDepth) * Runs::kStepDepth;
+  ParamsAttr params = layer.getWeightParamsAttr();
+  bool isSigned = params.getIsSigned();
+  std::vector<int32_t> column(taps * pitch);
+  for (int64_t batch = 0; batch < weights.size();
+       batch += taps * channels * columns) {
+    for (int64_t n = 0; n < columns; ++n) {
+      int64_t zeroPoint = params.getGrid(n).zeroPoint;
+      for (int64_t tap = 0, index = batch + n; tap < taps; ++tap)
+        for (int64_t c = 0; c < channels; ++c, index += columns)
+          column[tap * pitch + c] = static_cast<int32_t>(
+              weights.getInteger(index, isSigned) - zeroPoint);
+      visit(column);
+    }
+  }
+}
+
+static bool suitsWinograd(LayerOpInterface layer, const Target &target) {
+  const DotInstruction *bytes = target.getByteInstruction();
+  return isByteLayer(layer) && hasConstantWeights(layer) &&
+         (!bytes || bytes->saturates()) &&
+         layer.getGeometry().favoursWinograd(
+             layer.getInput().getType().getShape().back(),
+             layer.getOutput().getType().getShape());
+}
+
+/// Switches to `bytes`, which saturates, if the weights keep some length of run
+/// exact with few enough outliers.
+static void considerRuns(Strategy &strategy, LayerOpInterface layer,
+                         const DotInstruction &bytes) {
+  RankedTensorType type = layer.getWeights().getType();
+  int64_t maxSteps = Runs::getLongest(type.getShape().drop_back().back()).steps;
+  // An explicit width for the dense weights asks for the split.
+  double best = strategy.denseBits < 8 ? HUGE_VAL : kWordCost;
+  for (Runs runs{maxSteps}; runs.steps > 0; --runs.steps) {
+    if (kRunCosts[runs.steps - 1] >= best)
+      break;
+    double outliers = 0;
+    forEachColumn(layer, [&](ArrayRef<int32_t> column) {
+      std::vector<int8_t> dense(column.begin(), column.end());
+      outliers +=
+          static_cast<double>(runs.split(dense, strategy.denseBits).size());
+    });
+    double share =
+        outliers / std::max(1.0, static_cast<double>(type.getNumElements()));
+    double cost = kRunCosts[runs.steps - 1] + share * kOutlierCost;
+    std::string proof =
+        outliers == 0
+            ? "no input can overflow them"
+            : llvm::formatv("{0:P} of the weights are outliers", share).str();
+    if (cost >= best) {
+      if (!strategy.instruction.isBytes())
+        strategy.reason = "in 16-bit runs, " + proof;
+      continue;
+    }
+    best = cost;
+    strategy.instruction = bytes;
+    strategy.runs = runs;
+    strategy.reason = proof;
+  }
+}
+
+static void considerBytes(Strategy &strategy, LayerOpInterface layer,
+                          const Target &target) {
+  const DotInstruction *bytes = target.getByteInstruction();
+  if (!bytes) {
+    strategy.reason = "the target does not multiply bytes";
+  } else if (!isByteLayer(layer) ||
+             !PackOp::getPanelElementType(layer.getWeightParamsAttr())
+                  .isInteger(8)) {
+    strategy.reason = "the codes or the sums are too wide for bytes";
+  } else if (!bytes->saturates()) {
+    strategy.instruction = *bytes;
+    strategy.reason = "the instruction never saturates";
+  } else if (!hasConstantWeights(layer)) {
+    strategy.reason = "a proof needs constant weights";
+  } else {
+    considerRuns(strategy, layer, *bytes);
+  }
+}
+
+/// Tiles of a few registers across make the best use of their loads.
+static int64_t choosePanelWidth(LayerOpInterface layer, const Target &target,
+                                const DotInstruction &instruction) {
+  int64_t lanes = target.vectorBits / instruction.sumBits;
+  int64_t usual = target.numVectorRegisters / 8;
+  if (ShapedType::isDynamic(getColumns(layer)))
+    return usual * lanes;
+  int64_t vectors = llvm::divideCeilSigned(getColumns(layer),
+                                           layer.getGeometry().groups * lanes);
+  return std::max<int64_t>(1, vectors <= usual + 1 ? vectors : usual) * lanes;
+}
+
+Strategy Strategy::choose(LayerOpInterface layer, const Target &target,
+                          unsigned denseBits) {
+  Strategy strategy{.instruction = getGeneralInstruction(layer, target),
+                    .denseBits = denseBits};
+  ParamsAttr params = layer.getWeightParamsAttr();
+  if (isDepthwise(layer, target) && PackOp::getPanelElementType(params)) {
+    strategy.kernel = Kernel::Depthwise;
+    strategy.width = strategy.instruction.depth = 1;
+    strategy.reason = "each group has one channel";
+    return strategy;
+  }
+  int64_t groups = layer.getGeometry().groups;
+  if (params ? !PackOp::getPanelElementType(params)
+             : layer.isFP8() || (groups > 1 && groups == getColumns(layer))) {
+    strategy.kernel = Kernel::Loops;
+    strategy.reason = "no kernel takes these weights";
+    return strategy;
+  }
+
+  strategy.reason = "the layer is not quantized";
+  bool isExact =
+      suitsWinograd(layer, target) && denseBits >= 8 && !knob("NOWINO", 0);
+  if (isExact)
+    forEachColumn(layer, [&](ArrayRef<int32_t> column) {
+      isExact &= winograd::isExact(column);
+    });
+  if (isExact) {
+    strategy.kernel = Kernel::Winograd;
+    strategy.reason = "every sum fits in 26 bits";
+  } else if (params) {
+    considerBytes(strategy, layer, target);
+  }
+  strategy.width = choosePanelWidth(layer, target, strategy.instruction);
+  return strategy;
+}
+
+std::string Strategy::getName() const {
+  if (kernel == Kernel::Loops)
+    return "loops";
+  if (kernel != Kernel::Panels)
+    return kernel == Kernel::Depthwise ? "depthwise" : "Winograd";
+  if (instruction.saturates())
+    return "16-bit runs of " + std::to_string(runs.getLength());
+  if (instruction.isFloat)
+    return "float";
+  return instruction.isBytes() ? "byte dot products" : "widened operands";
+}
+
+void Strategy::note(LayerOpInterface layer) const {
+  Builder builder(layer.getContext());
+  if (kernel == Kernel::Winograd)
+    layer->setAttr(kWinogradAttr, builder.getUnitAttr());
+  if (instruction.saturates())
+    layer->setAttr(kRunStepsAttr, builder.getI64IntegerAttr(runs.steps));
+  if (instruction.saturates() && denseBits < 8)
+    layer->setAttr(kDenseBitsAttr, builder.getI64IntegerAttr(denseBits));
+}
+
+/// `winograd::isExact` for packed weights.
+static bool arePanelsExact(const ConstantData &panels, PanelLayout layout) {
+  int64_t stepSize = layout.getWidth() * layout.getDepth();
+  int64_t panelSize = stepSize * llvm::product_of(layout.getTaps()) *
+                      layout.type.getDimSize(layout.getStepDim());
+  for (int64_t first = 0; first < panels.size(); first += panelSize) {
+    std::vector<std::vector<int32_t>> columns(layout.getWidth());
+    for (int64_t i = 0; i < panelSize; ++i)
+      columns[i % stepSize / layout.getDepth()].push_back(
+          static_cast<int32_t>(panels.getInteger(first + i)));
+    if (!llvm::all_of(columns, winograd::isExact))
+      return false;
+  }
+  return true;
+}
+
+Strategy Strategy::recall(LayerOpInterface layer, const Target &target) {
+  PanelLayout layout{layer.getWeights().getType(),
+                     layer.getGeometry().batchRank};
+  Strategy strategy{.instruction = getGeneralInstruction(layer, target),
+                    .width = layout.getWidth()};
+  if (isDepthwise(layer, target) && layout.getWidth() == 1 &&
+      layout.getDepth() == 1) {
+    strategy.kernel = Kernel::Depthwise;
+    return strategy;
+  }
+
+  auto getNote = [&](StringRef name, uint64_t most) {
+    auto note = layer->getAttrOfType<IntegerAttr>(name);
+    return note ? note.getValue().getLimitedValue(most) : most;
+  };
+  bool isUnsigned =
+      isByteLayer(layer) && !layer.getInputParamsAttr().getIsSigned();
+  const DotInstruction *bytes = target.getByteInstruction();
+  if (bytes && isUnsigned && layout.type.getElementType().isInteger(8) &&
+      layout.getDepth() == bytes->depth &&
+      (!bytes->saturates() ||
+       (hasConstantWeights(layer) && layer->hasAttr(kRunStepsAttr)))) {
+    strategy.instruction = *bytes;
+    strategy.denseBits = getNote(kDenseBitsAttr, 8);
+    if (bytes->saturates() && getNote(kRunStepsAttr, Runs::kMaxSteps) > 1)
+      strategy.runs = Runs::getLongest(
+          layout.type.getDimSize(layout.getStepDim()) * layout.getDepth());
+  }
+
+  DotInstruction &instruction = strategy.instruction;
+  int64_t lanes = target.vectorBits / instruction.sumBits;
+  if (instruction.depth != layout.getDepth() || layout.getWidth() % lanes != 0)
+    return {.instruction = {instruction.isFloat, instruction.sumBits,
+                            instruction.sumBits, layout.getDepth()}};
+  if (layer->hasAttr(kWinogradAttr) && isUnsigned && !instruction.isBytes() &&
+      suitsWinograd(layer, target) &&
+      arePanelsExact(*ConstantData::get(layer.getWeights()), layout))
+    strategy.kernel = Kernel::Winograd;
+  return strategy;
+}

@@ -1,0 +1,98 @@
+//===- Weights.cpp - The grids of constant weights ------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/Transforms/Weights.h"
+
+#include "QuantOpt/Dialect/LayerGeometry.h"
+#include "mlir/IR/Threading.h"
+
+#include <cfloat>
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+/// A smaller layer spends its time elsewhere.
+static constexpr int64_t kMinWeightsForHeadroom = 512;
+/// The most error that headroom may leave in the weights, over their energy.
+/// That is 27 dB, or about what 5.5 bits give Gaussian weights.
+static constexpr double kMaxWeightError = 2e-3;
+
+std::vector<float> quantopt::readInOrder(const ConstantData &data,
+                                         ArrayRef<int64_t> order) {
+  ArrayRef<int64_t> shape = data.getType().getShape();
+  SetVector<int64_t> axes(order.begin(), order.end());
+  axes.insert_range(llvm::seq(std::ssize(shape)));
+  std::vector<float> values(data.size());
+  walkStrided(
+      shape, getChannelStrides(shape, axes.getArrayRef()),
+      [&](int64_t from, int64_t to) { values[to] = data.getFloat(from); });
+  return values;
+}
+
+SmallVector<Grid> quantopt::chooseWeightGrids(MLIRContext *context,
+                                              ArrayRef<float> weights,
+                                              int64_t count,
+                                              const RangeOptions &options) {
+  size_t size = weights.size() / count;
+  SmallVector<std::optional<Grid>> chosen(count);
+  parallelFor(context, 0, count, [&](size_t part) {
+    ArrayRef<float> values = weights.slice(part * size, size);
+    if (llvm::any_of(values, [](float value) { return value != 0; }))
+      chosen[part] = chooseGrid(values, options);
+  });
+  // A channel of zeros is exact on any grid, but its bias is not. It borrows
+  // the finest grid of the others.
+  std::optional<Grid> finest;
+  for (const std::optional<Grid> &grid : chosen)
+    if (grid && (!finest || grid->scale < finest->scale))
+      finest = grid;
+  Grid forZeros = finest.value_or(chooseGrid(ArrayRef(FLT_MIN), options));
+  return llvm::map_to_vector(
+      chosen, [&](const auto &grid) { return grid.value_or(forZeros); });
+}
+
+bool quantopt::gainsFromHeadroom(const Contraction &contraction,
+                                 const RangeOptions &input,
+                                 const RangeOptions &weights) {
+  SmallVector<int64_t> shape = contraction.weights.getLayerShape();
+  LayerGeometry geometry{
+      .groups = contraction.groups,
+      .taps = ArrayRef(shape).take_front(contraction.strides.size()),
+      .strides = contraction.strides,
+      .dilations = contraction.dilations};
+  int64_t channels = contraction.getGroupChannels();
+  return input.type.bits <= 8 && weights.type.bits <= 8 &&
+         weights.type.isSigned && !weights.powerOfTwo && channels > 1 &&
+         llvm::product_of(shape) >= kMinWeightsForHeadroom &&
+         !geometry.favoursWinograd(channels, contraction.init.getLayerShape());
+}
+
+std::optional<Runs> quantopt::leaveHeadroom(ArrayRef<float> weights,
+                                            int64_t channels,
+                                            MutableArrayRef<Grid> grids) {
+  size_t size = weights.size() / grids.size();
+  for (Runs runs = Runs::getLongest(channels); runs.steps > 0; --runs.steps) {
+    SmallVector<Grid> wider(grids);
+    double energy = 0, error = 0;
+    for (auto [part, grid] : llvm::enumerate(wider)) {
+      ArrayRef<float> values = weights.slice(part * size, size);
+      // Rounding up keeps the scale safe.
+      auto safe = static_cast<float>(runs.getSafeScale(values, channels));
+      grid.scale = std::max<double>(grid.scale, std::nextafter(safe, FLT_MAX));
+      for (float value : values) {
+        energy += double{value} * value;
+        double gap = value - grid.dequantize(grid.quantize(value));
+        error += gap * gap;
+      }
+    }
+    if (error <= kMaxWeightError * energy) {
+      llvm::copy(wider, grids.begin());
+      return runs;
+    }
+  }
+  return std::nullopt;
+}
