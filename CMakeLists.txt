@@ -19,6 +19,7 @@ if(NOT LLVM_VERSION_MAJOR EQUAL 22)
   message(FATAL_ERROR "QuantOpt needs MLIR 22, but ${MLIR_DIR} holds "
                       "${LLVM_PACKAGE_VERSION}. Set MLIR_DIR.")
 endif()
+find_package(Eigen3 3.4 REQUIRED CONFIG)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip)
 

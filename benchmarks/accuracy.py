@@ -1,109 +1,97 @@
-"""Prints float and int8 accuracy, with default options, for the models that have labels.
+"""Compares the accuracy of default int8 with float, and with the peers' on the same samples."""
 
-Calibration samples are never evaluation samples.
-"""
-
-import argparse
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import models
 import numpy as np
-import transformers
+import peers
+import tasks
 
 import quantopt
 
-Inputs = Sequence[tuple[Any, ...]]
+NAMES = [*models.IMAGE_MODELS, models.DISTILBERT, models.DISTILGPT2, models.MINILM]
+THREADS = 1
 
 
-@dataclass
-class Task:
-    model: quantopt.Model
-    calibration: Inputs
-    evaluation: Inputs
-    # Without labels, the task is to predict the next token.
-    labels: Sequence[int] | None = None
-
-
-def split(model: quantopt.Model, images: Any, labels: Any, count: int) -> Task:
-    inputs = [(image,) for image in images]
-    return Task(model, inputs[:count], inputs[count:], labels[count:])
-
-
-def digits(name: str, data: Path) -> Task:
-    mnist = np.load(data / "mnist.npz")
-    images = mnist["x"][:, np.newaxis, np.newaxis] / np.float32(255)
-    if name == "lenet_linalg.mlir":
-        images = np.pad((images - 0.1307) / 0.3081, [(0, 0)] * 3 + [(2, 2)] * 2)
-    return split(quantopt.load(data / name), images, mnist["y"], 20)
-
-
-def photos(name: str, data: Path) -> Task:
-    return split(models.convert(name, models.download(name)), *models.read_photos(data, name), 64)
-
-
-def sentiment(name: str, data: Path) -> Task:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-
-    def read(file: str) -> tuple[Inputs, list[int]]:
-        rows = [line.split("\t") for line in (data / file).read_text().splitlines()[1:]]
-        tokens = [tokenizer(text, return_tensors="np") for text, _ in rows]
-        return [(t.input_ids, t.attention_mask) for t in tokens], [int(label) for _, label in rows]
-
-    model = models.convert(name, models.download(name))
-    return Task(model, read("sst2_calib.tsv")[0], *read("sst2_dev.tsv"))
-
-
-def language(name: str, data: Path) -> Task:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-
-    def read(file: str, count: int) -> Inputs:
-        tokens = tokenizer((data / file).read_text(), return_tensors="np", verbose=False).input_ids
-        return [(window,) for window in np.split(tokens[:, : 128 * count], count, axis=1)]
-
-    model = models.convert(name, models.download(name))
-    return Task(model, read("wikitext2_valid.txt", 64), read("wikitext2_test.txt", 128))
-
-
-TASKS: dict[str, Callable[[str, Path], Task]] = {
-    "lenet_linalg.mlir": digits,
-    "mnist.onnx": digits,
-    **dict.fromkeys(models.IMAGE_MODELS, photos),
-    models.DISTILBERT: sentiment,
-    models.DISTILGPT2: language,
-}
-
-
-def mean_log_loss(run: quantopt.Function, tokens: Any) -> float:
-    logits = run(tokens)[0, :-1]
-    logits -= logits.max(axis=-1, keepdims=True)
+def log_loss(logits: Any, tokens: Any) -> float:
+    logits = logits[0, :-1] - logits[0, :-1].max(axis=-1, keepdims=True)
     right = logits[np.arange(len(logits)), tokens[0, 1:]]
     return float(np.mean(np.log(np.exp(logits).sum(axis=-1)) - right))
 
 
-def score(model: quantopt.Model, task: Task) -> str:
-    run = model.compile()
-    if task.labels is None:
-        losses = [mean_log_loss(run, *inputs) for inputs in task.evaluation]
-        return f"perplexity {np.exp(np.mean(losses)):.2f}"
-    answers = [run(*inputs).argmax() for inputs in task.evaluation]
-    return f"{np.mean(np.equal(answers, task.labels)):.1%}"
+def run_all(run: peers.Run, task: tasks.Task) -> Any:
+    """A language model's logits are too many to keep, so it gives its losses."""
+    if task.name == models.DISTILGPT2:
+        return np.array([log_loss(run(*inputs), *inputs) for inputs in task.evaluation])
+    return np.concatenate([np.array(run(*inputs)) for inputs in task.evaluation])
+
+
+def score(results: Any, exact: Any, task: tasks.Task) -> str:
+    if task.name == models.DISTILGPT2:
+        return f"{np.exp(results.mean()):.2f}"
+    if task.name == models.MINILM:
+        lengths = np.linalg.norm(results, axis=1) * np.linalg.norm(exact, axis=1)
+        return f"{np.mean((results * exact).sum(axis=1) / lengths):.4f}"
+    error = np.sqrt(np.mean((results - exact) ** 2))
+    return f"{np.mean(results.argmax(axis=1) == task.labels):.1%}, {error:.3f}"
+
+
+def list_peers(others: peers.Peers) -> dict[str, Callable[[], peers.Run]]:
+    """ONNX Runtime gets unsigned weights, with which its AVX2 kernels do not saturate."""
+    methods = ["MinMax", "Percentile", "Entropy"]
+    return {
+        **{f"ORT {name}": partial(others.onnxruntime, name, THREADS, "QUInt8") for name in methods},
+        "PyTorch": partial(others.pytorch, "x86"),
+        "NNCF": partial(others.openvino, THREADS),
+    }
+
+
+def keep_results(path: Path, start: Callable[[], peers.Run], task: tasks.Task) -> Any:
+    if not path.exists():
+        np.save(path, run_all(start(), task))
+    return np.load(path)
+
+
+def measure(name: str, data: Path, cache: Path, scheme: str) -> dict[str, str]:
+    task = tasks.load(name, data)
+    others = peers.Peers(cache / name / "batch1", task.module, task.calibration)
+    exact = keep_results(
+        others.folder / "float.npy", lambda: peers.start_pytorch(task.module), task
+    )
+    row = {"Model": name, "Float": score(exact, exact, task)}
+    if scheme in ("fp8", "dynamic"):
+        model: quantopt.Model = models.convert(name, task.module).quantize(scheme=scheme)
+        return row | {scheme: score(run_all(model.compile(), task), exact, task)}
+    if scheme == "int8":
+        model = tasks.quantize(task, cache)
+        row["QuantOpt"] = score(run_all(model.compile(), task), exact, task)
+        report = model.report(models.convert(name, task.module), task.calibration[:1])
+        row["In int8"] = f"{report.int8_share:.1%}"
+    # The goals for the last two are set against float alone.
+    for peer, start in list_peers(others).items():
+        if name not in (models.DISTILGPT2, models.MINILM):
+            row[peer] = score(keep_results(others.folder / f"{peer}.npy", start, task), exact, task)
+    return row
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of evaluation data")
-    parser.add_argument("--only", default="", help="run the models whose name holds this")
+    parser = tasks.make_parser(__doc__)
+    parser.add_argument("--scheme", default="int8", choices=["int8", "dynamic", "fp8", "peers"])
     args = parser.parse_args()
-    print(f"| Model | Calibration | Evaluation | Float | int8 |\n|{' --- |' * 5}")
-    for name, make in TASKS.items():
+    warnings.filterwarnings("ignore", module="torch")
+    print(f"{peers.VERSIONS}\nTop-1 and RMS logit error; perplexity; mean cosine to float\n")
+    columns: list[str] = []
+    for name in NAMES:
         if args.only in name:
-            task = make(name, args.data)
-            scores = [score(m, task) for m in (task.model, task.model.quantize(task.calibration))]
-            cells = [name, len(task.calibration), len(task.evaluation), *scores]
-            print(f"| {' | '.join(map(str, cells))} |", flush=True)
+            row = measure(name, args.data, args.cache, args.scheme)
+            if not columns:
+                columns = list(row)
+                print(f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
+            print(f"| {' | '.join(row.get(column, '') for column in columns)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,9 @@ def load(name: str, data: Path) -> Task:
     if name in models.IMAGE_MODELS:
         images, labels = models.read_photos(data, name)
         inputs = [(np.ascontiguousarray(image),) for image in images]
-        return Task(name, module, inputs[:64], inputs[64:], list(labels[64:]))
+        # The peers are slow to run the largest model.
+        end = 64 + 200 if name == models.VIT else None
+        return Task(name, module, inputs[:64], inputs[64:end], list(labels[64:end]))
     if name == models.DISTILGPT2:
         calibration = read_windows(name, data / "wikitext2_valid.txt", 64)
         return Task(name, module, calibration, read_windows(name, data / "wikitext2_test.txt", 64))

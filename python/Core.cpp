@@ -103,6 +103,9 @@ static void bindModule(nb::module_ &m) {
       "load",
       [](const char *path) { return create<Module>(quantoptModuleLoad, path); },
       WithoutGIL());
+  m.def("write_file", [](const char *path, const std::string &text) {
+    check(quantoptWriteFile(path, text.data(), text.size()));
+  });
   nb::class_<Module>(m, "Module")
       .def(
           "transform",
@@ -143,6 +146,16 @@ static void bindModule(nb::module_ &m) {
              int threads) {
             return create<Calibrator>(quantoptCalibratorCreate, self, function,
                                       target, threads);
+          },
+          WithoutGIL())
+      .def(
+          "report",
+          [](const Module &self, const Module &annotated, const char *function,
+             const char *target) {
+            std::string text;
+            check(quantoptModuleReport(self, annotated, function, target,
+                                       append, &text));
+            return text;
           },
           WithoutGIL())
       .def(
@@ -201,6 +214,19 @@ static void bindExecution(nb::module_ &m) {
           "add",
           [](const Calibrator &self, const Inputs &inputs) {
             check(quantoptCalibratorAdd(self, toTensors(inputs).data()));
+          },
+          WithoutGIL())
+      .def(
+          "keep",
+          [](const Calibrator &self, const Inputs &inputs) {
+            quantoptCalibratorKeep(self, toTensors(inputs).data());
+          },
+          WithoutGIL())
+      .def(
+          "attach_samples",
+          [](const Calibrator &self, const Module &module) {
+            return create<Module>(quantoptCalibratorAttachSamples, self,
+                                  module);
           },
           WithoutGIL())
       .def(

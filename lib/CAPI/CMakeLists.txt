@@ -3,6 +3,6 @@ quantopt_add_library(QuantOptCAPI IR
   Module.cpp
   Statistics.cpp
 
-  LINK QuantOptPipelines QuantOptExecution QuantOptAnalysis QuantOptDialect
-       QuantOptNumerics QuantOptSupport
+  LINK QuantOptPipelines QuantOptRepair QuantOptExecution QuantOptAnalysis
+       QuantOptDialect QuantOptNumerics QuantOptSupport
 )

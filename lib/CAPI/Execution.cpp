@@ -166,6 +166,28 @@ QuantOptError *quantoptCalibratorAdd(QuantOptCalibrator *calibrator,
   return wrapError(inner.add(unwrap(inner.getEntryPoint(), inputs)));
 }
 
+void quantoptCalibratorKeep(QuantOptCalibrator *calibrator,
+                            const QuantOptTensor *inputs) {
+  std::scoped_lock lock(calibrator->workspace->mutex);
+  Calibrator &inner = *calibrator->calibrator;
+  inner.keep(unwrap(inner.getEntryPoint(), inputs));
+}
+
+QuantOptError *
+quantoptCalibratorAttachSamples(const QuantOptCalibrator *calibrator,
+                                const QuantOptModule *module,
+                                QuantOptModule **result) {
+  if (calibrator->workspace != module->workspace)
+    return wrapError(
+        llvm::createStringError("the calibrator is for another model"));
+  auto attach = [&] {
+    OwningOpRef<ModuleOp> copy = module->get().clone();
+    calibrator->calibrator->getSamples().attach(*copy);
+    return copy;
+  };
+  return QuantOptModule::create(module->workspace, attach, result);
+}
+
 QuantOptError *quantoptCalibratorAddFiles(QuantOptCalibrator *calibrator,
                                           size_t numPaths,
                                           const char *const *paths) {

@@ -34,6 +34,8 @@ QuantOptError *Workspace::run(function_ref<LogicalResult()> action,
   std::string text;
   llvm::raw_string_ostream os(text);
   ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Remark)
+      os << "remark: ";
     if (auto loc = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>())
       os << loc.getFilename().getValue() << ':' << loc.getLine() << ':'
          << loc.getColumn() << ": ";
@@ -139,6 +141,38 @@ void quantoptModulePrint(const QuantOptModule *module, bool asBytecode,
 QuantOptError *quantoptModuleSave(const QuantOptModule *module,
                                   const char *path, bool asBytecode) {
   return wrapError(writeFiles(OutputFile{path, serialize(module, asBytecode)}));
+}
+
+QuantOptError *quantoptWriteFile(const char *path, const char *data,
+                                 size_t size) {
+  return wrapError(writeFiles(OutputFile{path, {data, size}}));
+}
+
+QuantOptError *quantoptModuleReport(const QuantOptModule *quantized,
+                                    const QuantOptModule *annotated,
+                                    const char *function, const char *target,
+                                    QuantOptTextCallback callback,
+                                    void *userData) {
+  // The two may have been loaded apart, and have to meet in one context.
+  bool isForeign = quantized->workspace != annotated->workspace;
+  std::unique_ptr<llvm::MemoryBuffer> bytecode =
+      copyAligned(isForeign ? serialize(quantized, /*asBytecode=*/true) : "",
+                  "<quantized>");
+  FailureOr<std::string> report;
+  QuantOptError *error = annotated->workspace->run([&] {
+    llvm::SourceMgr sources;
+    sources.AddNewSourceBuffer(std::move(bytecode), SMLoc());
+    OwningOpRef<ModuleOp> copy =
+        isForeign
+            ? parseSourceFile<ModuleOp>(sources, &annotated->workspace->context)
+            : OwningOpRef<ModuleOp>(quantized->get().clone());
+    if (copy)
+      report = makeReport(*copy, annotated->get(), function, target);
+    return LogicalResult(report);
+  });
+  if (!error)
+    callback(report->data(), report->size(), userData);
+  return error;
 }
 
 QuantOptError *quantoptModuleExport(const QuantOptModule *module,

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "CPU/Strategy.h"
+#include "Emitter.h"
 #include "GPU/Kernels.h"
 #include "Steps.h"
 
@@ -60,9 +61,12 @@ static PanelLayout getLayout(LayerOpInterface layer, int64_t width,
   LayerGeometry geometry = layer.getGeometry();
   RankedTensorType weights = layer.getWeights().getType();
   ParamsAttr params = layer.getWeightParamsAttr();
-  return PanelLayout::get(
-      weights.getShape(), geometry.batchRank, geometry.groups, width, depth,
-      params ? PackOp::getPanelElementType(params) : weights.getElementType());
+  return PanelLayout::get(weights.getShape(), geometry.batchRank,
+                          geometry.groups, width, depth,
+                          params && depth == 2 && knob("W16", 0)
+                              ? IntegerType::get(layer.getContext(), 16)
+                          : params ? PackOp::getPanelElementType(params)
+                                   : weights.getElementType());
 }
 
 static void pack(LayerOpInterface layer, PanelLayout layout) {
@@ -174,6 +178,20 @@ void quantopt::packLayers(ModuleOp module, const Target &target,
     else
       packForCPU(layer, target, options);
   });
+}
+
+llvm::StringMap<std::string> quantopt::listKernels(ModuleOp module,
+                                                   const Target &target) {
+  OwningOpRef<ModuleOp> copy = module.clone();
+  packLayers(*copy, target);
+  llvm::StringMap<std::string> kernels;
+  copy->walk([&](LayerOpInterface layer) {
+    std::string &name = kernels[layer.getName()] = "loops";
+    if (hasKernel(layer, target))
+      name = target.isGPU() ? "tensor cores"
+                            : cpu::Strategy::recall(layer, target).getName();
+  });
+  return kernels;
 }
 
 namespace {

@@ -118,6 +118,31 @@ void quantopt::setFloat(MutableArrayRef<char> bytes, Type type, int64_t index,
   setInteger(bytes, type, index, converted.bitcastToAPInt().getSExtValue());
 }
 
+/// Names the resource by its content, so that equal inputs give equal modules.
+static ElementsAttr makeResource(ShapedType type, AsmResourceBlob blob) {
+  std::string name =
+      "data_" +
+      llvm::utohexstr(llvm::xxh3_64bits(llvm::toStringRef(blob.getData())));
+  MLIRContext *context = type.getContext();
+  auto *entry = DenseResourceElementsHandle::getManagerInterface(context)
+                    .getBlobManager()
+                    .lookup(name);
+  // A context keeps its resources, so repeating a pass must not add any. One
+  // that was emptied to save memory is filled again.
+  if (entry && entry->getBlob() && entry->getBlob()->getData().empty())
+    entry->setBlob(std::move(blob));
+  else if (!entry || !entry->getBlob() ||
+           entry->getBlob()->getData() != blob.getData())
+    return DenseResourceElementsAttr::get(type, name, std::move(blob));
+  return DenseResourceElementsAttr::get(
+      type, {entry, context->getLoadedDialect<BuiltinDialect>()});
+}
+
+ElementsAttr quantopt::makeResource(ShapedType type, ArrayRef<char> bytes) {
+  return ::makeResource(type, HeapAsmResourceBlob::allocateAndCopyWithAlign(
+                                  bytes, kResourceAlignment));
+}
+
 ElementsAttr
 quantopt::makeConstant(ShapedType type,
                        function_ref<void(MutableArrayRef<char>)> fill) {
@@ -130,20 +155,7 @@ quantopt::makeConstant(ShapedType type,
     return DenseElementsAttr::get(type, blob.getDataAs<bool>());
   if (size <= kMaxInlineBytes)
     return DenseElementsAttr::getFromRawBuffer(type, blob.getData());
-  // Named by content, so that equal inputs give equal modules.
-  std::string name =
-      "data_" +
-      llvm::utohexstr(llvm::xxh3_64bits(llvm::toStringRef(blob.getData())));
-  MLIRContext *context = type.getContext();
-  auto *entry = DenseResourceElementsHandle::getManagerInterface(context)
-                    .getBlobManager()
-                    .lookup(name);
-  // A context never frees its resources, so repeating a pass must not add any.
-  if (entry && entry->getBlob() &&
-      entry->getBlob()->getData() == blob.getData())
-    return DenseResourceElementsAttr::get(
-        type, {entry, context->getLoadedDialect<BuiltinDialect>()});
-  return DenseResourceElementsAttr::get(type, name, std::move(blob));
+  return ::makeResource(type, std::move(blob));
 }
 
 SmallVector<int64_t> quantopt::getChannelStrides(ArrayRef<int64_t> shape,

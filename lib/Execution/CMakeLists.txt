@@ -5,6 +5,7 @@ quantopt_add_library(QuantOptExecution IR
   Executable.cpp
   Export.cpp
   Header.cpp
+  KeptSamples.cpp
   Profile.cpp
   Samples.cpp
 

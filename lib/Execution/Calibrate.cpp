@@ -52,19 +52,21 @@ llvm::Error Calibrator::add(ArrayRef<TensorRef> batch) {
   auto observe = [&](StringRef name) -> Histogram & {
     return statistics.tensors.at(name.str());
   };
-  return session.run(entry, batch, observe).takeError();
+  if (llvm::Error error = session.run(entry, batch, observe).takeError())
+    return error;
+  keep(batch);
+  return llvm::Error::success();
 }
 
 llvm::Error Calibrator::addFiles(ArrayRef<std::string> paths) {
-  llvm::Expected<SampleStream> samples =
-      SampleStream::open(paths, entry.inputs);
-  if (!samples)
-    return samples.takeError();
-  for (int64_t i = 0; i < samples->getNumBatches(); ++i) {
-    llvm::Expected<SmallVector<TensorRef>> batch = samples->next();
+  llvm::Expected<SampleStream> stream = SampleStream::open(paths, entry.inputs);
+  if (!stream)
+    return stream.takeError();
+  for (int64_t i = 0; i < stream->getNumBatches(); ++i) {
+    llvm::Expected<SmallVector<TensorRef>> batch = stream->next();
     if (!batch)
       return batch.takeError();
-    if (llvm::Error error = samples->checkForNaN())
+    if (llvm::Error error = stream->checkForNaN())
       return error;
     if (llvm::Error error = add(*batch))
       return error;
@@ -131,6 +133,8 @@ struct CalibratePass : quantopt::impl::CalibratePassBase<CalibratePass> {
     if (!calibrator || failed(check(calibrator->addFiles(data))))
       return failure();
     statistics = calibrator->takeStatistics();
+    if (keepSamples)
+      calibrator->getSamples().attach(getOperation());
     return success();
   }
 };

@@ -22,9 +22,6 @@ struct LoweredModule {
 /// Lowers a copy of `module` to the LLVM dialect.
 FailureOr<LoweredModule> lower(ModuleOp module, const BackEndOptions &options);
 
-/// Adds all that `lower` needs, for passes that call it.
-void addCompilerDialects(DialectRegistry &registry);
-
 /// A machine for the baseline of the host's architecture. Only the kernels ask
 /// for more, so a CPU that lacks it gets as far as the test that says so.
 /// The medium code model lets the weights pass 2 GB.

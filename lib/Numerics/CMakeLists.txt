@@ -3,7 +3,12 @@ quantopt_add_library(QuantOptNumerics
   ErrorModels.cpp
   Grid.cpp
   Histogram.cpp
+  LayerNoise.cpp
+  OutputError.cpp
   RangeSearch.cpp
+  Rounding.cpp
   Runs.cpp
   Statistics.cpp
+
+  LINK Eigen3::Eigen
 )

@@ -2,6 +2,6 @@ quantopt_add_library(QuantOptPipelines IR
   Pipelines.cpp
   Tool.cpp
 
-  LINK QuantOptExecution QuantOptCodeGen QuantOptTransforms QuantOptDialect
-       QuantOptSupport
+  LINK QuantOptRepair QuantOptExecution QuantOptCodeGen QuantOptTransforms
+       QuantOptDialect QuantOptSupport
 )

@@ -28,11 +28,18 @@ void quantopt::buildQuantize(OpPassManager &pm,
                              const QuantizeOptions &options) {
   buildPrepare(pm);
   pm.addPass(createAnnotatePass({options.calibration.function}));
-  if (options.scheme == Scheme::FP8)
-    return pm.addPass(createToFP8Pass());
-  pm.addPass(createCalibratePass(options.calibration));
-  pm.addPass(createFoldQParamsPass(options.ranges));
+  if (options.scheme == Scheme::FP8) {
+    pm.addPass(createToFP8Pass());
+    return pm.addPass(createSummarizePass());
+  }
+  RepairPassOptions ranges = options.ranges;
+  if (options.scheme == Scheme::Dynamic)
+    ranges.activations = "dynamic";
+  if (options.scheme != Scheme::Dynamic || !options.calibration.data.empty())
+    pm.addPass(createCalibratePass(options.calibration));
+  pm.addPass(createRepairPass(ranges));
   pm.addPass(createToIntegerPass());
+  pm.addPass(createSummarizePass());
 }
 
 void quantopt::registerDialects(DialectRegistry &registry) {
@@ -47,7 +54,7 @@ namespace {
 
 /// The passes own the defaults.
 struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
-  FoldQParamsPassOptions defaults;
+  RepairPassOptions defaults;
   using desc = llvm::cl::desc;
 
   ListOption<std::string> data{
@@ -69,12 +76,15 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
       llvm::cl::init(Scheme::Int8),
       llvm::cl::values(clEnumValN(Scheme::Int8, "int8",
                                   "Integers, with ranges from samples"),
+                       clEnumValN(Scheme::Dynamic, "dynamic",
+                                  "Linear layers in int8, with a range for "
+                                  "each token; needs no samples"),
                        clEnumValN(Scheme::FP8, "fp8",
                                   "Block-scaled FP8; needs no samples"))};
 
   template <typename T>
   Option<T> rangeOption(StringRef name, const T &initial) {
-    return {*this, name, desc("See --quantopt-fold-qparams"),
+    return {*this, name, desc("See --quantopt-repair"),
             llvm::cl::init(initial)};
   }
   Option<std::string> method = rangeOption("method", defaults.method);
@@ -90,15 +100,19 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
   Option<bool> powerOfTwo = rangeOption("power-of-two", defaults.powerOfTwo);
   Option<double> minScale = rangeOption("min-scale", defaults.minScale);
   Option<double> percentile = rangeOption("percentile", defaults.percentile);
+  Option<bool> tables = rangeOption("tables", defaults.tables);
+  Option<bool> repair = rangeOption("repair", defaults.repair);
+  Option<double> minSQNR = rangeOption("min-sqnr", defaults.minSQNR);
   ListOption<std::string> overrides{*this, "overrides",
-                                    desc("See --quantopt-fold-qparams")};
+                                    desc("See --quantopt-repair")};
 
   QuantizeOptions get() const {
     return {scheme,
-            {llvm::to_vector(data), llvm::to_vector(stats), function, target},
+            {llvm::to_vector(data), llvm::to_vector(stats), function, target,
+             /*keepSamples=*/true},
             {method, weightMethod, activations, weights, symmetric, granularity,
-             headroom, powerOfTwo, minScale, percentile,
-             llvm::to_vector(overrides)}};
+             headroom, powerOfTwo, minScale, percentile, tables,
+             llvm::to_vector(overrides), repair, minSQNR, function}};
   }
 };
 
@@ -129,6 +143,7 @@ void quantopt::registerPasses() {
   registerTransformsPasses();
   registerCodeGenPasses();
   registerExecutionPasses();
+  registerRepairPasses();
   PassPipelineRegistration<>(
       "quantopt-prepare",
       "Converts TOSA, inlines calls, folds batch norm and evaluates constants",

@@ -13,8 +13,11 @@ quantopt_add_library(QuantOptTransforms IR
   MergeGroups.cpp
   Normalize.cpp
   RaiseContraction.cpp
+  RangePolicy.cpp
   RecogniseCasts.cpp
   SinkTransposes.cpp
+  Summarize.cpp
+  Tables.cpp
   TensorBuilder.cpp
   ToFP8.cpp
   ToInteger.cpp

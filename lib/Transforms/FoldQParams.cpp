@@ -1,12 +1,10 @@
-//===- FoldQParams.cpp - From statistics to fake quantization -------------===//
+//===- FoldQParams.cpp - From marks to fake quantization ------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "QuantOpt/Dialect/Constants.h"
-#include "QuantOpt/Numerics/RangeSearch.h"
-#include "QuantOpt/Transforms/Passes.h"
+#include "QuantOpt/Transforms/RangePolicy.h"
 #include "QuantOpt/Transforms/Weights.h"
 
 #include <cmath>
@@ -19,68 +17,23 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// Applies one word of an override: a method, a code type or a bit width.
-static bool applyWord(StringRef word, RangeOptions &options) {
-  if (auto method = llvm::expectedToOptional(parseRangeMethod(word)))
-    options.method = *method;
-  else if (std::optional<CodeType> type = CodeType::parse(word))
-    options.type = *type;
-  else
-    return !word.getAsInteger(10, options.type.bits);
-  return true;
-}
-
-/// Applies `name:word:word...` if it names `tensor` or its layer. A name may
-/// hold colons itself, so the words are taken from the end.
-static bool applyOverride(StringRef text, StringRef tensor,
-                          RangeOptions &options) {
-  RangeOptions changed = options;
-  while (text.contains(':') && applyWord(text.rsplit(':').second, changed)) {
-    text = text.rsplit(':').first;
-    if (text == tensor || text == tensor.rsplit('.').first) {
-      options = changed;
-      return true;
-    }
-  }
-  return false;
-}
-
-/// `input` is null if no headroom is wanted.
+/// `layer` is null if no headroom is wanted.
 static ParamsAttr chooseWeightParams(CalibrateOp op, ArrayRef<int64_t> axes,
                                      const RangeOptions &options,
-                                     const RangeOptions *input) {
-  std::optional<ConstantData> data = ConstantData::get(op.getInput());
-  if (!data || data->size() == 0) {
-    emitError(op.getLoc(), "expected '")
-        << op.getName() << "' to be a constant with elements";
+                                     const Contraction *layer) {
+  FailureOr<std::vector<float>> weights = readWeights(
+      op, layer ? ArrayRef<int64_t>(layer->getColumnOrder()) : axes);
+  if (failed(weights))
     return {};
-  }
-  std::optional<Contraction> layer;
-  if (op->hasOneUse())
-    layer = matchContraction(*op->user_begin());
-  bool wantsHeadroom =
-      input && layer && layer->weights.get() == op &&
-      layer->weights.getChannelAxes().take_front(axes.size()) == axes &&
-      gainsFromHeadroom(*layer, *input, options);
-  std::vector<float> weights = readInOrder(
-      *data, wantsHeadroom ? ArrayRef<int64_t>(layer->getColumnOrder()) : axes);
-  if (!llvm::all_of(weights,
-                    [](float value) { return std::isfinite(value); })) {
-    emitError(op.getLoc(), "'") << op.getName() << "' holds NaN or infinity";
-    return {};
-  }
-  int64_t count = 1;
-  for (int64_t axis : axes)
-    count *= data->getType().getDimSize(axis);
-  SmallVector<Grid> grids =
-      chooseWeightGrids(op.getContext(), weights, count, options);
-  if (wantsHeadroom)
-    leaveHeadroom(weights, layer->getGroupChannels(), grids);
+  SmallVector<Grid> grids = chooseWeightGrids(
+      op.getContext(), *weights, countChannels(op.getType(), axes), options);
+  if (layer)
+    leaveHeadroom(*weights, layer->getGroupChannels(), grids);
   return ParamsAttr::get(op.getContext(), options.type, grids, axes);
 }
 
-static ParamsAttr chooseActivationParams(CalibrateOp op,
-                                         const RangeOptions &options) {
+ParamsAttr quantopt::chooseActivationParams(CalibrateOp op,
+                                            const RangeOptions &options) {
   if (HistogramAttr histogram = op.getHistogramAttr())
     return ParamsAttr::get(op.getContext(), options.type,
                            chooseGrid(histogram.getValue(), options));
@@ -92,94 +45,113 @@ static ParamsAttr chooseActivationParams(CalibrateOp op,
 
 namespace {
 
+/// Layers that share a mark may each take it in their own way, so this decides
+/// for each use.
+struct Decision {
+  OpOperand *use;
+  std::optional<Contraction> layer;
+  Precision precision;
+  bool wantsHeadroom = false;
+};
+
+} // namespace
+
+static llvm::Expected<Decision> decide(OpOperand &use, RangePolicy &policy) {
+  auto mark = use.get().getDefiningOp<CalibrateOp>();
+  Decision decision{&use, findReader(use), {}};
+  const Contraction *layer = decision.layer ? &*decision.layer : nullptr;
+  if (llvm::Error error =
+          policy.choose(mark, layer).moveInto(decision.precision))
+    return error;
+  if (!layer || !policy.allowsHeadroom() || layer->weights.use != &use ||
+      mark.getChannelAxes() != layer->weights.getChannelAxes())
+    return decision;
+
+  // An input without a mark has arrived quantized.
+  Precision input;
+  if (OpOperand *marked = findMarkedUse(layer->input))
+    if (llvm::Error error =
+            policy.choose(marked->get().getDefiningOp<CalibrateOp>(), layer)
+                .moveInto(input))
+      return error;
+  decision.wantsHeadroom =
+      input.kind != Precision::Kind::Float &&
+      gainsFromHeadroom(*layer, input.range, decision.precision.range);
+  return decision;
+}
+
+LogicalResult quantopt::foldMarks(ModuleOp module, RangePolicy &policy) {
+  module->removeAttr(QuantOptDialect::kSamplesAttr);
+  SmallVector<CalibrateOp> marks;
+  module.walk([&](CalibrateOp mark) { marks.push_back(mark); });
+  std::vector<Decision> decisions;
+  for (CalibrateOp mark : marks) {
+    for (OpOperand &use : mark->getUses()) {
+      llvm::Expected<Decision> decision = decide(use, policy);
+      if (!decision)
+        return emitError(mark.getLoc(), toString(decision.takeError()));
+      decisions.push_back(*decision);
+    }
+  }
+  if (llvm::Error error = policy.checkOverrides())
+    return emitError(UnknownLoc::get(module.getContext()),
+                     toString(std::move(error)));
+
+  DenseMap<std::pair<Operation *, Attribute>, Value> casts;
+  for (auto &[use, layer, precision, wantsHeadroom] : decisions) {
+    auto mark = use->get().getDefiningOp<CalibrateOp>();
+    if (precision.kind == Precision::Kind::PerToken) {
+      OpBuilder builder(layer->op);
+      layer->input.use->set(
+          buildPerTokenCast(builder, layer->input.get(), *layer));
+    }
+    if (precision.kind != Precision::Kind::Static)
+      continue;
+    ParamsAttr params =
+        mark.getChannelAxes()
+            ? chooseWeightParams(mark, policy.getScaleAxes(mark),
+                                 precision.range,
+                                 wantsHeadroom ? &*layer : nullptr)
+            : chooseActivationParams(mark, precision.range);
+    if (!params)
+      return failure();
+    Value &cast = casts[{mark, params}];
+    OpBuilder builder(mark);
+    if (!cast)
+      cast =
+          FakeQuantOp::create(builder, mark.getLoc(), mark.getInput(), params,
+                              Rounding::HalfEven, mark.getNameAttr());
+    use->set(cast);
+  }
+  for (CalibrateOp mark : marks)
+    IRRewriter(mark).replaceOp(mark, mark.getInput());
+  return success();
+}
+
+namespace {
+
 struct FoldQParamsPass : quantopt::impl::FoldQParamsPassBase<FoldQParamsPass> {
   using Base::Base;
 
   /// A mistyped option is reported before any pass has run.
   LogicalResult initialize(MLIRContext *context) override {
-    if (llvm::Error error = parseOptions())
+    if (llvm::Error error =
+            RangePolicy::parse(getRangeOptions(*this)).moveInto(policy))
       return emitError(UnknownLoc::get(context), toString(std::move(error)));
     return success();
   }
 
   void runOnOperation() override {
-    llvm::BitVector used(overrides.size());
-    WalkResult result = getOperation().walk(
-        [&](CalibrateOp op) -> WalkResult { return fold(op, used); });
-    if (result.wasInterrupted())
+    if (failed(foldMarks(getOperation(), policy)))
       return signalPassFailure();
-    if (used.all())
-      return;
-    emitError(UnknownLoc::get(&getContext()), "override '")
-        << overrides[used.find_first_unset()]
-        << "' does not name a tensor or a layer, and then a method or a type";
-    signalPassFailure();
+    if (policy.quantizesTables())
+      quantizeTables(getOperation());
   }
 
-private:
-  llvm::Error parseSide(StringRef option, StringRef type, StringRef methodName,
-                        RangeOptions &options) {
-    std::optional<CodeType> parsed = CodeType::parse(type);
-    if (!parsed)
-      return llvm::createStringError(
-          "unknown " + option + " '" + type +
-          "'; expected a type such as u8, i8 or i16");
-    options.type = *parsed;
-    options.powerOfTwo = powerOfTwo;
-    options.minScale = minScale;
-    options.percentile = percentile;
-    if (llvm::Error error =
-            parseRangeMethod(methodName).moveInto(options.method))
-      return error;
-    return options.check();
-  }
+  template <typename Pass>
+  friend FoldQParamsPassOptions quantopt::getRangeOptions(const Pass &);
 
-  llvm::Error parseOptions() {
-    if (granularity != "channel" && granularity != "group" &&
-        granularity != "tensor")
-      return llvm::createStringError("unknown granularity '" + granularity +
-                                     "'; expected channel, group or tensor");
-    if (headroom != "auto" && headroom != "none")
-      return llvm::createStringError("unknown headroom '" + headroom +
-                                     "'; expected auto or none");
-    activationOptions.symmetric = symmetric;
-    weightOptions.balanced = true;
-    if (llvm::Error error =
-            parseSide("activations", activations, method, activationOptions))
-      return error;
-    return parseSide("weights", weights, weightMethod, weightOptions);
-  }
-
-  ArrayRef<int64_t> getScaleAxes(CalibrateOp op) {
-    if (granularity == "channel")
-      return op.getChannelAxesAttr();
-    return op.getChannelAxesAttr().asArrayRef().take_front(
-        granularity == "group" ? op.getGroupRank() : 0);
-  }
-
-  LogicalResult fold(CalibrateOp op, llvm::BitVector &usedOverrides) {
-    bool isWeights = op.getChannelAxes().has_value();
-    RangeOptions options = isWeights ? weightOptions : activationOptions;
-    for (auto [index, text] : llvm::enumerate(overrides))
-      if (applyOverride(text, op.getName(), options))
-        usedOverrides.set(index);
-    if (llvm::Error error = options.check())
-      return emitError(op.getLoc(), "for '")
-             << op.getName() << "', " << toString(std::move(error));
-
-    ParamsAttr params =
-        isWeights ? chooseWeightParams(op, getScaleAxes(op), options,
-                                       headroom == "auto" ? &activationOptions
-                                                          : nullptr)
-                  : chooseActivationParams(op, options);
-    if (!params)
-      return failure();
-    IRRewriter(op).replaceOpWithNewOp<FakeQuantOp>(
-        op, op.getInput(), params, Rounding::HalfEven, op.getNameAttr());
-    return success();
-  }
-
-  RangeOptions activationOptions, weightOptions;
+  RangePolicy policy;
 };
 
 } // namespace

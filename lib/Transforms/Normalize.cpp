@@ -29,6 +29,12 @@ static bool isBroadcastResult(Value value) {
   return producer && isBroadcast(producer);
 }
 
+static void copyNotes(Operation *from, Operation *to) {
+  for (NamedAttribute attr : from->getDiscardableAttrs())
+    if (isa_and_present<QuantOptDialect>(attr.getNameDialect()))
+      to->setAttr(attr.getName(), attr.getValue());
+}
+
 namespace {
 
 struct Generalize : OpInterfaceRewritePattern<linalg::LinalgOp> {
@@ -47,8 +53,7 @@ struct Generalize : OpInterfaceRewritePattern<linalg::LinalgOp> {
         op.getIteratorTypesArray());
     rewriter.inlineRegionBefore(op->getRegion(0), generic.getRegion(),
                                 generic.getRegion().end());
-    if (Attribute name = op->getAttr(QuantOptDialect::kNameAttr))
-      generic->setAttr(QuantOptDialect::kNameAttr, name);
+    copyNotes(op, generic);
     rewriter.replaceOp(op, generic);
     return success();
   }
@@ -89,8 +94,7 @@ static LogicalResult absorbBroadcast(linalg::GenericOp op,
         linalg::fuseElementwiseOps(rewriter, input);
     if (failed(fusion))
       continue;
-    if (Attribute name = op->getAttr(QuantOptDialect::kNameAttr))
-      fusion->fusedOp->setAttr(QuantOptDialect::kNameAttr, name);
+    copyNotes(op, fusion->fusedOp);
     rewriter.replaceOp(
         op, fusion->fusedOp->getResults().take_back(op.getNumResults()));
     return success();

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "RaiseContraction.h"
+#include "QuantOpt/Transforms/RaiseContraction.h"
 
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Analysis/Model.h"
@@ -64,10 +64,14 @@ static Value expand(TensorBuilder &b, Value value, ArrayRef<int64_t> shape,
       cast<ShapedType>(value.getType()).clone(shape), value, groups);
 }
 
-static Value toLayerLayout(TensorBuilder &b, Value value,
-                           const Contraction::Operand &operand) {
+Value quantopt::toLayerLayout(OpBuilder &builder, Value value,
+                              const Contraction::Operand &operand) {
+  TensorBuilder b(builder, value.getLoc());
   LayoutChange change(operand);
   value = collapse(b, b.transpose(value, change.permutation), change.merges);
+  if (!operand.getChannelAxes().empty())
+    change.layerShape.back() =
+        cast<ShapedType>(value.getType()).getShape().back();
   return expand(b, value, change.layerShape, change.units);
 }
 
@@ -93,8 +97,8 @@ Value quantopt::buildLayer(OpBuilder &builder, const Contraction &contraction,
                            const LayerOperands &operands) {
   Location loc = contraction.op->getLoc();
   TensorBuilder b(builder, loc);
-  Value input = toLayerLayout(b, operands.input, contraction.input);
-  Value weights = toLayerLayout(b, operands.weights, contraction.weights);
+  Value input = toLayerLayout(builder, operands.input, contraction.input);
+  Value weights = toLayerLayout(builder, operands.weights, contraction.weights);
   auto type = RankedTensorType::get(contraction.init.getLayerShape(),
                                     operands.accumulatorType);
   StringRef name = getLayerName(contraction.op);
@@ -113,6 +117,8 @@ Value quantopt::buildLayer(OpBuilder &builder, const Contraction &contraction,
                                operands.weightParams, ArrayAttr(),
                                /*packed=*/false, /*scales=*/ValueRange());
   }
+  if (Attribute notes = contraction.op->getAttr(QuantOptDialect::kRepairsAttr))
+    layer->setAttr(QuantOptDialect::kRepairsAttr, notes);
   OpBuilder::InsertionGuard guard(builder);
   Block *epilogue = builder.createBlock(&layer->getRegion(0), {},
                                         operands.accumulatorType, loc);

@@ -4,12 +4,13 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "RaiseContraction.h"
+#include "QuantOpt/Transforms/RaiseContraction.h"
 
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/Passes.h"
+#include "QuantOpt/Transforms/RangePolicy.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "QuantOpt/Transforms/Transforms.h"
 
@@ -32,9 +33,17 @@ static constexpr int64_t kMinDynamicDepth = 32768;
 
 namespace {
 
+struct Input {
+  Value codes;
+  ParamsAttr params;
+  /// Null, or a further factor for each row.
+  Value rowScales = {};
+};
+
 /// How a contraction of dequantized operands runs on their codes.
 struct Plan {
   Contraction contraction;
+  Value rowScales;
   LayerOperands operands = {};
   /// The grid of the sums: one for all output channels, or one for each.
   CodeType sumType = {};
@@ -113,9 +122,31 @@ static SmallVector<int64_t> getBiasCodes(Value bias, ArrayRef<Grid> grids,
   return codes;
 }
 
+/// Matches codes with fixed parameters, or with a scale for each row.
+static std::optional<Input> matchInput(const Contraction &contraction) {
+  Value floats = contraction.input.get();
+  if (auto cast = floats.getDefiningOp<DequantizeOp>())
+    return Input{cast.getInput(), cast.getParams()};
+  auto cast = floats.getDefiningOp<DequantizeBlocksOp>();
+  if (!cast || cast.getFormat() != CodeFormat::Int8 || cast.getColumnMajor() ||
+      !allowsPerToken(contraction))
+    return std::nullopt;
+  for (auto [axis, block, size] :
+       llvm::enumerate(cast.getBlock(), cast.getType().getShape()))
+    if (llvm::is_contained(contraction.input.getChannelAxes(), axis)
+            ? block < size
+            : block != 1)
+      return std::nullopt;
+  CodeType type{8, /*isSigned=*/true};
+  return Input{cast.getCodes(),
+               ParamsAttr::get(cast.getContext(), type,
+                               Grid{1, 0, type.min(), type.max()}),
+               cast.getScales()};
+}
+
 static llvm::Expected<Plan> makePlan(const Contraction &contraction,
-                                     DequantizeOp input, DequantizeOp weights) {
-  ParamsAttr inputParams = input.getParams();
+                                     const Input &input, DequantizeOp weights) {
+  ParamsAttr inputParams = input.params;
   ParamsAttr weightParams =
       getChannelParams(weights.getParams(), contraction.weights);
   if (!inputParams.isPerTensor() || !weightParams)
@@ -123,19 +154,17 @@ static llvm::Expected<Plan> makePlan(const Contraction &contraction,
   if (inputParams.getBits() > 16 || weightParams.getBits() > 16)
     return llvm::createStringError("its codes have more than 16 bits");
 
-  Plan plan{contraction};
+  Plan plan{contraction, input.rowScales};
   int64_t largestProduct = getReach(inputParams) * getReach(weightParams);
   int64_t depth = contraction.getDepth();
   bool fits32 = INT32_MAX / largestProduct >=
                 (ShapedType::isDynamic(depth) ? kMinDynamicDepth : depth);
   plan.sumType = {fits32 ? 32u : 64u, /*isSigned=*/true};
   plan.maxDepth = plan.sumType.max() / largestProduct;
-  plan.operands = {input.getInput(),
-                   weights.getInput(),
-                   /*bias=*/{},
-                   inputParams,
-                   weightParams,
-                   IntegerType::get(input.getContext(), plan.sumType.bits)};
+  plan.operands = {
+      input.codes,  weights.getInput(),
+      /*bias=*/{},  inputParams,
+      weightParams, IntegerType::get(weights.getContext(), plan.sumType.bits)};
 
   for (const Grid &grid : weightParams.getGrids()) {
     double scale = inputParams.getGrid().scale * grid.scale;
@@ -145,7 +174,7 @@ static llvm::Expected<Plan> makePlan(const Contraction &contraction,
   }
 
   plan.biasAdd = matchBiasAdd(contraction);
-  if (plan.biasAdd && ShapedType::isStatic(depth))
+  if (plan.biasAdd && ShapedType::isStatic(depth) && !input.rowScales)
     plan.biasCodes = getBiasCodes(plan.biasAdd->bias, plan.sumGrids,
                                   plan.sumType.max() - depth * largestProduct);
   return plan;
@@ -189,6 +218,17 @@ static void emit(RewriterBase &rewriter, Plan plan) {
       type.clone(contraction.init.getType().getElementType()), sums,
       ParamsAttr::get(rewriter.getContext(), plan.sumType, plan.sumGrids,
                       axes));
+  if (plan.rowScales) {
+    unsigned columns = type.getRank() - 1;
+    AffineMap rows = b.getIdentity(result).dropResult(columns).insertResult(
+        rewriter.getAffineConstantExpr(0), columns);
+    Value scales = toLayerLayout(rewriter, plan.rowScales, contraction.input);
+    result =
+        b.map(result, {{scales, rows}}, rewriter.getF32Type(),
+              [&](ValueRange args) { return b.multiply(args[0], args[1]); });
+    sums.getDefiningOp()->setAttr(QuantOptDialect::kPerTokenAttr,
+                                  rewriter.getUnitAttr());
+  }
   if (plan.biasAdd && !plan.operands.bias)
     result = b.addTo(result, {flattenBias(rewriter, plan.biasAdd->bias),
                               b.getIdentity(result).getMinorSubMap(1)});
@@ -199,11 +239,11 @@ static void emit(RewriterBase &rewriter, Plan plan) {
 
 static void convertContraction(RewriterBase &rewriter,
                                const Contraction &contraction) {
-  auto input = contraction.input.get().getDefiningOp<DequantizeOp>();
+  std::optional<Input> input = matchInput(contraction);
   auto weights = contraction.weights.get().getDefiningOp<DequantizeOp>();
   if (!input || !weights)
     return;
-  llvm::Expected<Plan> plan = makePlan(contraction, input, weights);
+  llvm::Expected<Plan> plan = makePlan(contraction, *input, weights);
   if (plan)
     return emit(rewriter, std::move(*plan));
   emitWarning(contraction.op->getLoc(), "this layer is simulated in float: ")

@@ -33,6 +33,40 @@ std::vector<float> quantopt::readInOrder(const ConstantData &data,
   return values;
 }
 
+FailureOr<std::vector<float>> quantopt::readWeights(CalibrateOp mark,
+                                                    ArrayRef<int64_t> order) {
+  std::optional<ConstantData> data = ConstantData::get(mark.getInput());
+  if (!data || data->size() == 0)
+    return emitError(mark.getLoc(), "expected '")
+           << mark.getName() << "' to be a constant with elements";
+  std::vector<float> weights = readInOrder(*data, order);
+  if (!llvm::all_of(weights, [](float value) { return std::isfinite(value); }))
+    return emitError(mark.getLoc(), "'")
+           << mark.getName() << "' holds NaN or infinity";
+  return weights;
+}
+
+int64_t quantopt::countChannels(ShapedType type, ArrayRef<int64_t> axes) {
+  int64_t count = 1;
+  for (int64_t axis : axes)
+    count *= type.getDimSize(axis);
+  return count;
+}
+
+double quantopt::measureRounding(ArrayRef<float> weights,
+                                 ArrayRef<Grid> grids) {
+  size_t size = weights.size() / grids.size();
+  double energy = DBL_MIN, error = 0;
+  for (auto [part, grid] : llvm::enumerate(grids)) {
+    for (float value : weights.slice(part * size, size)) {
+      double gap = value - grid.dequantize(grid.quantize(value));
+      energy += double{value} * value;
+      error += gap * gap;
+    }
+  }
+  return error / energy;
+}
+
 SmallVector<Grid> quantopt::chooseWeightGrids(MLIRContext *context,
                                               ArrayRef<float> weights,
                                               int64_t count,
@@ -77,19 +111,13 @@ std::optional<Runs> quantopt::leaveHeadroom(ArrayRef<float> weights,
   size_t size = weights.size() / grids.size();
   for (Runs runs = Runs::getLongest(channels); runs.steps > 0; --runs.steps) {
     SmallVector<Grid> wider(grids);
-    double energy = 0, error = 0;
     for (auto [part, grid] : llvm::enumerate(wider)) {
       ArrayRef<float> values = weights.slice(part * size, size);
       // Rounding up keeps the scale safe.
       auto safe = static_cast<float>(runs.getSafeScale(values, channels));
       grid.scale = std::max<double>(grid.scale, std::nextafter(safe, FLT_MAX));
-      for (float value : values) {
-        energy += double{value} * value;
-        double gap = value - grid.dequantize(grid.quantize(value));
-        error += gap * gap;
-      }
     }
-    if (error <= kMaxWeightError * energy) {
+    if (measureRounding(weights, wider) <= kMaxWeightError) {
       llvm::copy(wider, grids.begin());
       return runs;
     }

@@ -11,6 +11,7 @@ from ._core import Error
 from ._function import Function
 from ._load import from_torch, load, parse
 from ._model import Model
+from ._report import Report
 from ._statistics import Histogram, Statistics, choose_qparams
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Histogram",
     "Model",
     "Port",
+    "Report",
     "Statistics",
     "choose_qparams",
     "fp8",

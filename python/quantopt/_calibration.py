@@ -98,17 +98,22 @@ def calibrate_on(
 
 def calibrate(
     module: _core.Module, function: str, target: str, samples: Samples, executor: Executor | None
-) -> Statistics:
-    """Takes an annotated module."""
+) -> tuple[Statistics, _core.Calibrator]:
+    """Takes an annotated module. The calibrator has kept a few of the samples."""
     calibrator = module.calibrator(function, target, 0)
     if isinstance(samples, str | os.PathLike):
         if executor:
             raise Error("an executor needs an iterable of samples, not a path")
         calibrator.add_file(os.fspath(samples))
-        return Statistics._wrap(calibrator.take_statistics())
+        return Statistics._wrap(calibrator.take_statistics()), calibrator
     source = stream(samples, make_ports(calibrator.signature()[0]))
     if executor:
-        return calibrate_on(executor, module, function, target, source)
+
+        def keep(batch: list[Array]) -> list[Array]:
+            calibrator.keep(batch)
+            return batch
+
+        return calibrate_on(executor, module, function, target, map(keep, source)), calibrator
     for batch in source:
         calibrator.add(batch)
-    return Statistics._wrap(calibrator.take_statistics())
+    return Statistics._wrap(calibrator.take_statistics()), calibrator

@@ -11,15 +11,32 @@ from ._load import load
 from ._statistics import Statistics
 
 
-def quantize(model: Path, output: Path, target: str = "host", **options: Any) -> None:
+def quantize(
+    model: Path, output: Path, target: str = "host", report: Path | None = None, **options: Any
+) -> None:
     if output.suffix not in (".so", ".o", ".s", ".ptx", ".mlir", ".mlirbc"):
         raise Error(f"cannot tell what to write to '{output}'; see --help")
     options["overrides"] = dict(text.rpartition(":")[::2] for text in options.get("overrides", []))
-    quantized = load(model).quantize(**options)
+    if report and "data" not in options:
+        raise Error("a report needs --data")
+    original = load(model)
+    quantized = original.quantize(**options)
     if output.suffix in (".mlir", ".mlirbc"):
         quantized.save(output)
     else:
         quantized.export(output, target)
+    if report:
+        function = options.get("function", "")
+        quantized.report(original, options["data"], function=function, target=target).save(report)
+
+
+def report(
+    model: Path, quantized: Path, data: str, output: Path | None = None, **options: str
+) -> None:
+    result = load(quantized).report(load(model), data, **options)
+    print(result)
+    if output:
+        result.save(output)
 
 
 def calibrate(model: Path, output: Path, data: str, function: str = "") -> None:
@@ -42,16 +59,25 @@ def make_parser() -> argparse.ArgumentParser:
             action.__name__, help=summary, argument_default=argparse.SUPPRESS
         )
         command.set_defaults(action=action)
-        command.add_argument("-o", "--output", type=Path, required=True, help=output)
+        command.add_argument(
+            "-o", "--output", type=Path, required=action is not report, help=output
+        )
         if action is not merge:
             command.add_argument("model", type=Path, help="an .onnx, .mlir or .mlirbc file")
-            command.add_argument("--data", required=action is calibrate, help="a .npy or .npz file")
+            command.add_argument(
+                "--data", required=action is not quantize, help="a .npy or .npz file"
+            )
             command.add_argument("--function", help="its name, if the model has several")
         return command.add_argument
 
     add = add_command(quantize, "quantize a model", "a .so, .o, .s, .ptx, .mlir or .mlirbc file")
     add("--target", help="a CPU such as avx2, or a GPU such as sm_90")
-    add("--scheme", help="int8, or fp8, which needs no samples")
+    add("--scheme", help="int8, or dynamic or fp8, which need no samples")
+    add("--report", type=Path, help="an .html or .json file to write a report to")
+    add("--min-sqnr", type=float, help="the signal-to-noise ratio for each result, in dB")
+    add("--repair", action=argparse.BooleanOptionalAction, help="lower the measured error")
+    add("--headroom", help="auto, or none to give weights their full range")
+    add("--tables", action=argparse.BooleanOptionalAction, help="store embeddings in int8")
     add("--stats", action="append", help="statistics to write with --data, or to read without")
     add("--method", help="for activations: l2, l1, l2-approx, minmax, percentile or kl")
     add("--weight-method", help="the same, for weights")
@@ -63,6 +89,11 @@ def make_parser() -> argparse.ArgumentParser:
     add("--min-scale", type=float, help="a floor on the scales")
     add("--percentile", type=float, help="the share that the percentile method keeps")
     add("--overrides", action="append", help="for one tensor or layer, as in fc.input:l1:u4")
+    add = add_command(
+        report, "compare a quantized model with its original", "an .html or .json file"
+    )
+    add("quantized", type=Path, help="the .mlir or .mlirbc file that was made from it")
+    add("--target", help="the CPU or GPU whose kernels to name")
     add_command(calibrate, "collect a model's statistics", "a statistics file")
     add = add_command(merge, "merge shards of statistics", "a statistics file")
     add("shards", type=Path, nargs="+", help="statistics files of one model")

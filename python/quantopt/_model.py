@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
@@ -12,9 +13,13 @@ from . import _core
 from ._calibration import Samples, calibrate
 from ._core import Error
 from ._function import Function
+from ._report import Report
 from ._statistics import Statistics
 
 Shard: TypeAlias = Statistics | str | os.PathLike[str]
+
+REMARK = "remark: "
+SCHEMES = ("int8", "dynamic", "fp8")
 
 
 class Model:
@@ -23,7 +28,10 @@ class Model:
     def __init__(self, module: _core.Module) -> None:
         self._module = module
         for line in module.warnings().splitlines():
-            warnings.warn(line, stacklevel=3)
+            if line.startswith(REMARK):
+                print(f"quantopt: {line.removeprefix(REMARK)}", file=sys.stderr)
+            else:
+                warnings.warn(line, stacklevel=3)
 
     def quantize(
         self,
@@ -42,17 +50,21 @@ class Model:
         With samples, `stats` is a path to save their statistics to. Without, it
         gives the statistics to use: a `Statistics`, a path, or a list of shards.
 
-        `scheme="fp8"` makes the linear layers FP8 instead, and reads no samples.
+        Given samples, it measures the error on some of them, repairs what it can, and
+        warns if the result still misses `min_sqnr`. The schemes `dynamic` and `fp8`
+        quantize the linear layers alone, and need no samples.
 
-        The other options are those of `--quantopt-fold-qparams`, with `_` for
+        The other options are those of `--quantopt-repair`, with `_` for
         `-`. `overrides` is a dict such as `{"fc.input": {"method": "l1", "bits": 4}}`.
         """
-        if scheme not in ("int8", "fp8"):
-            raise Error(f"unknown scheme {scheme!r}; expected one of: int8, fp8")
+        if scheme not in SCHEMES:
+            raise Error(f"unknown scheme {scheme!r}; expected one of: {', '.join(SCHEMES)}")
         if scheme == "fp8":
             if chosen := [name for name, value in options.items() if value]:
                 raise Error(f"option '{chosen[0]}' does not apply to scheme 'fp8'")
-            return Model(self._annotate(function).transform("quantopt-to-fp8"))
+            return Model(self._annotate(function).transform("quantopt-to-fp8,quantopt-summarize"))
+        if scheme == "dynamic":
+            options["activations"] = "dynamic"
         if samples is not None and data is not None:
             raise Error("expected either samples or 'data', but got both")
         samples = data if samples is None else samples
@@ -61,7 +73,7 @@ class Model:
         if samples is not None and (len(shards) > 1 or len(paths) < len(shards)):
             raise Error("with samples, 'stats' is the one path to write to")
         # A mistyped option should not cost a whole calibration.
-        _core.parse(b"").transform(format_pass("fold-qparams", options | {"overrides": {}}))
+        _core.parse(b"").transform(format_pass("repair", options | {"overrides": {}}))
 
         module = self._annotate(function)
         statistics = Statistics._wrap(module.empty_statistics())
@@ -69,13 +81,25 @@ class Model:
             for shard in shards:
                 statistics.merge(shard)
         elif statistics:
-            statistics = calibrate(module, function, target, samples, executor)
-        module = module.attach(statistics._handle)
+            statistics, calibrator = calibrate(module, function, target, samples, executor)
+            module = calibrator.attach_samples(module)
+        if scheme != "dynamic" or samples is not None:
+            module = module.attach(statistics._handle)
         if samples is not None and paths:
             statistics.save(paths[0])
-        return Model(
-            module.transform(f"{format_pass('fold-qparams', options)},quantopt-to-integer")
-        )
+        repair = format_pass("repair", options | {"function": function})
+        return Model(module.transform(f"{repair},quantopt-to-integer,quantopt-summarize"))
+
+    def report(
+        self, model: "Model", samples: Samples, *, function: str = "", target: str = "host"
+    ) -> Report:
+        """Compares this integer model, layer by layer, with the float `model` it was made from.
+
+        It reads `samples` once, and measures on a few. The kernels named are those for `target`.
+        """
+        annotated = model._annotate(function)
+        _, calibrator = calibrate(annotated, function, "host", samples, None)
+        return Report(self._module.report(calibrator.attach_samples(annotated), function, target))
 
     def calibrate(
         self,
@@ -92,7 +116,7 @@ class Model:
         the path of a `.npy` or `.npz` file will do too. An `executor` gets the
         samples in shards, and gives the same result. `target` may be a GPU.
         """
-        return calibrate(self._annotate(function), function, target, samples, executor)
+        return calibrate(self._annotate(function), function, target, samples, executor)[0]
 
     def compile(
         self, target: str = "host", threads: int | None = None, *, function: str = ""

@@ -82,6 +82,17 @@ def spell_out_promotions(graph: Any) -> None:
             node.replace_input_with(operand, wide)
 
 
+def name_layers(graph: Any) -> None:
+    """Gives each op the path of its module, as the one frame of its stack trace.
+
+    That is all of a node that the importer turns into a location.
+    """
+    for node in graph.nodes:
+        stack = node.meta.get("nn_module_stack") or {}
+        path = next(reversed(stack.values()), [""])[0].replace('"', "'")
+        node.meta["stack_trace"] = f'File "{path}", line 0,' if path else None
+
+
 def import_torch(module: Any, example: Any, dynamic_shapes: Any) -> _core.Module:
     if not isinstance(module, torch.nn.Module):
         raise Error(f"expected a torch.nn.Module, but got {type(module).__name__}")
@@ -96,6 +107,7 @@ def import_torch(module: Any, example: Any, dynamic_shapes: Any) -> _core.Module
             program = program.run_decompositions(get_decomposition_table())
             spell_out_merges(program.graph)
             spell_out_promotions(program.graph)
+            name_layers(program.graph)
             # The importer looks for non-persistent buffers among the persistent ones.
             for name in program.graph_signature.non_persistent_buffers:
                 program.state_dict[name] = program.constants.pop(name)
@@ -112,6 +124,9 @@ def import_torch(module: Any, example: Any, dynamic_shapes: Any) -> _core.Module
         and not isinstance(spec.arg, torch.export.graph_signature.ConstantArgument)
     ]
     describe_ports(imported, inputs)
+    for op in imported.regions[0].blocks[0].operations[0].regions[0].blocks[0]:
+        if isinstance(op.location, ir.FileLineColLoc):
+            op.operation.location = ir.Location.name(op.location.filename, context=imported.context)
     return lower(
         imported,
         "func.func(torch-match-quantized-custom-ops),"

@@ -1,8 +1,9 @@
 """Each CPU strategy, on the inputs that come closest to overflowing it."""
 
+import contextlib
+import io
 import re
 import subprocess
-import warnings
 
 import numpy as np
 import pytest
@@ -52,10 +53,9 @@ def build(x, w, stride=1, dilation=1, pad=0, zero_point=0, weight_zero_point=0, 
 
 def pack(model, options=""):
     """Returns the module packed for AVX2, and the remark on its layer."""
-    with warnings.catch_warnings(record=True) as remarks:
-        warnings.simplefilter("always")
+    with contextlib.redirect_stderr(io.StringIO()) as remarks:
         packed = model.transform(f"quantopt-pack{{target=avx2 remarks {options}}}")
-    return packed, str(remarks[0].message)
+    return packed, remarks.getvalue()
 
 
 def check(strategy, x, w, options="", **window):

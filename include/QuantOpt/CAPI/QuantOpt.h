@@ -46,7 +46,8 @@ void quantoptModuleDestroy(QuantOptModule *module);
 QuantOptError *quantoptModuleTransform(const QuantOptModule *module,
                                        const char *pipeline,
                                        QuantOptModule **result);
-/// The warnings from making the module, one to a line.
+/// The warnings from making the module, one to a line. Remarks are among them,
+/// and start with `remark: `.
 const char *quantoptModuleGetWarnings(const QuantOptModule *module);
 
 typedef void (*QuantOptTextCallback)(const char *text, size_t size,
@@ -55,6 +56,17 @@ void quantoptModulePrint(const QuantOptModule *module, bool asBytecode,
                          QuantOptTextCallback callback, void *userData);
 QuantOptError *quantoptModuleSave(const QuantOptModule *module,
                                   const char *path, bool asBytecode);
+/// Writes any file as modules are written: whole, or not at all.
+QuantOptError *quantoptWriteFile(const char *path, const char *data,
+                                 size_t size);
+/// Compares an integer module with the annotated one that it was made from,
+/// which has samples attached, and gives a report as JSON. The kernels named
+/// are those for `target`.
+QuantOptError *quantoptModuleReport(const QuantOptModule *quantized,
+                                    const QuantOptModule *annotated,
+                                    const char *function, const char *target,
+                                    QuantOptTextCallback callback,
+                                    void *userData);
 /// Writes what `quant-compile` writes.
 QuantOptError *quantoptModuleExport(const QuantOptModule *module,
                                     const char *path, const char *target);
@@ -125,6 +137,16 @@ QuantOptError *quantoptCalibratorAdd(QuantOptCalibrator *calibrator,
 QuantOptError *quantoptCalibratorAddFiles(QuantOptCalibrator *calibrator,
                                           size_t numPaths,
                                           const char *const *paths);
+/// A calibrator keeps a few of the samples that it is given. This offers it
+/// some without running them.
+void quantoptCalibratorKeep(QuantOptCalibrator *calibrator,
+                            const QuantOptTensor *inputs);
+/// Gives `module`, which shares the origin of the calibrator's, with those
+/// samples. `quantopt-repair` and reports measure on them.
+QuantOptError *
+quantoptCalibratorAttachSamples(const QuantOptCalibrator *calibrator,
+                                const QuantOptModule *module,
+                                QuantOptModule **result);
 /// Gives what has been counted since the last call.
 QuantOptStatistics *
 quantoptCalibratorTakeStatistics(QuantOptCalibrator *calibrator);

@@ -7,6 +7,7 @@
 #ifndef QUANTOPT_CODEGEN_PASSES_H
 #define QUANTOPT_CODEGEN_PASSES_H
 
+#include "QuantOpt/CodeGen/Target.h"
 #include "QuantOpt/Transforms/Passes.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -31,6 +32,9 @@ struct BackEndOptions {
 
 /// Adds the passes from the result of `buildFrontEnd` to the LLVM dialect.
 void buildBackEnd(OpPassManager &pm, const BackEndOptions &options);
+
+/// The kernel that each layer of an integer module would take, by its name.
+llvm::StringMap<std::string> listKernels(ModuleOp module, const Target &target);
 
 } // namespace mlir::quantopt
 

@@ -53,6 +53,9 @@ size_t getElementSize(Type type);
 ElementsAttr makeConstant(ShapedType type,
                           function_ref<void(MutableArrayRef<char>)> fill);
 
+/// Makes a resource of `bytes`, however few they are.
+ElementsAttr makeResource(ShapedType type, ArrayRef<char> bytes);
+
 /// Stores `value` as element `index` of `bytes`, which holds `type`.
 void setInteger(MutableArrayRef<char> bytes, Type type, int64_t index,
                 int64_t value);

@@ -26,6 +26,9 @@ def QuantOpt_Dialect : Dialect {
     | `quantopt.format` | a module | its format version |
     | `quantopt.name` | a contraction or an argument | the name that users know it by |
     | `quantopt.unsigned` | an argument or a result | its integers are unsigned |
+    | `quantopt.samples` | a calibrated module | the samples kept for measuring; folding removes them |
+    | `quantopt.sqnr`, `quantopt.min_sqnr` | a module | its measured output error and the budget for that, in dB |
+    | `quantopt.repairs`, `quantopt.per_token` | a layer | how its input and its bias were changed, for reports |
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::tensor::TensorDialect"
@@ -36,6 +39,11 @@ def QuantOpt_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kFormatAttr = "quantopt.format";
     static constexpr ::llvm::StringLiteral kNameAttr = "quantopt.name";
     static constexpr ::llvm::StringLiteral kUnsignedAttr = "quantopt.unsigned";
+    static constexpr ::llvm::StringLiteral kSamplesAttr = "quantopt.samples";
+    static constexpr ::llvm::StringLiteral kSQNRAttr = "quantopt.sqnr";
+    static constexpr ::llvm::StringLiteral kMinSQNRAttr = "quantopt.min_sqnr";
+    static constexpr ::llvm::StringLiteral kRepairsAttr = "quantopt.repairs";
+    static constexpr ::llvm::StringLiteral kPerTokenAttr = "quantopt.per_token";
 
     /// Records the current format version on `module`.
     static void stampFormat(Operation *module);

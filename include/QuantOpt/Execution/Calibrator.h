@@ -7,7 +7,7 @@
 #ifndef QUANTOPT_EXECUTION_CALIBRATOR_H
 #define QUANTOPT_EXECUTION_CALIBRATOR_H
 
-#include "QuantOpt/Execution/Executable.h"
+#include "QuantOpt/Execution/KeptSamples.h"
 #include "QuantOpt/Numerics/Statistics.h"
 
 namespace mlir::quantopt {
@@ -26,6 +26,10 @@ public:
   /// Adds all batches that `SampleStream` finds in the files.
   llvm::Error addFiles(ArrayRef<std::string> paths);
 
+  /// Offers a batch to the kept samples, as `add` does too, without running it.
+  void keep(ArrayRef<TensorRef> batch) { samples.add(entry.inputs, batch); }
+  const KeptSamples &getSamples() const { return samples; }
+
   /// Returns what has been counted since the last call.
   Statistics takeStatistics();
 
@@ -37,6 +41,7 @@ private:
   const EntryPoint &entry;
   Session session;
   Statistics statistics;
+  KeptSamples samples;
 };
 
 } // namespace mlir::quantopt

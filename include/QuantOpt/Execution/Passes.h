@@ -17,6 +17,9 @@ namespace mlir::quantopt {
 #define GEN_PASS_REGISTRATION
 #include "QuantOpt/Execution/Passes.h.inc"
 
+/// Adds all that `lower` needs, for passes that call it.
+void addCompilerDialects(DialectRegistry &registry);
+
 /// Adds the passes from any supported module to the LLVM dialect.
 void buildLowering(OpPassManager &pm, const BackEndOptions &options);
 

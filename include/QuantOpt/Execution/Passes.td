@@ -37,7 +37,9 @@ def CalibratePass : Pass<"quantopt-calibrate", "ModuleOp"> {
     Option<"function", "function", "std::string", "",
            "The function to run, if the module has several">,
     Option<"target", "target", "std::string", [{"host"}],
-           "Where the samples run: a CPU, or a GPU such as sm_90">
+           "Where the samples run: a CPU, or a GPU such as sm_90">,
+    Option<"keepSamples", "keep-samples", "bool", "false",
+           "Store up to 40 MB of the samples in the module, for --quantopt-repair">
   ];
 }
 

@@ -7,17 +7,16 @@
 #ifndef QUANTOPT_PIPELINES_PIPELINES_H
 #define QUANTOPT_PIPELINES_PIPELINES_H
 
-#include "QuantOpt/Execution/Passes.h"
-#include "QuantOpt/Transforms/Passes.h"
+#include "QuantOpt/Repair/Passes.h"
 
 namespace mlir::quantopt {
 
-enum class Scheme : uint8_t { Int8, FP8 };
+enum class Scheme : uint8_t { Int8, Dynamic, FP8 };
 
 struct QuantizeOptions {
   Scheme scheme = Scheme::Int8;
   CalibratePassOptions calibration;
-  FoldQParamsPassOptions ranges;
+  RepairPassOptions ranges;
 };
 
 /// `--quantopt-prepare`.

@@ -7,7 +7,7 @@
 #ifndef QUANTOPT_TRANSFORMS_PASSES_TD
 #define QUANTOPT_TRANSFORMS_PASSES_TD
 
-include "mlir/Pass/PassBase.td"
+include "QuantOpt/Transforms/RangeOptions.td"
 
 defvar GraphDialects = [
   "affine::AffineDialect", "arith::ArithDialect", "cf::ControlFlowDialect",
@@ -82,31 +82,8 @@ def FoldQParamsPass : Pass<"quantopt-fold-qparams", "ModuleOp"> {
     unsigned type. The methods are `l2`, `l1`, `l2-approx`, `minmax`,
     `percentile` and `kl`.
   }];
-  let options = [
-    Option<"method", "method", "std::string", [{"l2"}],
-           "How to choose the ranges of activations">,
-    Option<"weightMethod", "weight-method", "std::string", [{"minmax"}],
-           "How to choose the ranges of weights">,
-    Option<"activations", "activations", "std::string", [{"u8"}],
-           "The code type of activations, of 2 to 16 bits">,
-    Option<"weights", "weights", "std::string", [{"i8"}],
-           "The code type of weights, of 2 to 16 bits">,
-    Option<"symmetric", "symmetric", "bool", "false",
-           "Fix the zero point of activations">,
-    Option<"granularity", "granularity", "std::string", [{"channel"}],
-           "What has a weight scale of its own: channel, group or tensor">,
-    Option<"headroom", "headroom", "std::string", [{"auto"}],
-           "auto widens weight scales for the fastest AVX2 kernel; none does not">,
-    Option<"powerOfTwo", "power-of-two", "bool", "false",
-           "Use only powers of two as scales">,
-    Option<"minScale", "min-scale", "double", "0",
-           "A floor on the scales; consumers that use f16 need 6.1e-5">,
-    Option<"percentile", "percentile", "double", "99.99",
-           "The share of the values that the percentile method keeps">,
-    ListOption<"overrides", "overrides", "std::string",
-               "A method or a type for one tensor or layer, as in fc.input:l1:u4">
-  ];
-  let dependentDialects = ["quantopt::QuantOptDialect"];
+  let options = RangeOptions;
+  let dependentDialects = GraphDialects;
 }
 
 def ToIntegerPass : Pass<"quantopt-to-integer", "ModuleOp"> {
@@ -119,6 +96,15 @@ def ToIntegerPass : Pass<"quantopt-to-integer", "ModuleOp"> {
     get 64. Activations and other elementwise users move into the epilogue.
   }];
   let dependentDialects = GraphDialects;
+}
+
+def SummarizePass : Pass<"quantopt-summarize", "ModuleOp"> {
+  let summary = "Says in one line what quantization did";
+  let description = [{
+    Gives the number of layers in int8, the size of the constants and the error
+    that `--quantopt-repair` measured. That is a warning if the error missed its
+    budget, and otherwise a remark.
+  }];
 }
 
 def ToFP8Pass : Pass<"quantopt-to-fp8", "ModuleOp"> {

@@ -66,6 +66,9 @@ void centerWeights(RewriterBase &rewriter, LayerOpInterface layer);
 /// with zeros between them, until each has about `minColumns` output channels.
 void mergeGroups(RewriterBase &rewriter, ConvOp layer, int64_t minColumns);
 
+/// The size of the constants that are not uniform.
+int64_t countConstantBytes(ModuleOp module);
+
 /// Makes an FP8 layer a float one, of dequantized operands.
 void dequantizeOperands(RewriterBase &rewriter, MatmulOp layer);
 

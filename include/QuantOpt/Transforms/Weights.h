@@ -9,6 +9,7 @@
 
 #include "QuantOpt/Analysis/Contraction.h"
 #include "QuantOpt/Dialect/Constants.h"
+#include "QuantOpt/Dialect/QuantOptOps.h"
 #include "QuantOpt/Numerics/RangeSearch.h"
 #include "QuantOpt/Numerics/Runs.h"
 
@@ -18,6 +19,16 @@ namespace mlir::quantopt {
 /// come last.
 std::vector<float> readInOrder(const ConstantData &data,
                                ArrayRef<int64_t> order);
+
+/// The same for marked weights. Reports those that are not finite constants.
+FailureOr<std::vector<float>> readWeights(CalibrateOp mark,
+                                          ArrayRef<int64_t> order);
+
+int64_t countChannels(ShapedType type, ArrayRef<int64_t> axes);
+
+/// The energy of the error from rounding equal parts of `weights` to `grids`,
+/// over that of the weights.
+double measureRounding(ArrayRef<float> weights, ArrayRef<Grid> grids);
 
 /// Chooses a grid for each of `count` equal parts of `weights`, which are
 /// finite.

@@ -142,9 +142,19 @@ Values DotProduct::emitRun(ValueRange sums, ArrayRef<Value> rows, Value panel,
   SmallVector<Values> weights;
   for (int64_t step = 0; step < operands.runSteps; ++step)
     weights.push_back(loadWeights(panel, firstStep + step));
+
   Value ones = e.splat(arith::ConstantIntOp::create(e, 1, 16), 2 * lanes);
   Values next;
   for (Value row : rows) {
+    // Registers are one short, and LLVM would spill a sum. Reading some weights
+    // anew for each row is cheaper.
+    if (int64_t count = knob("VOL", 1); operands.runSteps > 1)
+      for (int64_t i = 0; i < count; ++i) {
+        Value &last = weights[1 - i / 2][i % 2 % vectorsPerRow];
+        auto load = cast<LLVM::LoadOp>(e.clone(*last.getDefiningOp()));
+        load.setVolatile_(true);
+        last = load;
+      }
     Values partial(vectorsPerRow);
     for (int64_t step = 0; step < operands.runSteps; ++step) {
       Value inputs = broadcast(row, firstStep + step);

@@ -62,15 +62,17 @@ private:
   };
 
   int64_t chooseBandPanels(int64_t depth) const;
+  void multiplyOutliers();
   void emitTasks(int64_t tileRows);
   void emitSums(const Place &place, int64_t tileRows);
-  void addOutliers(const Place &place, ArrayRef<Value> rows);
+
   void emitTile(const Place &place, int64_t tileRows);
   void emitEpilogue(const Place &place, int64_t tileRows);
   Value locateSum(const Place &place, Value rowInTile, Value column);
 
   DotProduct dot;
   Outliers &outliers;
+  View outlierSums;
   int64_t epilogueLanes;
   /// The sums of a tile across the band, and the distance between their rows.
   Value sums;
@@ -94,23 +96,19 @@ Value LayerKernel::locateSum(const Place &place, Value rowInTile,
   return e.advance(sums, sumType, e.add(e.mul(rowInTile, pitch), inBand));
 }
 
-void LayerKernel::addOutliers(const Place &place, ArrayRef<Value> rows) {
-  Value first = e.mul(getSliceNumber(place.slice), numPanels);
-  auto add = [&](const Outliers::Entry &entry) {
-    Value step = e.div(entry.index, layout.getDepth());
-    Value offset = e.add(e.dot(e.delinearize(step, depthSizes), inputSteps),
-                         e.rem(entry.index, layout.getDepth()));
-    for (int64_t i = 0; i < std::ssize(rows); ++i) {
-      Type byte = input.elementType;
-      Value code = e.load(e.advance(rows[i], byte, offset), byte, 1);
-      Value product =
-          e.mul(e.resize(code, sumType, /*isSigned=*/false), entry.weight);
-      Value sum = locateSum(place, e.index(i), entry.column);
-      e.store(e.add(e.load(sum, sumType, 1), product), sum);
-    }
+void LayerKernel::multiplyOutliers() {
+  Values sliceSizes = batchSizes;
+  sliceSizes.push_back(e.index(geometry.groups));
+  auto getRow = [&](Value slice, Value row) {
+    Values indices = e.delinearize(slice, sliceSizes);
+    Value group = indices.pop_back_val();
+    return getRowPointer({indices, group}, row);
   };
-  Value begin = e.add(first, place.panel);
-  outliers.forEach(begin, e.add(first, place.panelEnd), add);
+  auto getOffset = [&](Value step) {
+    return e.dot(e.delinearize(step, depthSizes), inputSteps);
+  };
+  outlierSums =
+      outliers.multiply({e.product(sliceSizes), numRows, getRow, getOffset});
 }
 
 void LayerKernel::emitSums(const Place &place, int64_t tileRows) {
@@ -137,7 +135,6 @@ void LayerKernel::emitSums(const Place &place, int64_t tileRows) {
     Value column = e.mul(panel, layout.getWidth());
     dot.store(tile, locateSum(place, e.index(0), column), pitch);
   });
-  addOutliers(place, rows);
 }
 
 void LayerKernel::emitEpilogue(const Place &place, int64_t tileRows) {
@@ -151,6 +148,11 @@ void LayerKernel::emitEpilogue(const Place &place, int64_t tileRows) {
           Values indices = getIndices(place.slice, row, column);
           Value address = locateSum(place, e.sub(row, place.row), column);
           Value values = e.load(address, sumType, count);
+          if (outliers)
+            values =
+                e.add(values, e.load(outlierSums,
+                                     {getSliceNumber(place.slice), row, column},
+                                     {2, count}));
           finish(values, loadEpilogueInputs(indices, count), indices, count);
         });
   });
@@ -219,6 +221,8 @@ void LayerKernel::emitTasks(int64_t tileRows) {
 }
 
 void LayerKernel::emit() {
+  if (outliers)
+    multiplyOutliers();
   int64_t tileRows = dot.chooseTileRows(numRows);
   int64_t fewestRows = 1;
   for (Value size : rowSizes)

@@ -7,46 +7,59 @@
 #include "CPU/Outliers.h"
 
 #include "QuantOpt/Dialect/Constants.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
 using namespace mlir::quantopt::cpu;
 
-static constexpr int64_t kFieldsPerEntry = 3;
+using Values = Emitter::Values;
+
+static constexpr int64_t kFieldsPerEntry = 2;
+static constexpr int64_t kLanes = 8;
+static constexpr int64_t kMaxRowsPerPass = 32;
+
+int64_t Outliers::getRowsPerPass(int64_t rows) {
+  rows = std::max<int64_t>(rows, 1);
+  int64_t passes = llvm::divideCeilSigned(rows, kMaxRowsPerPass);
+  return llvm::divideCeilSigned(rows, passes * kLanes) * kLanes;
+}
 
 Outliers::Outliers(Emitter &e, LayerOpInterface layer, const Strategy &strategy)
-    : e(e) {
-  if (!strategy.instruction.saturates())
-    return;
+    : e(e), instruction(strategy.instruction) {
+  if (instruction.saturates())
+    split(layer, strategy);
+}
+
+void Outliers::split(LayerOpInterface layer, const Strategy &strategy) {
   ConstantData panels = *ConstantData::get(layer.getWeights());
   PanelLayout layout{panels.getType(), layer.getGeometry().batchRank};
-  int64_t width = layout.getWidth();
-  int64_t numPanels = layout.type.getDimSize(layout.getPanelDim());
-  int64_t panelSize = ShapedType::getNumElements(
-      layout.type.getShape().drop_front(layout.getPanelDim() + 1));
+  width = layout.getWidth();
+  numColumns = layout.type.getDimSize(layout.getPanelDim()) * width;
+  numSteps = llvm::product_of(layout.getTaps()) *
+             layout.type.getDimSize(layout.getStepDim());
+  constexpr int64_t kDepth = Runs::kStepDepth;
 
   std::vector<char> dense(panels.getBytes());
-  std::vector<int32_t> firsts = {0}, fields;
-  std::vector<int8_t> weights(panelSize / width);
-  for (int64_t panel = 0; panel * panelSize < panels.size(); ++panel) {
+  std::vector<uint32_t> firsts = {0}, fields;
+  std::vector<int8_t> weights(numSteps * kDepth);
+  for (int64_t first = 0; first < panels.size();
+       first += numSteps * width * kDepth) {
     for (int64_t column = 0; column < width; ++column) {
-      auto at = [&](int64_t index) -> char & {
-        int64_t step = index / Runs::kStepDepth;
-        return dense[panel * panelSize +
-                     (step * width + column) * Runs::kStepDepth +
-                     index % Runs::kStepDepth];
+      auto at = [&](int64_t step) {
+        return &dense[first + (step * width + column) * kDepth];
       };
-      for (int64_t index = 0; index < std::ssize(weights); ++index)
-        weights[index] = static_cast<int8_t>(at(index));
+      for (int64_t step = 0; step < numSteps; ++step)
+        std::memcpy(&weights[step * kDepth], at(step), kDepth);
       for (auto [index, weight] :
            strategy.runs.split(weights, strategy.denseBits)) {
-        at(index) = 0;
-        for (int64_t field :
-             {index, panel % numPanels * width + column, int64_t{weight}})
-          fields.push_back(static_cast<int32_t>(field));
+        at(index / kDepth)[index % kDepth] = 0;
+        fields.push_back(index / kDepth);
+        fields.push_back(uint32_t{static_cast<uint8_t>(weight)}
+                         << index % kDepth * 8);
       }
+      firsts.push_back(fields.size());
     }
-    firsts.push_back(static_cast<int32_t>(fields.size()));
   }
   if (fields.empty())
     return;
@@ -59,21 +72,96 @@ Outliers::Outliers(Emitter &e, LayerOpInterface layer, const Strategy &strategy)
   entries = e.getTable(ArrayRef(fields));
 }
 
-Value Outliers::load(Value table, Value position) {
-  return e.load(e.advance(table, e.getI32Type(), position), e.getI32Type(), 1);
+Value Outliers::loadIndex(Value table, Value position) {
+  Type i32 = e.getI32Type();
+  return arith::IndexCastUIOp::create(
+      e, e.getIndexType(), e.load(e.advance(table, i32, position), i32, 1));
 }
 
-void Outliers::forEach(Value begin, Value end,
-                       function_ref<void(const Entry &)> body) {
-  if (!starts)
-    return;
-  auto loadIndex = [&](Value table, Value position) -> Value {
-    return arith::IndexCastUIOp::create(e, e.getIndexType(),
-                                        load(table, position));
-  };
-  Value first = loadIndex(starts, begin);
-  e.loop(first, loadIndex(starts, end), kFieldsPerEntry, [&](Value position) {
-    body({loadIndex(entries, position), loadIndex(entries, e.add(position, 1)),
-          load(entries, e.add(position, 2))});
+void Outliers::transposeRows(const Input &input, Value slice, Value firstRow,
+                             Value steps) {
+  Type i32 = e.getI32Type();
+  e.loop(e.index(0), e.index(passRows), kLanes, [&](Value first) {
+    auto rows = llvm::map_to_vector(llvm::seq(kLanes), [&](int64_t lane) {
+      Value row = e.add(e.add(firstRow, first), lane);
+      return input.getRow(slice, e.min(row, e.add(input.numRows, -1)));
+    });
+    e.loop(e.index(0), e.index(numSteps), 1, [&](Value step) {
+      Value offset = input.getOffset(step);
+      Values words = llvm::map_to_vector(rows, [&](Value row) {
+        return e.load(e.advance(row, e.getI8Type(), offset), i32, 1);
+      });
+      Value vector = vector::FromElementsOp::create(
+          e, VectorType::get(kLanes, i32), words);
+      e.store(vector,
+              e.advance(steps, i32, e.add(e.mul(step, passRows), first)));
+    });
   });
+}
+
+void Outliers::multiplyColumn(Value column, Value steps, Value sums) {
+  Type i32 = e.getI32Type();
+  auto bytes = VectorType::get(kLanes * Runs::kStepDepth, e.getI8Type());
+  Value ones = e.splat(arith::ConstantIntOp::create(e, 1, 16), 2 * kLanes);
+  Value zeros = e.splat(arith::ConstantIntOp::create(e, 0, 32), kLanes);
+  auto addEntry = [&](Value entry, ValueRange current) {
+    Value codes =
+        e.advance(steps, i32, e.mul(loadIndex(entries, entry), passRows));
+    Value weights = e.load(e.advance(entries, i32, e.add(entry, 1)), i32, 1);
+    weights = vector::BitCastOp::create(e, bytes, e.splat(weights, kLanes));
+    return llvm::map_to_vector(current, [&](Value sum) {
+      Value inputs = e.load(codes, e.getI8Type(), bytes.getNumElements());
+      codes = e.advance(codes, i32, e.index(kLanes));
+      // One product alone cannot saturate.
+      Value pairs = e.callIntrinsic(instruction.intrinsic, ones.getType(),
+                                    {inputs, weights});
+      return e.add(sum, e.callIntrinsic(instruction.widening, sum.getType(),
+                                        {pairs, ones}));
+    });
+  };
+  Value begin = loadIndex(starts, column);
+  for (Value sum :
+       e.loop(begin, loadIndex(starts, e.add(column, 1)), kFieldsPerEntry,
+              Values(passRows / kLanes, zeros), addEntry)) {
+    e.store(sum, sums);
+    sums = e.advance(sums, i32, e.index(kLanes));
+  }
+}
+
+View Outliers::multiply(const Input &input) {
+  Type i32 = e.getI32Type();
+  passRows = getRowsPerPass(estimateSize(input.numRows));
+  Value numPasses = e.ceilDiv(input.numRows, passRows);
+  auto allocate = [&](int64_t perRow) {
+    auto type = MemRefType::get(
+        {ShapedType::kDynamic, ShapedType::kDynamic, perRow}, i32);
+    Values sizes = {input.numSlices, e.mul(numPasses, passRows)};
+    return e.getView(memref::AllocOp::create(e, type, sizes));
+  };
+  View transposed = allocate(numSteps);
+  View product = allocate(numColumns);
+
+  e.tasks({input.numSlices, numPasses}, [&](ArrayRef<Value> task) {
+    Value firstRow = e.mul(task[1], passRows);
+    Value steps = e.getAddress(transposed, {task[0], firstRow});
+    // By column and row.
+    View sums{e.reserveInTask(i32, width * passRows),
+              i32,
+              {e.index(passRows), e.index(1)},
+              {}};
+    transposeRows(input, task[0], firstRow, steps);
+    Value rows = e.min(e.sub(input.numRows, firstRow), passRows);
+    e.loop(e.index(0), e.index(numColumns), width, [&](Value panel) {
+      e.loop(e.index(0), e.index(width), 1, [&](Value column) {
+        multiplyColumn(e.add(e.mul(task[0], numColumns), e.add(panel, column)),
+                       steps, e.getAddress(sums, column));
+      });
+      e.loop(e.index(0), rows, 1, [&](Value row) {
+        Value values = e.load(sums, {e.index(0), row}, {0, width});
+        e.store(values, product, {task[0], e.add(firstRow, row), panel},
+                {2, width});
+      });
+    });
+  });
+  return product;
 }

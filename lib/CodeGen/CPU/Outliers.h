@@ -13,27 +13,42 @@
 namespace mlir::quantopt::cpu {
 
 /// The weights that would let a 16-bit run overflow, as a sparse matrix in
-/// compressed columns. A kernel takes whole panels, so each entry says which
-/// column it is in, and only a panel's first column has a start.
+/// compressed columns. Its product with the input is computed ahead of the
+/// dense one, with lanes along the rows, and added in the epilogue.
 class Outliers {
 public:
-  struct Entry {
-    /// Its place along the depth, its column within the group, and its value.
-    Value index, column, weight;
+  /// The input as a matrix for each slice of the layer.
+  struct Input {
+    Value numSlices, numRows;
+    function_ref<Value(Value slice, Value row)> getRow;
+    /// Where in a row the bytes of a step lie.
+    function_ref<Value(Value step)> getOffset;
   };
 
   /// Moves the outliers out of the panels of `layer`, if its strategy has any.
   Outliers(Emitter &e, LayerOpInterface layer, const Strategy &strategy);
 
-  /// Emits a loop over those of the panels `[begin, end)`, numbered across all
-  /// groups and batches.
-  void forEach(Value begin, Value end, function_ref<void(const Entry &)> body);
+  explicit operator bool() const { return starts != nullptr; }
+  /// Emits the tasks that compute the product. Returns a view of it, by slice,
+  /// row and column.
+  View multiply(const Input &input);
+
+  /// The rows that share a pass over the outliers.
+  static int64_t getRowsPerPass(int64_t rows);
 
 private:
-  Value load(Value table, Value position);
+  void split(LayerOpInterface layer, const Strategy &strategy);
+  Value loadIndex(Value table, Value position);
+  /// Copies some rows to `[step][row][4]`.
+  void transposeRows(const Input &input, Value slice, Value firstRow,
+                     Value steps);
+  /// Writes the sums of one column, counted across all slices, for those rows.
+  void multiplyColumn(Value column, Value steps, Value sums);
 
   Emitter &e;
-  /// Null if there are none.
+  DotInstruction instruction;
+  int64_t numSteps = 0, numColumns = 0, width = 0, passRows = 0;
+  /// An entry is a step, and four weights of which one is not zero.
   Value starts, entries;
 };
 

@@ -6,7 +6,7 @@
 
 #include "CPU/Strategy.h"
 
-#include "Emitter.h"
+#include "CPU/Outliers.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Numerics/Winograd.h"
 #include "mlir/IR/Matchers.h"
@@ -27,8 +27,6 @@ static constexpr int64_t kMaxDepthwiseTaps = 128;
 // Cycles for each weight and row, as measured on Zen 3.
 static constexpr double kWordCost = 1.25 / 32;
 static constexpr double kRunCosts[Runs::kMaxSteps] = {1.0 / 32, 0.8 / 32};
-static constexpr double kOutlierCost = 1.5;
-
 bool cpu::isByteLayer(LayerOpInterface layer) {
   return layer.getInputParamsAttr() &&
          getElementTypeOrSelf(layer.getInput()).isInteger(8) &&
@@ -99,6 +97,35 @@ static bool suitsWinograd(LayerOpInterface layer, const Target &target) {
              layer.getOutput().getType().getShape());
 }
 
+/// Cycles for each weight and row, if `share` of the weights are outliers.
+static double getOutlierCost(LayerOpInterface layer, double share) {
+  if (share == 0)
+    return 0;
+  LayerGeometry geometry = layer.getGeometry();
+  auto estimate = [](ArrayRef<int64_t> sizes) {
+    int64_t product = 1;
+    for (int64_t size : sizes)
+      product *= ShapedType::isStatic(size) ? std::max<int64_t>(size, 1)
+                                            : kTypicalSize;
+    return product;
+  };
+  auto inner = [&](TypedValue<RankedTensorType> tensor) {
+    return estimate(
+        tensor.getType().getShape().drop_front(geometry.batchRank).drop_back());
+  };
+  auto depth = static_cast<double>(inner(layer.getWeights()));
+  auto columns = static_cast<double>(getColumns(layer)) /
+                 static_cast<double>(geometry.groups);
+  auto passRows =
+      static_cast<double>(Outliers::getRowsPerPass(inner(layer.getOutput())));
+  double rows =
+      std::min(passRows, static_cast<double>(inner(layer.getOutput())));
+  // A pass pays for each outlier, for each column and for transposing its rows.
+  // Each sum is then transposed back.
+  double pass = share * passRows / 7 + 15 / depth + passRows / 4 / columns;
+  return (pass / rows + 1.5 / depth) * knob("OC", 100) / 100;
+}
+
 /// Switches to `bytes`, which saturates, if the weights keep some length of run
 /// exact with few enough outliers.
 static void considerRuns(Strategy &strategy, LayerOpInterface layer,
@@ -118,7 +145,7 @@ static void considerRuns(Strategy &strategy, LayerOpInterface layer,
     });
     double share =
         outliers / std::max(1.0, static_cast<double>(type.getNumElements()));
-    double cost = kRunCosts[runs.steps - 1] + share * kOutlierCost;
+    double cost = kRunCosts[runs.steps - 1] + getOutlierCost(layer, share);
     std::string proof =
         outliers == 0
             ? "no input can overflow them"
@@ -158,7 +185,7 @@ static void considerBytes(Strategy &strategy, LayerOpInterface layer,
 static int64_t choosePanelWidth(LayerOpInterface layer, const Target &target,
                                 const DotInstruction &instruction) {
   int64_t lanes = target.vectorBits / instruction.sumBits;
-  int64_t usual = target.numVectorRegisters / 8;
+  int64_t usual = knob("VECS", target.numVectorRegisters / 8);
   if (ShapedType::isDynamic(getColumns(layer)))
     return usual * lanes;
   int64_t vectors = llvm::divideCeilSigned(getColumns(layer),

@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef QUANTOPT_LIB_TRANSFORMS_RAISECONTRACTION_H
-#define QUANTOPT_LIB_TRANSFORMS_RAISECONTRACTION_H
+#ifndef QUANTOPT_TRANSFORMS_RAISECONTRACTION_H
+#define QUANTOPT_TRANSFORMS_RAISECONTRACTION_H
 
 #include "QuantOpt/Analysis/Contraction.h"
 #include "QuantOpt/Dialect/QuantOptOps.h"
@@ -27,6 +27,11 @@ struct LayerOperands {
 Value buildLayer(OpBuilder &builder, const Contraction &contraction,
                  const LayerOperands &operands);
 
+/// Lays `value`, which has the axes of `operand`, out as a layer takes it. Its
+/// channels may be fewer.
+Value toLayerLayout(OpBuilder &builder, Value value,
+                    const Contraction::Operand &operand);
+
 /// Brings the result of `buildLayer` back to the contraction's layout.
 Value restoreLayout(OpBuilder &builder, const Contraction &contraction,
                     Value result);
@@ -41,4 +46,4 @@ Value flattenBias(OpBuilder &builder, Value bias);
 
 } // namespace mlir::quantopt
 
-#endif // QUANTOPT_LIB_TRANSFORMS_RAISECONTRACTION_H
+#endif // QUANTOPT_TRANSFORMS_RAISECONTRACTION_H

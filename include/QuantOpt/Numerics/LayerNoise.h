@@ -1,0 +1,98 @@
+//===- LayerNoise.h - What rounding adds to a layer's sums ----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_NUMERICS_LAYERNOISE_H
+#define QUANTOPT_NUMERICS_LAYERNOISE_H
+
+#include "llvm/ADT/ArrayRef.h"
+
+#include <cstdint>
+#include <vector>
+
+namespace mlir::quantopt {
+
+/// A layer's weights, as `[group][column][tap][channel]`.
+struct LayerMatrix {
+  int64_t groups = 1, taps = 1, channels = 0;
+  std::vector<float> weights;
+
+  int64_t getDepth() const { return taps * channels; }
+  /// Those of all groups.
+  int64_t getColumns() const { return std::ssize(weights) / getDepth(); }
+  /// Where the inputs of a column start in a row of an `InputSample`.
+  int64_t getGroup(int64_t column) const {
+    return column / (getColumns() / groups);
+  }
+};
+
+/// What a layer read while samples ran.
+struct InputSample {
+  /// The extremes of each input channel.
+  struct Ranges {
+    std::vector<float> low, high;
+    /// Takes channels-last values. Leaves out those that are not finite.
+    void add(llvm::ArrayRef<float> values, int64_t channels);
+  };
+
+  /// Of the first half of the samples, and of all. Scales are fitted to the one
+  /// and judged on the other, which shows if the extremes are chance.
+  Ranges early, all;
+  /// Some of the windows, each as `[group][tap][channel]`.
+  std::vector<float> rows;
+};
+
+/// The layer reads `(x - shift) / scale`, with a value of each for each input
+/// channel. Its weights and its bias make up for that. Either may be empty.
+struct InputScaling {
+  std::vector<float> shift, scale;
+  /// Whether each row gets a range of its own, at run time.
+  bool isPerToken = false;
+
+  float getShift(int64_t channel) const {
+    return shift.empty() ? 0 : shift[channel];
+  }
+  float getScale(int64_t channel) const {
+    return scale.empty() ? 1 : scale[channel];
+  }
+  bool isIdentity() const { return shift.empty() && scale.empty(); }
+};
+
+/// The mean squared error in a row of a layer's result, from rounding either
+/// operand to 8 bits. Each further bit takes off three quarters.
+struct Noise {
+  double input = 0, weights = 0;
+};
+
+/// Predicts the noise of a layer from its weights and a sample of its input.
+class NoiseModel {
+public:
+  /// Keeps references to both.
+  NoiseModel(const LayerMatrix &matrix, const InputSample &sample);
+
+  /// The mean error of the weights is left to the bias.
+  Noise predict(const InputScaling &scaling) const;
+  /// The scalings to consider. They even out the channels' ranges to different
+  /// degrees, which covers SmoothQuant and cross-layer equalization.
+  std::vector<InputScaling> listScalings(bool mayShift) const;
+  /// The mean of each element of a row.
+  llvm::ArrayRef<float> getMeans() const { return means; }
+
+private:
+  int64_t getChannel(int64_t element) const;
+  double getSquaredStep(const InputScaling &scaling) const;
+
+  const LayerMatrix &matrix;
+  const InputSample &sample;
+  /// For each element of a row. The energy is that of the weights that it
+  /// meets.
+  std::vector<float> means, variances, nonzeroShares, energies;
+  /// For each input channel, the largest weight that it meets.
+  std::vector<float> largestWeights;
+};
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_NUMERICS_LAYERNOISE_H

@@ -1,0 +1,110 @@
+//===- Measure.cpp - Running modules, and comparing their results ---------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Measure.h"
+
+#include "QuantOpt/Dialect/Constants.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+std::unique_ptr<Runner> Runner::create(func::FuncOp function, Hooks hooks) {
+  FailureOr<Executable> executable =
+      Executable::compile(function->getParentOfType<ModuleOp>(), "host", hooks);
+  if (failed(executable))
+    return nullptr;
+  return std::unique_ptr<Runner>(new Runner(std::move(*executable), function));
+}
+
+Runner::Runner(Executable compiled, func::FuncOp function)
+    : context(function.getContext()), executable(std::move(compiled)),
+      entry(executable.getEntryPoint(function.getName())),
+      session(executable, /*threads=*/0) {}
+
+FailureOr<Results> Runner::run(ArrayRef<TensorRef> inputs, Observer observer) {
+  Results results;
+  if (failed(diagnose(session.run(entry, inputs, observer).moveInto(results),
+                      context)))
+    return failure();
+  return results;
+}
+
+FunctionCopy::FunctionCopy(func::FuncOp original)
+    : module(original->getParentOfType<ModuleOp>().clone()),
+      function(module->lookupSymbol<func::FuncOp>(original.getName())) {}
+
+void FunctionCopy::addResults(ValueRange values) {
+  for (Value value : values) {
+    (void)function.insertResult(function.getNumResults(), value.getType(), {});
+    cast<func::ReturnOp>(function.front().getTerminator())
+        .getOperandsMutable()
+        .append(value);
+  }
+}
+
+static DialectResourceBlobManager &getBlobs(MLIRContext *context) {
+  return DenseResourceElementsHandle::getManagerInterface(context)
+      .getBlobManager();
+}
+
+TemporaryResources::TemporaryResources(MLIRContext *context)
+    : context(context), kept(list()) {}
+
+llvm::StringSet<> TemporaryResources::list() const {
+  llvm::StringSet<> names;
+  getBlobs(context).getBlobMap([&](const auto &entries) {
+    for (const auto &entry : entries)
+      if (const AsmResourceBlob *blob = entry.second.getBlob();
+          blob && !blob->getData().empty())
+        names.insert(entry.first());
+  });
+  return names;
+}
+
+TemporaryResources::~TemporaryResources() {
+  llvm::StringSet<> all = list();
+  for (StringRef name : all.keys())
+    if (!kept.contains(name))
+      getBlobs(context).update(name, AsmResourceBlob());
+}
+
+ArrayRef<float> quantopt::getFloats(const HostTensor &tensor) {
+  return {reinterpret_cast<const float *>(tensor.getBytes().data()),
+          static_cast<size_t>(tensor.type.getNumElements())};
+}
+
+/// Reads a tensor of any type as floats, by way of `storage` if need be.
+static ArrayRef<float> toFloats(const HostTensor &tensor, const Port &port,
+                                std::vector<float> &storage) {
+  Type type = tensor.type.getElementType();
+  if (type.isF32())
+    return getFloats(tensor);
+  ConstantData data(tensor.type, tensor.getBytes());
+  for (int64_t i = 0; i < data.size(); ++i)
+    storage.push_back(isa<FloatType>(type) ? data.getFloat(i)
+                                           : static_cast<float>(data.getInteger(
+                                                 i, !port.isUnsigned)));
+  return storage;
+}
+
+void Comparison::add(ArrayRef<Port> ports, ArrayRef<HostTensor> exact,
+                     ArrayRef<HostTensor> actual) {
+  errors.resize(ports.size());
+  for (auto [error, port, want, got] :
+       llvm::zip_first(errors, ports, exact, actual)) {
+    std::vector<float> first, second;
+    error.add(toFloats(want, port, first), toFloats(got, port, second),
+              want.type.getRank() > 0 ? want.type.getShape().back() : 1);
+  }
+}
+
+double Comparison::getRatio() const {
+  double worst = OutputError().getRatio();
+  for (const OutputError &error : errors)
+    worst = std::max(worst, error.getRatio());
+  return worst;
+}

@@ -1,0 +1,108 @@
+//===- Probe.cpp - Shows what each layer of a float model reads -----------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Probe.h"
+
+#include "QuantOpt/Dialect/Constants.h"
+#include "QuantOpt/Transforms/RaiseContraction.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+#include <cmath>
+#include <random>
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+LayerOperandsView::LayerOperandsView(const Layer &layer,
+                                     const HostTensor &input)
+    : layer(layer), input(input), rowSizes(input.type.getShape().drop_back()) {
+  const Contraction &contraction = layer.contraction;
+  SmallVector<int64_t> taps = contraction.weights.getLayerShape();
+  for (auto [dim, stride, dilation] :
+       llvm::enumerate(contraction.strides, contraction.dilations)) {
+    int64_t slack = rowSizes[dim + 1] - (taps[dim] - 1) * dilation - 1;
+    rowSizes[dim + 1] = slack < 0 ? 0 : slack / stride + 1;
+  }
+}
+
+int64_t LayerOperandsView::countRows() const {
+  return ShapedType::getNumElements(rowSizes);
+}
+
+double LayerOperandsView::countProducts() const {
+  // In attention, what is dynamic is as many as the rows of one product.
+  auto estimate = [&](int64_t size) {
+    return static_cast<double>(ShapedType::isStatic(size) || rowSizes.empty()
+                                   ? size
+                                   : rowSizes.back());
+  };
+  return static_cast<double>(countRows()) *
+         std::max(1.0, estimate(layer.getColumns())) *
+         std::max(1.0, estimate(layer.contraction.getDepth()));
+}
+
+void LayerOperandsView::appendRows(std::vector<float> &rows, int64_t count,
+                                   uint64_t seed) const {
+  const Contraction &contraction = layer.contraction;
+  SmallVector<int64_t> strides = computeStrides(input.type.getShape());
+  SmallVector<int64_t> taps = contraction.weights.getLayerShape();
+  taps.truncate(contraction.strides.size());
+  SmallVector<int64_t> tapStrides;
+  for (auto [dim, stride, dilation] :
+       llvm::enumerate(contraction.strides, contraction.dilations)) {
+    tapStrides.push_back(strides[dim + 1] * dilation);
+    strides[dim + 1] *= stride;
+  }
+  strides.pop_back();
+  SmallVector<int64_t> tapOffsets;
+  for (int64_t tap = 0; tap < ShapedType::getNumElements(taps); ++tap)
+    tapOffsets.push_back(
+        linearize(delinearize(tap, computeStrides(taps)), tapStrides));
+
+  // One row from each of `count` equal stretches.
+  int64_t total = countRows();
+  count = std::min(count, total);
+  int64_t channels = contraction.getGroupChannels();
+  std::mt19937_64 random(seed);
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t begin = i * total / count, end = (i + 1) * total / count;
+    int64_t row = begin + static_cast<int64_t>(random() % (end - begin));
+    int64_t first =
+        linearize(delinearize(row, computeStrides(rowSizes)), strides);
+    for (int64_t group = 0; group < contraction.groups; ++group)
+      for (int64_t offset : tapOffsets)
+        for (float value :
+             getValues().slice(first + offset + group * channels, channels))
+          rows.push_back(std::isfinite(value) ? value : 0);
+  }
+}
+
+std::unique_ptr<Probe> Probe::create(func::FuncOp annotated) {
+  FunctionCopy copy(annotated);
+  auto probe = std::make_unique<Probe>();
+  for (const Layer &layer : Layer::find(copy.function)) {
+    const Contraction::Operand &input = layer.contraction.input;
+    OpBuilder builder(layer.contraction.op);
+    copy.addResults(toLayerLayout(builder, input.get(), input));
+    ++probe->numLayers;
+  }
+  eraseMarks(*copy.module);
+  probe->runner = Runner::create(copy.function);
+  return probe->runner ? std::move(probe) : nullptr;
+}
+
+FailureOr<Results>
+Probe::run(const Sample &sample,
+           function_ref<void(size_t layer, const HostTensor &input)> visit) {
+  FailureOr<Results> results = runner->run(sample);
+  if (failed(results))
+    return failure();
+  for (auto [layer, input] :
+       llvm::enumerate(ArrayRef(*results).take_back(numLayers)))
+    visit(layer, input);
+  results->pop_back_n(numLayers);
+  return results;
+}

@@ -1,0 +1,113 @@
+//===- Simulator.cpp - What each layer alone does to a model --------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Simulator.h"
+
+#include "QuantOpt/Transforms/TensorBuilder.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+/// Each sample runs once for each layer, so this bounds the weights that pass.
+static constexpr double kMaxWeightsRead = 1.5e10;
+static constexpr size_t kMaxSamples = 64;
+
+/// Adds the switches as a last argument. In detail, each layer's sums become a
+/// result, and its input is observed under its index.
+static void instrument(FunctionCopy &copy, ArrayRef<Recipe> recipes,
+                       bool inDetail) {
+  func::FuncOp function = copy.function;
+  OpBuilder builder(function.getBody());
+  TensorBuilder b(builder, function.getLoc());
+  (void)function.insertArgument(
+      function.getNumArguments(),
+      RankedTensorType::get(std::ssize(recipes), builder.getI1Type()), {},
+      function.getLoc());
+  SmallVector<Value> inputs;
+  SmallVector<Layer, 0> layers = Layer::find(function);
+  for (auto [index, layer, recipe] : llvm::enumerate(layers, recipes)) {
+    Value position = b.create<arith::ConstantIndexOp>(index);
+    Value flag =
+        b.create<tensor::ExtractOp>(function.getArguments().back(), position);
+    if (inDetail)
+      copy.addResults(layer.contraction.getResult());
+    inputs.push_back(layer.apply(recipe, flag));
+  }
+  eraseMarks(function);
+  for (size_t index = 0; inDetail && index < inputs.size(); ++index) {
+    // A mark without a user would be dropped.
+    Value input = inputs[index];
+    builder.setInsertionPointAfterValue(input);
+    auto mark =
+        b.create<CalibrateOp>(input, std::to_string(index), nullptr, nullptr);
+    input.replaceAllUsesExcept(mark, mark);
+  }
+}
+
+static size_t countAffordable(ArrayRef<Recipe> recipes,
+                              ArrayRef<Sample> samples) {
+  double weights = 1;
+  for (const Recipe &recipe : recipes)
+    weights +=
+        recipe.codes ? static_cast<double>(recipe.codes.getNumElements()) : 0;
+  double count =
+      kMaxWeightsRead / (weights * static_cast<double>(recipes.size() + 1));
+  return std::min(
+      {samples.size(), kMaxSamples, static_cast<size_t>(std::max(count, 2.0))});
+}
+
+FailureOr<std::vector<LayerEffect>> quantopt::simulate(func::FuncOp annotated,
+                                                       ArrayRef<Recipe> recipes,
+                                                       ArrayRef<Sample> samples,
+                                                       bool inDetail) {
+  std::vector<LayerEffect> effects(recipes.size());
+  if (recipes.empty())
+    return effects;
+  TemporaryResources resources(annotated.getContext());
+  FunctionCopy copy(annotated);
+  instrument(copy, recipes, inDetail);
+  std::unique_ptr<Runner> runner =
+      Runner::create(copy.function, inDetail ? Hooks::Observe : Hooks::None);
+  if (!runner)
+    return failure();
+  size_t numResults = annotated.getNumResults();
+  ArrayRef<Port> ports = runner->getEntryPoint().results;
+  auto observe = [&](StringRef name) -> Histogram & {
+    return effects[std::stoul(name.str())].input;
+  };
+
+  std::vector<Comparison> outputs(recipes.size());
+  std::vector<OutputError> own(recipes.size());
+  std::vector<uint8_t> switches(recipes.size());
+  int64_t numSwitches = std::ssize(switches);
+  size_t affordable = countAffordable(recipes, samples);
+  // The histograms cost one run for each sample, so they get more of them.
+  samples = samples.take_front(inDetail ? kMaxSamples : affordable);
+  for (auto [number, sample] : llvm::enumerate(samples)) {
+    Sample inputs = sample;
+    inputs.push_back({switches.data(), ArrayRef(numSwitches)});
+    FailureOr<Results> exact = runner->run(inputs, observe);
+    if (failed(exact))
+      return failure();
+    for (size_t layer = 0; number < affordable && layer < recipes.size();
+         ++layer) {
+      switches[layer] = true;
+      FailureOr<Results> actual = runner->run(inputs);
+      switches[layer] = false;
+      if (failed(actual))
+        return failure();
+      outputs[layer].add(ports.take_front(numResults), *exact, *actual);
+      if (inDetail)
+        own[layer].add(getFloats((*exact)[numResults + layer]),
+                       getFloats((*actual)[numResults + layer]), /*rowSize=*/1);
+    }
+  }
+  for (auto [effect, output, error] : llvm::zip_equal(effects, outputs, own)) {
+    effect.output = output.getRatio();
+    effect.own = error.getRatio();
+  }
+  return effects;
+}

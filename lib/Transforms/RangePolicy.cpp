@@ -1,0 +1,182 @@
+//===- RangePolicy.cpp - What the options ask of a tensor -----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/Transforms/RangePolicy.h"
+
+#include "QuantOpt/Analysis/Model.h"
+#include "mlir/IR/Matchers.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+static constexpr StringLiteral kDynamic = "dynamic";
+
+/// Applies one word of an override: a method, a code type, a bit width,
+/// `dynamic` or `float`.
+static bool applyWord(StringRef word, Precision &precision) {
+  RangeOptions &range = precision.range;
+  if (auto method = llvm::expectedToOptional(parseRangeMethod(word))) {
+    range.method = *method;
+    return true;
+  }
+  precision.isPinned = true;
+  precision.kind = Precision::Kind::Static;
+  if (word == "float")
+    precision.kind = Precision::Kind::Float;
+  else if (word == kDynamic)
+    precision.kind = Precision::Kind::PerToken;
+  else if (std::optional<CodeType> type = CodeType::parse(word))
+    range.type = *type;
+  else
+    return !word.getAsInteger(10, range.type.bits);
+  return true;
+}
+
+/// Applies `name:word:word...` if it has one of `names`. A name may hold colons
+/// itself, so the words are taken from the end.
+static bool applyOverride(StringRef text, ArrayRef<StringRef> names,
+                          Precision &precision) {
+  Precision changed = precision;
+  while (text.contains(':') && applyWord(text.rsplit(':').second, changed)) {
+    text = text.rsplit(':').first;
+    if (llvm::is_contained(names, text)) {
+      precision = changed;
+      return true;
+    }
+  }
+  return false;
+}
+
+static llvm::Error parseSide(const FoldQParamsPassOptions &options,
+                             StringRef option, StringRef type, StringRef method,
+                             Precision &precision) {
+  std::optional<CodeType> parsed = CodeType::parse(type);
+  if (!parsed)
+    return llvm::createStringError("unknown " + option + " '" + type +
+                                   "'; expected a type such as u8, i8 or i16");
+  RangeOptions &range = precision.range;
+  range.type = *parsed;
+  range.powerOfTwo = options.powerOfTwo;
+  range.minScale = options.minScale;
+  range.percentile = options.percentile;
+  precision.isPinned = parsed->bits != 8 || options.powerOfTwo;
+  if (llvm::Error error = parseRangeMethod(method).moveInto(range.method))
+    return error;
+  return range.check();
+}
+
+llvm::Expected<RangePolicy>
+RangePolicy::parse(const FoldQParamsPassOptions &options) {
+  if (!llvm::is_contained({"channel", "group", "tensor"},
+                          StringRef(options.granularity)))
+    return llvm::createStringError("unknown granularity '" +
+                                   options.granularity +
+                                   "'; expected channel, group or tensor");
+  if (options.headroom != "auto" && options.headroom != "none")
+    return llvm::createStringError("unknown headroom '" + options.headroom +
+                                   "'; expected auto or none");
+  RangePolicy policy;
+  policy.options = options;
+  policy.usedOverrides.resize(options.overrides.size());
+  policy.activations.range.symmetric = options.symmetric;
+  policy.weights.range.balanced = true;
+  StringRef type = options.activations;
+  if (llvm::Error error =
+          parseSide(options, "activations", type == kDynamic ? "i8" : type,
+                    options.method, policy.activations))
+    return error;
+  if (type == kDynamic)
+    policy.activations.kind = Precision::Kind::PerToken;
+  if (llvm::Error error = parseSide(options, "weights", options.weights,
+                                    options.weightMethod, policy.weights))
+    return error;
+  return policy;
+}
+
+llvm::Expected<Precision> RangePolicy::choose(CalibrateOp mark,
+                                              const Contraction *layer) {
+  bool isWeights = mark.getChannelAxes().has_value();
+  Precision precision = isWeights ? weights : activations;
+  bool fitsPerToken = layer && allowsPerToken(*layer);
+  // Without samples, nothing else can be quantized.
+  if (activations.kind == Precision::Kind::PerToken && !fitsPerToken)
+    precision.kind = Precision::Kind::Float;
+
+  StringRef layerName = layer ? getLayerName(layer->op) : StringRef();
+  std::string ownName =
+      (layerName + "." + mark.getName().rsplit('.').second).str();
+  if (layerName.empty())
+    layerName = mark.getName().rsplit('.').first;
+  for (auto [index, text] : llvm::enumerate(options.overrides))
+    if (applyOverride(text, {mark.getName(), ownName, layerName}, precision))
+      usedOverrides.set(index);
+
+  llvm::Error error = precision.range.check();
+  if (!error && precision.kind == Precision::Kind::PerToken && !fitsPerToken)
+    error = llvm::createStringError(
+        "'dynamic' needs a matrix product with constant weights");
+  if (error)
+    return llvm::createStringError("for '" + mark.getName() + "', " +
+                                   toString(std::move(error)));
+  if (isWeights && precision.kind == Precision::Kind::PerToken)
+    precision.kind = Precision::Kind::Static;
+  return precision;
+}
+
+ArrayRef<int64_t> RangePolicy::getScaleAxes(CalibrateOp mark) const {
+  ArrayRef<int64_t> axes = mark.getChannelAxesAttr();
+  if (options.granularity == "channel")
+    return axes;
+  return axes.take_front(options.granularity == "group" ? mark.getGroupRank()
+                                                        : 0);
+}
+
+llvm::Error RangePolicy::checkOverrides() const {
+  if (usedOverrides.all())
+    return llvm::Error::success();
+  return llvm::createStringError(
+      "override '" + options.overrides[usedOverrides.find_first_unset()] +
+      "' does not name a tensor or a layer, and then a method or a type");
+}
+
+/// Annotation puts a mark ahead of these.
+static bool followsMark(Operation *op) {
+  return isa_and_present<tensor::PadOp, tensor::ExpandShapeOp>(op) &&
+         op->hasOneUse();
+}
+
+std::optional<Contraction> quantopt::findReader(OpOperand &use) {
+  Operation *user = use.getOwner();
+  while (followsMark(user))
+    user = *user->user_begin();
+  return matchContraction(user);
+}
+
+OpOperand *quantopt::findMarkedUse(const Contraction::Operand &operand) {
+  OpOperand *use = operand.use;
+  while (followsMark(use->get().getDefiningOp()))
+    use = &use->get().getDefiningOp()->getOpOperand(0);
+  return use->get().getDefiningOp<CalibrateOp>() ? use : nullptr;
+}
+
+bool quantopt::allowsPerToken(const Contraction &layer) {
+  return !layer.isConv() && ShapedType::isStatic(layer.getDepth()) &&
+         layer.input.getType().getElementType().isF32() &&
+         isKnownAtCompileTime(layer.weights.get());
+}
+
+Value quantopt::buildPerTokenCast(OpBuilder &builder, Value input,
+                                  const Contraction &layer) {
+  RankedTensorType type = layer.input.getType();
+  SmallVector<int64_t> block(type.getRank(), 1);
+  for (int64_t axis : layer.input.getChannelAxes())
+    block[axis] = type.getDimSize(axis);
+  Location loc = layer.op->getLoc();
+  auto cast = QuantizeBlocksOp::create(builder, loc, input, CodeFormat::Int8,
+                                       BlockLayout{block});
+  return DequantizeBlocksOp::create(builder, loc, type, cast.getCodes(),
+                                    cast.getScales(), CodeFormat::Int8, block);
+}
