@@ -44,7 +44,8 @@ using Statistics = Handle<QuantOptStatistics, quantoptStatisticsDestroy>;
 using Inputs = std::vector<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>;
 using Results = std::vector<nb::ndarray<nb::c_contig, nb::device::cpu>>;
 using Shape = std::vector<int64_t>;
-using Ports = std::vector<std::tuple<std::string, std::string, Shape>>;
+using Ports =
+    std::vector<std::tuple<std::string, std::string, Shape, double, int64_t>>;
 using WithoutGIL = nb::call_guard<nb::gil_scoped_release>;
 
 } // namespace
@@ -75,7 +76,8 @@ static std::tuple<Ports, Ports> toPorts(QuantOptSignature signature) {
     Ports result;
     for (const QuantOptPort *port = ports; port != ports + count; ++port)
       result.emplace_back(port->name, port->elementType,
-                          Shape(port->shape, port->shape + port->rank));
+                          Shape(port->shape, port->shape + port->rank),
+                          port->scale, port->zeroPoint);
     return result;
   };
   return {convert(signature.inputs, signature.numInputs),

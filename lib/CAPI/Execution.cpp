@@ -27,8 +27,8 @@ public:
                               ? "bfloat16"
                               : getDType(port).str());
       ports.push_back({port.name.c_str(), typeNames.back().c_str(),
-                       port.type.getShape().size(),
-                       port.type.getShape().data()});
+                       port.type.getShape().size(), port.type.getShape().data(),
+                       port.scale, port.zeroPoint});
     }
   }
 

@@ -28,7 +28,7 @@ std::string quantopt::getSymbolPrefix(StringRef modelName) {
 }
 
 static FailureOr<Port> getPort(func::FuncOp function, std::string name,
-                               Type type) {
+                               Type type, DictionaryAttr attrs) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   Type element = tensor ? tensor.getElementType() : type;
   if (getElementSize(element) == 0 || (tensor && tensor.getEncoding()) ||
@@ -36,28 +36,34 @@ static FailureOr<Port> getPort(func::FuncOp function, std::string name,
     return emitError(function.getLoc(), "cannot lower '")
            << function.getName() << "': " << name << " has type " << type
            << ", not a ranked tensor of integers or floats";
-  return Port{std::move(name),
-              tensor ? tensor : RankedTensorType::get({}, type),
-              element.isUnsignedInteger()};
+  Port port{std::move(name), tensor ? tensor : RankedTensorType::get({}, type),
+            element.isUnsignedInteger()};
+  if (!attrs)
+    return port;
+  port.isUnsigned |= attrs.contains(QuantOptDialect::kUnsignedAttr);
+  if (auto params = attrs.getAs<ParamsAttr>(QuantOptDialect::kParamsAttr);
+      params && params.isPerTensor()) {
+    port.scale = params.getGrid().scale;
+    port.zeroPoint = params.getGrid().zeroPoint;
+  }
+  return port;
 }
 
 static LogicalResult addPorts(func::FuncOp function, EntryPoint &entry) {
   for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
-    FailureOr<Port> port =
-        getPort(function, getArgumentName(function, index), type);
+    FailureOr<Port> port = getPort(function, getArgumentName(function, index),
+                                   type, function.getArgAttrDict(index));
     if (failed(port))
       return failure();
-    if (function.getArgAttr(index, QuantOptDialect::kUnsignedAttr))
-      port->isUnsigned = true;
+
     entry.inputs.push_back(*port);
   }
   for (auto [index, type] : llvm::enumerate(function.getResultTypes())) {
-    FailureOr<Port> port =
-        getPort(function, "result" + std::to_string(index), type);
+    FailureOr<Port> port = getPort(function, "result" + std::to_string(index),
+                                   type, function.getResultAttrDict(index));
     if (failed(port))
       return failure();
-    if (function.getResultAttr(index, QuantOptDialect::kUnsignedAttr))
-      port->isUnsigned = true;
+
     entry.results.push_back(*port);
   }
   return success();

@@ -5,7 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "CPU/Strategy.h"
-#include "Emitter.h"
+
 #include "GPU/Kernels.h"
 #include "Steps.h"
 
@@ -61,12 +61,9 @@ static PanelLayout getLayout(LayerOpInterface layer, int64_t width,
   LayerGeometry geometry = layer.getGeometry();
   RankedTensorType weights = layer.getWeights().getType();
   ParamsAttr params = layer.getWeightParamsAttr();
-  return PanelLayout::get(weights.getShape(), geometry.batchRank,
-                          geometry.groups, width, depth,
-                          params && depth == 2 && knob("W16", 0)
-                              ? IntegerType::get(layer.getContext(), 16)
-                          : params ? PackOp::getPanelElementType(params)
-                                   : weights.getElementType());
+  return PanelLayout::get(
+      weights.getShape(), geometry.batchRank, geometry.groups, width, depth,
+      params ? PackOp::getPanelElementType(params) : weights.getElementType());
 }
 
 static void pack(LayerOpInterface layer, PanelLayout layout) {

@@ -81,22 +81,15 @@ static Value padChannels(OpBuilder &builder, Value input, int64_t groups,
   if (isZeroInteger(missing))
     return input;
 
-  SmallVector<ReassociationIndices> split;
-  if (groups > 1) {
-    for (int64_t dim : llvm::seq(type.getRank()))
-      split.push_back({dim});
-    split.back().push_back(type.getRank());
-    SmallVector<int64_t> shape(type.getShape().drop_back());
-    shape.append({groups, type.getShape().back() / groups});
-    input = b.create<tensor::ExpandShapeOp>(type.clone(shape), input, split);
-  }
+  if (groups > 1)
+    input = b.splitLastAxis(input, groups);
   SmallVector<OpFoldResult> low(cast<ShapedType>(input.getType()).getRank(),
                                 builder.getIndexAttr(0));
   SmallVector<OpFoldResult> high = low;
   high.back() = missing;
   input = b.create<tensor::PadOp>(Type(), input, low, high,
                                   b.zero(type.getElementType()));
-  return groups > 1 ? b.create<tensor::CollapseShapeOp>(input, split) : input;
+  return groups > 1 ? b.mergeLastAxes(input) : input;
 }
 
 /// Hands a packed layer its input as the kernel reads it: padded, and as wide
@@ -150,14 +143,6 @@ static void lowerLayers(ModuleOp module, const Target &target) {
   });
 }
 
-static void selectPlainLoops(ModuleOp module, const Target &target) {
-  applyPatterns(module, populateExpandCastPatterns);
-  lowerLayers(module, target);
-  IRRewriter rewriter(module);
-  module.walk([&](QuantizeBlocksOp op) { lowerToLinalg(rewriter, op); });
-  module.walk([&](DequantizeBlocksOp op) { lowerToLinalg(rewriter, op); });
-}
-
 namespace {
 
 /// Lets the float weights of a fake-quantized layer be packed ahead of time.
@@ -183,7 +168,8 @@ static void selectFastKernels(ModuleOp module, const Target &target) {
   auto fuse = [&] {
     DominanceInfo dominance;
     eliminateCommonSubExpressions(rewriter, dominance, module);
-    applyPatterns(module, populateElementwiseFusionPatterns);
+    applyPatterns(module, {populateElementwiseFusionPatterns,
+                           populateReshapeFusionPatterns});
   };
   applyPatterns(module,
                 {populateRaiseIntegerPatterns, populateRaiseFloatPatterns,
@@ -221,8 +207,7 @@ struct SelectKernelsPass
         failed(normalize(module)))
       return signalPassFailure();
     if (!observe)
-      module.walk(
-          [](CalibrateOp op) { IRRewriter(op).replaceOp(op, op.getInput()); });
+      eraseMarks(module);
     if (failed(exportEntryPoints(module, name)))
       return signalPassFailure();
     // Before folding can take one of two sizes on trust.
@@ -230,7 +215,7 @@ struct SelectKernelsPass
 
     dequantizeLayers(module, *resolved);
     if (resolved->isReference())
-      selectPlainLoops(module, *resolved);
+      lowerAllToLinalg(module);
     else
       selectFastKernels(module, *resolved);
   }

@@ -85,6 +85,8 @@ LogicalResult quantopt::detail::verifyCast(QuantCastOpInterface op) {
   if (target && target.getBits() > 16)
     return op.emitOpError("expected codes of at most 16 bits, but got ")
            << target.getCodeType().str();
+  if (!source && op.getRounding() == Rounding::FixedPoint)
+    return op.emitOpError("expected half_even or half_away for floats");
   // requantize_c5, requantize_c6
   if (source && target && !RequantizeOp::canConvert(source, target))
     return op.emitOpError(
@@ -127,6 +129,9 @@ ElementsAttr QuantCastOpInterface::evaluate(Attribute input) {
     if (!source)
       return to[channel].quantize(data->getFloat(index), ties);
     int64_t code = data->getInteger(index, source.getIsSigned());
+    if (getRounding() == Rounding::FixedPoint)
+      return to[channel].requantizeInFixedPoint(code, from[channel],
+                                                source.getBits() > 32);
     return target ? to[channel].requantize(code, from[channel], ties) : code;
   };
   auto type = cast<ShapedType>(getOperation()->getResult(0).getType());

@@ -23,6 +23,7 @@ using namespace mlir::quantopt;
 /// Evaluating constants takes `reference`, which must therefore do without.
 static void buildPreparation(OpPassManager &pm, StringRef target) {
   buildFrontEnd(pm);
+  pm.addPass(createToIntegerPass({.onlyArrived = true}));
   if (target != "reference")
     pm.addPass(createEvaluateConstantsPass());
 }

@@ -97,6 +97,9 @@ static void declareEntryPoint(raw_ostream &os, StringRef prefix,
   auto describe = [&](StringRef name, const Port &port) {
     os << "\n   " << name << ": " << port.type.getElementType() << ' '
        << formatShape(port.type.getShape());
+    if (port.scale > 0)
+      os << llvm::formatv(", scale {0:e8}, zero point {1}", port.scale,
+                          port.zeroPoint);
     // Only as an identifier is a user's name sure not to end the comment.
     if (port.name != name)
       os << ", " << toIdentifier(port.name);

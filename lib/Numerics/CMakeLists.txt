@@ -1,6 +1,7 @@
 quantopt_add_library(QuantOptNumerics
   ByteFormat.cpp
   ErrorModels.cpp
+  FixedPoint.cpp
   Grid.cpp
   Histogram.cpp
   LayerNoise.cpp

@@ -6,6 +6,8 @@
 
 #include "QuantOpt/Numerics/Grid.h"
 
+#include "QuantOpt/Numerics/FixedPoint.h"
+
 #include "llvm/Support/MathExtras.h"
 
 #include <algorithm>
@@ -60,6 +62,16 @@ float Grid::dequantize(int64_t code) const {
 int64_t Grid::requantize(int64_t code, const Grid &source, Ties ties) const {
   auto steps = static_cast<float>(code - source.zeroPoint);
   return toCode(steps * getMultiplier(source), *this, ties);
+}
+
+int64_t Grid::requantizeInFixedPoint(int64_t code, const Grid &source,
+                                     bool isWide) const {
+  FixedPoint factor = FixedPoint::get(source.scale / scale);
+  code -= source.zeroPoint;
+  int64_t steps = isWide ? factor.multiplyWide(code)
+                         : factor.multiply(static_cast<int32_t>(
+                               std::min<int64_t>(code, INT32_MAX)));
+  return std::clamp(steps + zeroPoint, min, max);
 }
 
 float Grid::getMultiplier(const Grid &source) const {

@@ -24,22 +24,34 @@ void quantopt::buildPrepare(OpPassManager &pm) {
   pm.addPass(createCSEPass());
 }
 
-void quantopt::buildQuantize(OpPassManager &pm,
-                             const QuantizeOptions &options) {
+void quantopt::buildMark(OpPassManager &pm, const QuantizeOptions &options) {
   buildPrepare(pm);
-  pm.addPass(createAnnotatePass({options.calibration.function}));
+  const std::string &function = options.calibration.function;
+  if (options.scheme == Scheme::TFLite)
+    pm.addPass(createAnnotateAllPass({options.ranges.activations, function}));
+  pm.addPass(createAnnotatePass({function}));
+}
+
+void quantopt::buildConvert(OpPassManager &pm, const QuantizeOptions &options) {
   if (options.scheme == Scheme::FP8) {
     pm.addPass(createToFP8Pass());
-    return pm.addPass(createSummarizePass());
+  } else {
+    pm.addPass(createRepairPass(options.ranges));
+    pm.addPass(createToIntegerPass(options.integers));
   }
-  RepairPassOptions ranges = options.ranges;
-  if (options.scheme == Scheme::Dynamic)
-    ranges.activations = "dynamic";
-  if (options.scheme != Scheme::Dynamic || !options.calibration.data.empty())
-    pm.addPass(createCalibratePass(options.calibration));
-  pm.addPass(createRepairPass(ranges));
-  pm.addPass(createToIntegerPass());
+  // Lookup tables are constants that floats compute.
+  if (options.integers.integerOnly)
+    pm.addPass(createEvaluateConstantsPass());
   pm.addPass(createSummarizePass());
+}
+
+void quantopt::buildQuantize(OpPassManager &pm,
+                             const QuantizeOptions &options) {
+  buildMark(pm, options);
+  if (options.scheme != Scheme::FP8 &&
+      (options.scheme != Scheme::Dynamic || !options.calibration.data.empty()))
+    pm.addPass(createCalibratePass(options.calibration));
+  buildConvert(pm, options);
 }
 
 void quantopt::registerDialects(DialectRegistry &registry) {
@@ -74,13 +86,16 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
   Option<Scheme> scheme{
       *this, "scheme", desc("What the layers become"),
       llvm::cl::init(Scheme::Int8),
-      llvm::cl::values(clEnumValN(Scheme::Int8, "int8",
-                                  "Integers, with ranges from samples"),
-                       clEnumValN(Scheme::Dynamic, "dynamic",
-                                  "Linear layers in int8, with a range for "
-                                  "each token; needs no samples"),
-                       clEnumValN(Scheme::FP8, "fp8",
-                                  "Block-scaled FP8; needs no samples"))};
+      llvm::cl::values(
+          clEnumValN(Scheme::Int8, "int8",
+                     "Integers, with ranges from samples"),
+          clEnumValN(Scheme::Dynamic, "dynamic",
+                     "Linear layers in int8, with a range for "
+                     "each token; needs no samples"),
+          clEnumValN(Scheme::TFLite, "tflite",
+                     "Every tensor in integers, by the rules of TFLite"),
+          clEnumValN(Scheme::FP8, "fp8",
+                     "Block-scaled FP8; needs no samples"))};
 
   template <typename T>
   Option<T> rangeOption(StringRef name, const T &initial) {
@@ -100,19 +115,44 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
   Option<bool> powerOfTwo = rangeOption("power-of-two", defaults.powerOfTwo);
   Option<double> minScale = rangeOption("min-scale", defaults.minScale);
   Option<double> percentile = rangeOption("percentile", defaults.percentile);
+  Option<bool> integerIO{*this, "integer-io",
+                         desc("See --quantopt-to-integer")};
+  Option<bool> integerOnly{*this, "integer-only",
+                           desc("See --quantopt-to-integer")};
   Option<bool> tables = rangeOption("tables", defaults.tables);
   Option<bool> repair = rangeOption("repair", defaults.repair);
   Option<double> minSQNR = rangeOption("min-sqnr", defaults.minSQNR);
   ListOption<std::string> overrides{*this, "overrides",
                                     desc("See --quantopt-repair")};
 
+  /// A scheme has defaults of its own.
   QuantizeOptions get() const {
-    return {scheme,
-            {llvm::to_vector(data), llvm::to_vector(stats), function, target,
-             /*keepSamples=*/true},
-            {method, weightMethod, activations, weights, symmetric, granularity,
-             headroom, powerOfTwo, minScale, percentile, tables,
-             llvm::to_vector(overrides), repair, minSQNR, function}};
+    QuantizeOptions options{
+        scheme,
+        {llvm::to_vector(data), llvm::to_vector(stats), function, target,
+         /*keepSamples=*/true},
+        {method, weightMethod, activations, weights, symmetric, granularity,
+         headroom, powerOfTwo, minScale, percentile,
+         /*strict=*/scheme == Scheme::TFLite, tables,
+         llvm::to_vector(overrides), repair, minSQNR, function},
+        {integerIO, integerOnly}};
+    auto prefer = [](std::string &value, const Option<std::string> &flag,
+                     StringRef word) {
+      if (!flag.hasValue())
+        value = word;
+    };
+    RepairPassOptions &ranges = options.ranges;
+    if (scheme == Scheme::Dynamic)
+      ranges.activations = "dynamic";
+    if (scheme != Scheme::TFLite)
+      return options;
+    prefer(ranges.activations, activations, "i8");
+    prefer(ranges.headroom, headroom, "none");
+    if (ranges.activations == "u8") {
+      prefer(ranges.weights, weights, "u8");
+      prefer(ranges.granularity, granularity, "tensor");
+    }
+    return options;
   }
 };
 
@@ -148,11 +188,21 @@ void quantopt::registerPasses() {
       "quantopt-prepare",
       "Converts TOSA, inlines calls, folds batch norm and evaluates constants",
       buildPrepare);
-  PassPipelineRegistration<QuantizeFlags>(
-      "quantopt-quantize", "Turns a float module into an integer one",
-      [](OpPassManager &pm, const QuantizeFlags &flags) {
-        buildQuantize(pm, flags.get());
-      });
+  auto registerStage = [](StringRef name, StringRef summary,
+                          decltype(buildQuantize) *build) {
+    PassPipelineRegistration<QuantizeFlags>(
+        name, summary, [build](OpPassManager &pm, const QuantizeFlags &flags) {
+          build(pm, flags.get());
+        });
+  };
+  registerStage("quantopt-quantize", "Turns a float module into an integer one",
+                buildQuantize);
+  registerStage("quantopt-mark",
+                "The part of --quantopt-quantize before calibration",
+                buildMark);
+  registerStage("quantopt-convert",
+                "The part of --quantopt-quantize after calibration",
+                buildConvert);
   PassPipelineRegistration<LoweringFlags>(
       "quantopt-lower-to-cpu", "Lowers a module to the LLVM dialect",
       [](OpPassManager &pm, const LoweringFlags &flags) {

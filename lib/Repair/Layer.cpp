@@ -247,8 +247,3 @@ Value Layer::apply(const Recipe &recipe, Value flag) const {
     contraction.op->setAttr(QuantOptDialect::kRepairsAttr, notes);
   return scaled;
 }
-
-void quantopt::eraseMarks(Operation *root) {
-  root->walk(
-      [](CalibrateOp op) { IRRewriter(op).replaceOp(op, op.getInput()); });
-}

@@ -9,6 +9,7 @@
 
 #include "QuantOpt/Numerics/LayerNoise.h"
 #include "QuantOpt/Transforms/RangePolicy.h"
+#include "QuantOpt/Transforms/Transforms.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::quantopt {
@@ -64,9 +65,6 @@ private:
   std::pair<OpOperand *, SmallVector<int64_t>> getSite() const;
   void shiftBias(ArrayRef<float> shift, Value flag) const;
 };
-
-/// Leaves the marked tensors in float.
-void eraseMarks(Operation *root);
 
 } // namespace mlir::quantopt
 

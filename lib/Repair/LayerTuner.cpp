@@ -13,25 +13,20 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-static double knob(const char *name, double value) {
-  const char *text = getenv(name);
-  return text ? atof(text) : value;
-}
-
 /// Windows for the means and the noise model, and for the covariance.
 static constexpr double kSurveyRows = 512;
-#define kStudyRows knob("STUDY", 3072)
+static constexpr double kStudyRows = 3072;
 /// Fewer rows than this say nothing of a channel.
 static constexpr int64_t kMinRows = 16;
 /// How many times less noise a scaling has to promise. Ranges for each token
 /// take a pass of their own at run time, and have to promise more.
-#define kMinScalingGain knob("SGAIN", 1.5)
-#define kMinPerTokenGain knob("TGAIN", 2)
+static constexpr double kMinScalingGain = 1.5;
+static constexpr double kMinPerTokenGain = 2;
 /// Compensated rounding pays if the weights make this share of the noise.
-#define kMinWeightShare knob("WSHARE", 0.15)
+static constexpr double kMinWeightShare = 0.15;
 /// Typical factors on the weights' noise.
-#define kHeadroomNoise knob("HNOISE", 2.5)
-#define kCompensatedNoise knob("CNOISE", 0.5)
+static constexpr double kHeadroomNoise = 2.5;
+static constexpr double kCompensatedNoise = 0.5;
 /// The time of a multiply-add at each level, and a charge for leaving int8.
 static constexpr double kCosts[] = {1, 1.5, 4, 6};
 
@@ -47,6 +42,10 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
   bool hasHeadroom = false;
   if (layer.hasConstantWeights()) {
     tuner.scaleAxes.assign(policy.getScaleAxes(layer.getWeightMark()));
+    // Scaling assumes a scale for each output channel.
+    tuner.mayScale =
+        policy.allowsScaling() && layer.canScale() &&
+        tuner.scaleAxes == layer.contraction.weights.getChannelAxes();
     hasHeadroom = policy.allowsHeadroom() &&
                   tuner.input.kind != Precision::Kind::Float &&
                   gainsFromHeadroom(layer.contraction, tuner.input.range,
@@ -100,10 +99,8 @@ LogicalResult LayerTuner::plan() {
   scaling.isPerToken = input.kind == Precision::Kind::PerToken;
   plainNoise = scaledNoise = model.predict(scaling);
 
-  // Scaling assumes a scale for each output channel, and would spoil powers of
-  // two. A shift would move the padding.
-  if (layer.canScale() && !input.range.powerOfTwo &&
-      scaleAxes == contraction.weights.getChannelAxes()) {
+  // A shift would move the padding.
+  if (mayScale) {
     bool mayChange = !input.isPinned && allowsPerToken(contraction);
     bool wasPerToken = scaling.isPerToken;
     double best = getTotal(plainNoise, level);
@@ -125,15 +122,6 @@ LogicalResult LayerTuner::plan() {
       getTotal({0, scaledNoise.weights}, level) >=
           kMinWeightShare * kCompensatedNoise * getTotal(scaledNoise, level))
     covariance.emplace(matrix->taps, matrix->channels, means);
-  if (knob("DEBUG", 0))
-    llvm::errs() << layer.getName() << " plain "
-                 << int(toDecibels(plainNoise.input)) << " "
-                 << int(toDecibels(plainNoise.weights)) << " scaled "
-                 << int(toDecibels(scaledNoise.input)) << " "
-                 << int(toDecibels(scaledNoise.weights)) << " shift "
-                 << !scaling.shift.empty() << " scale "
-                 << !scaling.scale.empty() << " token " << scaling.isPerToken
-                 << " cov " << covariance.has_value() << "\n";
   sample = {};
   return success();
 }

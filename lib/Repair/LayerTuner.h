@@ -63,6 +63,7 @@ private:
 
   Precision input, weights;
   SmallVector<int64_t> scaleAxes;
+  bool mayScale = false;
   double products = 0;
 
   InputSample sample;

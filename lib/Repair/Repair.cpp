@@ -11,8 +11,6 @@
 #include "QuantOpt/Repair/Passes.h"
 #include "mlir/Pass/PassManager.h"
 
-#include <chrono>
-
 namespace mlir::quantopt {
 #define GEN_PASS_DEF_REPAIRPASS
 #include "QuantOpt/Repair/Passes.h.inc"
@@ -21,17 +19,6 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
-static void trace(const Twine &what, double error = 1) {
-  static auto start = std::chrono::steady_clock::now();
-  if (getenv("DEBUG"))
-    llvm::errs() << "@"
-                 << int(std::chrono::duration<double>(
-                            std::chrono::steady_clock::now() - start)
-                            .count())
-                 << "s " << what << " " << std::to_string(toDecibels(error))
-                 << "\n";
-}
-
 /// Bounds the time: the activations that one pass over the samples may touch.
 static constexpr double kMaxActivations = 8e8;
 /// Bounds the memory: the float results that are kept to compare with.
@@ -39,6 +26,8 @@ static constexpr size_t kMaxResultBytes = 200 << 20;
 /// One sample in this many is held out from the repairs, and judges them.
 static constexpr size_t kHoldOutPeriod = 4;
 static constexpr size_t kMinSamplesToHoldOut = 8;
+/// Scaling takes time when the model runs, so it has to gain a decibel.
+static constexpr double kMinScalingGain = 1.26;
 static constexpr int kMaxPromotionRounds = 6;
 /// A round of promotions aims this far below the budget.
 static constexpr double kPromotionMargin = 0.9;
@@ -130,7 +119,6 @@ LogicalResult Repairer::study() {
   for (LayerTuner &tuner : tuners)
     if (failed(tuner.plan()))
       return failure();
-  trace("planned");
   for (size_t number = 0; number < samples.size(); ++number) {
     double share =
         isHeldOut(number) ? 0 : 1.0 / static_cast<double>(samples.size());
@@ -140,7 +128,6 @@ LogicalResult Repairer::study() {
                           })))
       return failure();
   }
-  trace("studied");
   return success();
 }
 
@@ -176,7 +163,6 @@ LogicalResult Repairer::measure(Candidate &candidate) {
       function.getContext(), [](Diagnostic &diagnostic) {
         return success(diagnostic.getSeverity() != DiagnosticSeverity::Error);
       });
-  trace("written");
   if (failed(apply(copy.function, candidate)) || failed(pm.run(*copy.module)))
     return failure();
   std::unique_ptr<Runner> runner = Runner::create(copy.function);
@@ -190,7 +176,6 @@ LogicalResult Repairer::measure(Candidate &candidate) {
     comparison.add(probe->getResults(), exact, *actual);
   }
   candidate.error = comparison.getRatio();
-  trace("measured", candidate.error);
   return success();
 }
 
@@ -208,7 +193,8 @@ LogicalResult Repairer::tryRepairs(Repairs repairs) {
   }
   if (failed(measure(candidate)))
     return failure();
-  if (best.error == 0 || candidate.error < best.error)
+  if (best.error == 0 ||
+      candidate.error * (repairs.scales ? kMinScalingGain : 1) < best.error)
     best = std::move(candidate);
   return success();
 }
@@ -243,7 +229,6 @@ FailureOr<bool> Repairer::promote(ArrayRef<double> gains, double budget) {
     auto [layer, level] = *step;
     excess -= predict(layer, tuners[layer].level) - predict(layer, level);
     tuners[layer].level = level;
-    trace(tuners[layer].layer.getName() + " to " + Twine(int(level)));
     changed.insert(layer);
   }
   for (size_t layer : changed) {
@@ -268,7 +253,6 @@ LogicalResult Repairer::meetBudget(double budget) {
   for (auto [tuner, effect] : llvm::zip_equal(tuners, *effects)) {
     double noise = tuner.predictNoise(tuner.level, best.repairs);
     gains.push_back(noise > 0 ? effect.output / noise : 0);
-    trace("effect " + tuner.layer.getName(), effect.output);
   }
   for (int round = 1; round <= kMaxPromotionRounds && best.error > budget;
        ++round) {
@@ -289,7 +273,6 @@ FailureOr<double> Repairer::run(bool repairs, double budget) {
       return failure();
     tuners.push_back(std::move(*tuner));
   }
-  trace("start");
   probe = Probe::create(function);
   if (!probe)
     return failure();

@@ -117,6 +117,11 @@ void Annotator::annotate(const Contraction &contraction) {
       nullptr, contraction.groupRank));
 }
 
+void quantopt::eraseMarks(Operation *root) {
+  root->walk(
+      [](CalibrateOp op) { IRRewriter(op).replaceOp(op, op.getInput()); });
+}
+
 namespace {
 
 struct AnnotatePass : quantopt::impl::AnnotatePassBase<AnnotatePass> {

@@ -1,17 +1,21 @@
 quantopt_add_library(QuantOptTransforms IR
   Annotate.cpp
+  AnnotateAll.cpp
   ByteCodec.cpp
   CenterWeights.cpp
   CommuteCasts.cpp
   ConstantLayout.cpp
   ExpandCasts.cpp
+  FixedPointBody.cpp
   FoldBatchNorm.cpp
   FoldQParams.cpp
   Fusion.cpp
   Import.cpp
+  IntegerOnly.cpp
   LowerToLinalg.cpp
   MergeGroups.cpp
   Normalize.cpp
+  Ports.cpp
   RaiseContraction.cpp
   RangePolicy.cpp
   RecogniseCasts.cpp
@@ -20,7 +24,9 @@ quantopt_add_library(QuantOptTransforms IR
   Tables.cpp
   TensorBuilder.cpp
   ToFP8.cpp
+  ToFakeQuant.cpp
   ToInteger.cpp
+  ToUpstream.cpp
   Weights.cpp
   WidenFloats.cpp
 

@@ -29,40 +29,54 @@ static bool isReshape(Operation *op) {
          isa<RankedTensorType>(op->getResult(0).getType());
 }
 
-/// Rebuilds `op`, which moves or selects floats, to do the same with `codes`.
+/// Rebuilds `op`, which moves or selects data, for an `input` of another
+/// element type. A pad or a pool needs its `fill` in that type, and a pool its
+/// `maximum`.
+static Value rebuild(PatternRewriter &rewriter, Operation *op, Value input,
+                     Value fill, TensorBuilder::BodyFn maximum) {
+  TensorBuilder b(rewriter, op->getLoc());
+  Type type = cast<ShapedType>(op->getResult(0).getType())
+                  .clone(getElementTypeOrSelf(input));
+  if (auto transpose = dyn_cast<linalg::TransposeOp>(op))
+    return rewriter.createOrFold<tensor::CastOp>(
+        op->getLoc(), type, b.transpose(input, transpose.getPermutation()));
+  if (auto pad = dyn_cast<tensor::PadOp>(op))
+    return b.create<tensor::PadOp>(type, input, pad.getMixedLowPad(),
+                                   pad.getMixedHighPad(), fill);
+  if (auto pool = dyn_cast<linalg::GenericOp>(op)) {
+    SmallVector<MappedValue> inputs;
+    for (OpOperand *operand : pool.getDpsInputOperands())
+      inputs.push_back({operand->get(), pool.getMatchingIndexingMap(operand)});
+    // The window gives only its shape.
+    for (MappedValue &window : llvm::drop_begin(inputs))
+      if (window.value.getDefiningOp<tensor::EmptyOp>())
+        window.value =
+            b.empty(b.getSizes(window.value), getElementTypeOrSelf(input));
+    inputs[0].value = input;
+    Value init = b.fill(b.getSizes(pool.getOutputs()[0]), fill);
+    return b.generic(inputs, {init, pool.getIndexingMapsArray().back()},
+                     maximum);
+  }
+  Operation *clone = rewriter.clone(*op);
+  clone->setOperand(0, input);
+  clone->getResult(0).setType(type);
+  return clone->getResult(0);
+}
+
 static Value rebuildOnCodes(PatternRewriter &rewriter, Operation *op,
                             Value codes, ParamsAttr params, Ties ties) {
   TensorBuilder b(rewriter, op->getLoc());
-  Type storage = params.getStorageType();
-  Type type = cast<ShapedType>(op->getResult(0).getType()).clone(storage);
-  auto getFillCode = [&] {
-    auto fill = static_cast<float>(getFillValue(op).getValueAsDouble());
-    return b.constant(storage, params.getGrid().quantize(fill, ties));
-  };
-
-  if (auto transpose = dyn_cast<linalg::TransposeOp>(op))
-    return rewriter.createOrFold<tensor::CastOp>(
-        op->getLoc(), type, b.transpose(codes, transpose.getPermutation()));
-  if (auto pad = dyn_cast<tensor::PadOp>(op))
-    return b.create<tensor::PadOp>(type, codes, pad.getMixedLowPad(),
-                                   pad.getMixedHighPad(), getFillCode());
-  if (auto pool = dyn_cast<linalg::GenericOp>(op)) {
-    SmallVector<MappedValue> inputs;
-    for (OpOperand *input : pool.getDpsInputOperands())
-      inputs.push_back({input->get(), pool.getMatchingIndexingMap(input)});
-    inputs[0].value = codes;
-    Value init = b.fill(b.getSizes(pool.getOutputs()[0]), getFillCode());
-    return b.generic(inputs, {init, pool.getIndexingMapsArray().back()},
-                     [&](ValueRange args) -> Value {
-                       if (params.getIsSigned())
-                         return b.create<arith::MaxSIOp>(args[0], args.back());
-                       return b.create<arith::MaxUIOp>(args[0], args.back());
-                     });
-  }
-  Operation *clone = rewriter.clone(*op);
-  clone->setOperand(0, codes);
-  clone->getResult(0).setType(type);
-  return clone->getResult(0);
+  Value fill;
+  if (isa<tensor::PadOp, linalg::GenericOp>(op))
+    fill = b.constant(
+        params.getStorageType(),
+        params.getGrid().quantize(
+            static_cast<float>(getFillValue(op).getValueAsDouble()), ties));
+  return rebuild(rewriter, op, codes, fill, [&](ValueRange args) -> Value {
+    if (params.getIsSigned())
+      return b.create<arith::MaxSIOp>(args[0], args.back());
+    return b.create<arith::MaxUIOp>(args[0], args.back());
+  });
 }
 
 /// The parameters that describe the codes after `op` has moved them; null if
@@ -169,9 +183,7 @@ static LogicalResult quantizeSum(QuantizeOp op, linalg::GenericOp sum,
   return success();
 }
 
-/// `quantize(clamp(dequantize(x)))` becomes a `requantize` whose range of codes
-/// does the clamping.
-static LogicalResult formRequantize(QuantizeOp op, PatternRewriter &rewriter) {
+std::pair<Value, ParamsAttr> quantopt::absorbClamps(QuantizeOp op) {
   Value input = op.getInput();
   ParamsAttr to = op.getParams();
   while (std::optional<Clamp> clamp = matchClamp(input.getDefiningOp())) {
@@ -184,6 +196,13 @@ static LogicalResult formRequantize(QuantizeOp op, PatternRewriter &rewriter) {
     to = ParamsAttr::get(op.getContext(), to.getCodeType(), grid);
     input = clamp->input;
   }
+  return {input, to};
+}
+
+/// `quantize(clamp(dequantize(x)))` becomes a `requantize` whose range of codes
+/// does the clamping.
+static LogicalResult formRequantize(QuantizeOp op, PatternRewriter &rewriter) {
+  auto [input, to] = absorbClamps(op);
   if (auto sum = input.getDefiningOp<linalg::GenericOp>();
       sum && isAddition(sum))
     return quantizeSum(op, sum, to, rewriter);
@@ -195,6 +214,58 @@ static LogicalResult formRequantize(QuantizeOp op, PatternRewriter &rewriter) {
                                             source.getParams(), to,
                                             op.getRounding());
   return success();
+}
+
+/// Whether `op` takes the maximum of windows of codes.
+static bool poolsCodes(Operation *op, bool isSigned) {
+  auto pool = dyn_cast<linalg::GenericOp>(op);
+  if (!pool || pool.getNumResults() != 1 ||
+      !llvm::hasNItems(*pool.getBody(), 2) || !getUniform(pool.getOutputs()[0]))
+    return false;
+  Operation &max = pool.getBody()->front();
+  return (isSigned ? isa<arith::MaxSIOp>(max) : isa<arith::MaxUIOp>(max)) &&
+         pool.getBody()->getTerminator()->getOperand(0) == max.getResult(0) &&
+         max.getOperand(0) == pool.getBody()->getArgument(0) &&
+         max.getOperand(1) == pool.getRegionOutputArgs()[0];
+}
+
+static LogicalResult hoistDequantize(DequantizeOp op,
+                                     PatternRewriter &rewriter) {
+  Operation *producer = op.getInput().getDefiningOp();
+  ParamsAttr params = op.getParams();
+  auto pad = dyn_cast_if_present<tensor::PadOp>(producer);
+  bool pools = producer && poolsCodes(producer, params.getIsSigned());
+  Value fill = pad     ? pad.getConstantPaddingValue()
+               : pools ? producer->getOperands().back()
+                       : Value();
+  auto code =
+      dyn_cast_if_present<IntegerAttr>(fill ? getUniform(fill) : TypedAttr());
+  if (!producer || !params.isPerTensor() ||
+      !(code || isReshape(producer) ||
+        isa<tensor::ExtractSliceOp, linalg::TransposeOp>(producer)))
+    return rewriter.notifyMatchFailure(op, "the producer computes");
+
+  TensorBuilder b(rewriter, producer->getLoc());
+  Type type = getElementTypeOrSelf(op);
+  Value source = producer->getOperand(0);
+  Value floats = b.create<DequantizeOp>(
+      cast<ShapedType>(source.getType()).clone(type), source, params);
+  if (code)
+    fill = b.constant(rewriter.getFloatAttr(
+        type, params.getGrid().dequantize(
+                  params.getIsSigned()
+                      ? code.getValue().getSExtValue()
+                      : static_cast<int64_t>(code.getValue().getZExtValue()))));
+  rewriter.replaceOp(
+      op,
+      rebuild(rewriter, producer, floats, fill, [&](ValueRange args) -> Value {
+        return b.create<arith::MaximumFOp>(args[0], args.back());
+      }));
+  return success();
+}
+
+void quantopt::populateHoistDequantizePatterns(RewritePatternSet &patterns) {
+  patterns.add(hoistDequantize);
 }
 
 void quantopt::populateSinkDequantizePatterns(RewritePatternSet &patterns) {

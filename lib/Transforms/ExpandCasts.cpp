@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "QuantOpt/Transforms/TensorBuilder.h"
+#include "IntegerBuilder.h"
 #include "QuantOpt/Transforms/Transforms.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -21,6 +21,8 @@ enum Coefficient : uint8_t {
   SourceZeroPoint,
   /// The scale, or for `requantize` the multiplier.
   Factor,
+  /// In fixed point, the factor is a fraction, and this goes with it.
+  Exponent,
   /// The range of target codes, relative to their zero point.
   Lowest,
   Highest,
@@ -41,7 +43,10 @@ public:
 
 private:
   Attribute getCoefficient(Coefficient which, int64_t channel);
+  Attribute getFixedPointCoefficient(Coefficient which, const Grid &from,
+                                     const Grid &to);
   Value roundAndClamp(Value steps, Value lowest, Value highest);
+  Value convertInFixedPoint(Value element, ArrayRef<Value> narrow);
 
   OpBuilder &builder;
   TensorBuilder b;
@@ -62,10 +67,29 @@ CastExpander::CastExpander(OpBuilder &builder, QuantCastOpInterface op)
   differenceType = builder.getIntegerType(fits32 ? 32 : 64);
 }
 
+Attribute CastExpander::getFixedPointCoefficient(Coefficient which,
+                                                 const Grid &from,
+                                                 const Grid &to) {
+  FixedPoint factor = FixedPoint::get(from.scale / to.scale);
+  bool isWide = source.getBits() > 32;
+  int64_t values[NumCoefficients] = {
+      from.zeroPoint,
+      isWide ? factor.getWideFraction() : factor.fraction,
+      isWide ? factor.getWideShift() : factor.exponent,
+      to.min - to.zeroPoint,
+      to.max - to.zeroPoint,
+      to.zeroPoint};
+  return builder.getI32IntegerAttr(static_cast<int32_t>(values[which]));
+}
+
 Attribute CastExpander::getCoefficient(Coefficient which, int64_t channel) {
   Grid from = source ? source.getGrid(channel) : Grid();
   Grid to = target ? target.getGrid(channel) : Grid();
+  if (op.getRounding() == Rounding::FixedPoint)
+    return getFixedPointCoefficient(which, from, to);
   switch (which) {
+  case Exponent:
+    return builder.getI32IntegerAttr(0);
   case SourceZeroPoint:
     return builder.getIntegerAttr(differenceType, from.zeroPoint);
   case Factor:
@@ -127,6 +151,21 @@ Value CastExpander::roundAndClamp(Value steps, Value lowest, Value highest) {
   return b.create<arith::FPToSIOp>(builder.getI32Type(), steps);
 }
 
+Value CastExpander::convertInFixedPoint(Value element, ArrayRef<Value> narrow) {
+  IntegerBuilder i(builder, op.getLoc());
+  auto c = llvm::map_to_vector(narrow, [&](Value value) {
+    return i.center(value, /*isSigned=*/true, 0);
+  });
+  Value value = i.apply<arith::SubIOp>(
+      i.center(element, source.getIsSigned(), 0), c[SourceZeroPoint]);
+  value = source.getBits() > 32 ? i.multiplyWide(value, c[Factor], c[Exponent])
+                                : i.multiply(value, c[Factor], c[Exponent]);
+  value = i.apply<arith::MinSIOp>(i.apply<arith::MaxSIOp>(value, c[Lowest]),
+                                  c[Highest]);
+  return b.resize(i.apply<arith::AddIOp>(value, c[TargetZeroPoint]),
+                  target.getStorageType());
+}
+
 Value CastExpander::convert(Value element, ValueRange varying) {
   SmallVector<Value> c = uniform;
   size_t next = 0;
@@ -134,6 +173,8 @@ Value CastExpander::convert(Value element, ValueRange varying) {
     if (!coefficient)
       coefficient = varying[next++];
 
+  if (op.getRounding() == Rounding::FixedPoint)
+    return convertInFixedPoint(element, c);
   Type f32 = builder.getF32Type();
   Type resultType = getElementTypeOrSelf(op->getResult(0));
   auto scaleUp = [&](Value difference) {
@@ -160,6 +201,16 @@ Value CastExpander::convert(Value element, ValueRange varying) {
   return result;
 }
 
+Value quantopt::expandCast(OpBuilder &builder, QuantCastOpInterface op,
+                           Value input) {
+  CastExpander expander(builder, op);
+  return TensorBuilder(builder, op.getLoc())
+      .map(input, expander.buildCoefficients(cast<ShapedType>(input.getType())),
+           getElementTypeOrSelf(op->getResult(0)), [&](ValueRange args) {
+             return expander.convert(args.front(), args.drop_front());
+           });
+}
+
 namespace {
 
 struct ExpandCast : OpInterfaceRewritePattern<QuantCastOpInterface> {
@@ -167,18 +218,13 @@ struct ExpandCast : OpInterfaceRewritePattern<QuantCastOpInterface> {
 
   LogicalResult matchAndRewrite(QuantCastOpInterface op,
                                 PatternRewriter &rewriter) const override {
-    CastExpander expander(rewriter, op);
     Value input = op->getOperand(0);
-    if (auto type = dyn_cast<ShapedType>(op->getResult(0).getType())) {
-      TensorBuilder b(rewriter, op.getLoc());
-      rewriter.replaceOp(op, b.map(input, expander.buildCoefficients(type),
-                                   type.getElementType(), [&](ValueRange args) {
-                                     return expander.convert(args.front(),
-                                                             args.drop_front());
-                                   }));
+    if (isa<ShapedType>(input.getType())) {
+      rewriter.replaceOp(op, expandCast(rewriter, op, input));
       return success();
     }
 
+    CastExpander expander(rewriter, op);
     // Only in an epilogue can the coefficients of a scalar cast vary.
     SmallVector<Value> varying;
     if (auto layer = dyn_cast<LayerOpInterface>(op->getParentOp())) {

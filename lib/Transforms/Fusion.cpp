@@ -190,3 +190,26 @@ void quantopt::populateElementwiseFusionPatterns(RewritePatternSet &patterns) {
             (producer->hasOneUse() && readsOnceInOrder(consumer, use)));
   });
 }
+
+void quantopt::populateReshapeFusionPatterns(RewritePatternSet &patterns) {
+  linalg::populateFoldReshapeOpsByCollapsingPatterns(
+      patterns, [](OpOperand *use) {
+        auto isElementwiseOp = [](Operation *op) {
+          auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
+          return generic && isElementwise(generic) &&
+                 !generic.hasIndexSemantics();
+        };
+        Operation *producer = use->get().getDefiningOp();
+        if (!producer->hasOneUse())
+          return false;
+        if (auto expand = dyn_cast<tensor::ExpandShapeOp>(producer)) {
+          Operation *source = expand.getSrc().getDefiningOp();
+          return isElementwiseOp(use->getOwner()) &&
+                 isa_and_present<LayerOpInterface>(source) &&
+                 source->hasOneUse();
+        }
+        Operation *collapse = use->getOwner();
+        return isElementwiseOp(producer) && collapse->hasOneUse() &&
+               isElementwiseOp(*collapse->user_begin());
+      });
+}

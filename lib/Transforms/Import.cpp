@@ -29,6 +29,32 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
+/// Both are far beyond any real model, and keep sizes in bytes from
+/// overflowing.
+static constexpr int64_t kMaxRank = 16;
+static constexpr unsigned kMaxElementBits = 40;
+
+static LogicalResult checkLimits(Operation *op) {
+  SmallVector<Type> types(op->getResultTypes());
+  for (Region &region : op->getRegions())
+    llvm::append_range(types, region.getArgumentTypes());
+  for (Type type : types) {
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    if (!tensor)
+      continue;
+    uint64_t elements = 1;
+    for (int64_t size : tensor.getShape())
+      elements = llvm::SaturatingMultiply<uint64_t>(elements,
+                                                    std::max<int64_t>(size, 1));
+    if (tensor.getRank() > kMaxRank || elements > uint64_t{1}
+                                                      << kMaxElementBits)
+      return emitError(op->getLoc(), "expected at most ")
+             << kMaxRank << " axes and 2^" << kMaxElementBits
+             << " elements, but got " << type;
+  }
+  return success();
+}
+
 static LogicalResult checkResources(Operation *op) {
   for (NamedAttribute attr : op->getAttrDictionary()) {
     auto resource = dyn_cast<DenseResourceElementsAttr>(attr.getValue());
@@ -107,7 +133,8 @@ static void markUnsigned(func::FuncOp function) {
 
 LogicalResult quantopt::importModule(ModuleOp module) {
   WalkResult result = module.walk([](Operation *op) -> WalkResult {
-    return failure(failed(checkResources(op)) || failed(importCast(op)));
+    return failure(failed(checkLimits(op)) || failed(checkResources(op)) ||
+                   failed(importCast(op)));
   });
   if (result.wasInterrupted())
     return failure();

@@ -63,10 +63,11 @@ static Value unpackWeights(TensorBuilder &b, LayerOpInterface layer) {
 }
 
 /// The maps of the input, the weights and the result, over the loops
-/// `[result..., taps..., channel]`.
+/// `[result..., taps..., channel]`. Groups have an axis of their own.
 static std::array<AffineMap, 3> getIndexingMaps(LayerOpInterface layer) {
   LayerGeometry geometry = layer.getGeometry();
-  int64_t rank = layer.getOutput().getType().getRank();
+  int64_t columnRank = geometry.groups > 1 ? 2 : 1;
+  int64_t rank = layer.getOutput().getType().getRank() + columnRank - 1;
   int64_t spatialRank = geometry.getSpatialRank();
   AffineMap loops = AffineMap::getMultiDimIdentityMap(rank + spatialRank + 1,
                                                       layer.getContext());
@@ -79,17 +80,11 @@ static std::array<AffineMap, 3> getIndexingMaps(LayerOpInterface layer) {
     input[dim + 1] = result[dim + 1] * geometry.strides[dim] +
                      taps[dim] * geometry.dilations[dim];
   input.back() = channel;
-  if (geometry.groups > 1) {
-    auto perGroup = [&](TypedValue<RankedTensorType> tensor) {
-      return tensor.getType().getShape().back() / geometry.groups;
-    };
-    AffineExpr group = result.back().floorDiv(perGroup(layer.getOutput()));
-    input.back() = group * perGroup(layer.getInput()) + channel;
-  }
 
   SmallVector<AffineExpr> weights(result.take_front(geometry.batchRank));
   llvm::append_range(weights, taps);
-  weights.append({channel, result.back()});
+  weights.push_back(channel);
+  llvm::append_range(weights, result.take_back(columnRank));
   auto toMap = [&](ArrayRef<AffineExpr> exprs) {
     return AffineMap::get(loops.getNumDims(), 0, exprs, layer.getContext());
   };
@@ -150,6 +145,9 @@ void quantopt::lowerToLinalg(RewriterBase &rewriter, LayerOpInterface layer) {
                              layer.buildOutputSizes(rewriter), sumType);
 
   auto [inputMap, weightMap, resultMap] = getIndexingMaps(layer);
+  if (int64_t groups = layer.getGeometry().groups; groups > 1)
+    for (Value *operand : {&input, &weights, &init})
+      *operand = b.splitLastAxis(*operand, groups);
   Value sums = b.generic(
       {{input, inputMap}, {weights, weightMap}}, {init, resultMap},
       [&](ValueRange args) {
@@ -159,6 +157,12 @@ void quantopt::lowerToLinalg(RewriterBase &rewriter, LayerOpInterface layer) {
               x, b.constant(sumType, params.getGrid().zeroPoint));
         return b.add(args[2], b.multiply(x, b.resize(args[1], sumType)));
       });
+
+  if (!layer.getName().empty())
+    sums.getDefiningOp()->setAttr(QuantOptDialect::kNameAttr,
+                                  rewriter.getStringAttr(layer.getName()));
+  if (layer.getGeometry().groups > 1)
+    sums = b.mergeLastAxes(sums);
 
   SmallVector<MappedValue> extras;
   for (auto [extra, map] :
@@ -184,19 +188,8 @@ static Value tileWeights(TensorBuilder &b, Value weights, PanelLayout layout,
   Builder builder(weights.getContext());
   auto type = cast<RankedTensorType>(weights.getType());
   int64_t last = type.getRank() - 1;
-  // As `[batch..., taps..., C, G, F]`.
-  SmallVector<ReassociationIndices> split;
-  for (int64_t dim : llvm::seq(type.getRank()))
-    split.push_back({dim});
-  split.back().push_back(last + 1);
-  SmallVector<int64_t> shape(type.getShape());
-  shape.insert(shape.end() - 1, layout.getGroups());
-  if (layout.getGroups() > 1)
-    shape.back() /= layout.getGroups();
-  weights = b.create<tensor::ExpandShapeOp>(type.clone(shape), weights, split);
-
-  SmallVector<OpFoldResult> low(shape.size(), builder.getIndexAttr(0)),
-      high = low;
+  weights = b.splitLastAxis(weights, layout.getGroups());
+  SmallVector<OpFoldResult> low(last + 2, builder.getIndexAttr(0)), high = low;
   high[last - 1] =
       b.getShortfall(b.getSizes(weights)[last - 1], layout.getDepth());
   high.back() = b.getShortfall(b.getSizes(weights).back(), layout.getWidth());

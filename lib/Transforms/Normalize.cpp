@@ -175,22 +175,32 @@ static LogicalResult recogniseTranspose(linalg::GenericOp op,
   return success();
 }
 
-static LogicalResult decomposeSoftmax(linalg::SoftmaxOp op,
-                                      PatternRewriter &rewriter) {
-  if (!op.hasPureTensorSemantics())
-    return rewriter.notifyMatchFailure(op, "works on buffers");
-  FailureOr<SmallVector<Value>> results = op.decomposeOperation(rewriter);
-  if (succeeded(results))
-    rewriter.replaceOp(op, *results);
-  return results;
-}
+namespace {
+
+/// This serves `linalg.softmax`, and lets an op of any other dialect be
+/// quantized.
+struct Decompose : OpInterfaceRewritePattern<linalg::AggregatedOpInterface> {
+  using OpInterfaceRewritePattern::OpInterfaceRewritePattern;
+
+  LogicalResult matchAndRewrite(linalg::AggregatedOpInterface op,
+                                PatternRewriter &rewriter) const override {
+    if (llvm::any_of(op->getOperandTypes(), llvm::IsaPred<BaseMemRefType>))
+      return rewriter.notifyMatchFailure(op, "works on buffers");
+    FailureOr<SmallVector<Value>> results = op.decomposeOperation(rewriter);
+    if (succeeded(results))
+      rewriter.replaceOp(op, *results);
+    return results;
+  }
+};
+
+} // namespace
 
 static void populateNormalizePatterns(RewritePatternSet &patterns) {
-  patterns.add<Generalize, SplitInit>(patterns.getContext());
+  patterns.add<Decompose, Generalize, SplitInit>(patterns.getContext());
   for (auto *pattern : {absorbBroadcast, inlineUniformInput, indexUnitDims,
                         detachInit, recogniseTranspose})
     patterns.add(pattern);
-  patterns.add(decomposeSoftmax);
+
   populateRecogniseCastPatterns(patterns);
   linalg::populateElementwiseToLinalgConversionPatterns(patterns);
   // A grouped convolution's bias is broadcast, and then split into groups.

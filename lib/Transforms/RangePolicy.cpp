@@ -62,7 +62,9 @@ static llvm::Error parseSide(const FoldQParamsPassOptions &options,
   range.powerOfTwo = options.powerOfTwo;
   range.minScale = options.minScale;
   range.percentile = options.percentile;
-  precision.isPinned = parsed->bits != 8 || options.powerOfTwo;
+  precision.isPinned =
+      parsed->bits != 8 || options.powerOfTwo || options.strict;
+  range.balanced |= options.strict && parsed->bits > 8;
   if (llvm::Error error = parseRangeMethod(method).moveInto(range.method))
     return error;
   return range.check();

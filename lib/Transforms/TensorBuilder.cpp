@@ -76,6 +76,29 @@ Value TensorBuilder::transpose(Value tensor, ArrayRef<int64_t> permutation) {
   return create<linalg::TransposeOp>(tensor, init, permutation)->getResult(0);
 }
 
+static SmallVector<ReassociationIndices> pairLastAxes(int64_t mergedRank) {
+  SmallVector<ReassociationIndices> groups;
+  for (int64_t dim : llvm::seq(mergedRank))
+    groups.push_back({dim});
+  groups.back().push_back(mergedRank);
+  return groups;
+}
+
+Value TensorBuilder::splitLastAxis(Value tensor, int64_t groups) {
+  auto type = cast<ShapedType>(tensor.getType());
+  SmallVector<int64_t> shape(type.getShape());
+  shape.insert(shape.end() - 1, groups);
+  if (groups > 1)
+    shape.back() /= groups;
+  return create<tensor::ExpandShapeOp>(type.clone(shape), tensor,
+                                       pairLastAxes(type.getRank()));
+}
+
+Value TensorBuilder::mergeLastAxes(Value tensor) {
+  return create<tensor::CollapseShapeOp>(
+      tensor, pairLastAxes(cast<ShapedType>(tensor.getType()).getRank() - 1));
+}
+
 Value TensorBuilder::pad(Value tensor, ArrayRef<int64_t> low,
                          ArrayRef<int64_t> high, Value scalar) {
   auto isZero = [](int64_t amount) { return amount == 0; };

@@ -109,8 +109,7 @@ struct ToFP8Pass : quantopt::impl::ToFP8PassBase<ToFP8Pass> {
       if (op.getChannelAxes())
         marked.insert_range(op->getUsers());
     });
-    module.walk(
-        [](CalibrateOp op) { IRRewriter(op).replaceOp(op, op.getInput()); });
+    eraseMarks(module);
     QuantOptDialect::stampFormat(module);
 
     IRRewriter rewriter(module);

@@ -104,17 +104,30 @@ static int64_t getReach(ParamsAttr params) {
 /// Quantizes a constant bias, unless a code would exceed `limit`.
 static SmallVector<int64_t> getBiasCodes(Value bias, ArrayRef<Grid> grids,
                                          int64_t limit) {
-  Attribute attr;
-  if (auto cast = bias.getDefiningOp<DequantizeOp>();
-      cast && matchPattern(cast.getInput(), m_Constant(&attr)))
-    attr = QuantCastOpInterface(cast).evaluate(attr);
-  else
-    matchPattern(bias, m_Constant(&attr));
-  std::optional<ConstantData> data = ConstantData::get(attr);
+  auto cast = bias.getDefiningOp<DequantizeOp>();
+  std::optional<ConstantData> data =
+      ConstantData::get(cast ? cast.getInput() : bias);
+
+  SmallVector<int64_t> channels;
+  if (data && cast)
+    walkStrided(data->getType().getShape(),
+                getChannelStrides(data->getType().getShape(),
+                                  cast.getParams().getAxes()),
+                [&](int64_t, int64_t channel) { channels.push_back(channel); });
   SmallVector<int64_t> codes;
   for (int64_t i = 0; data && i < data->size(); ++i) {
     double scale = grids[grids.size() == 1 ? 0 : i].scale;
-    std::optional<int64_t> code = quantizeBias(data->getFloat(i), scale, limit);
+    double value = cast ? 0 : data->getFloat(i);
+    if (cast) {
+      // A scale that differs only by its rounding to f32 is meant to be the
+      // sums'.
+      Grid own = cast.getParams().getGrid(channels[i]);
+      value = static_cast<double>(
+                  data->getInteger(i, cast.getParams().getIsSigned()) -
+                  own.zeroPoint) *
+              (std::abs(own.scale / scale - 1) < 0x1p-22 ? scale : own.scale);
+    }
+    std::optional<int64_t> code = quantizeBias(value, scale, limit);
     if (!code)
       return {};
     codes.push_back(*code);
@@ -145,7 +158,8 @@ static std::optional<Input> matchInput(const Contraction &contraction) {
 }
 
 static llvm::Expected<Plan> makePlan(const Contraction &contraction,
-                                     const Input &input, DequantizeOp weights) {
+                                     const Input &input, DequantizeOp weights,
+                                     bool isWide = false) {
   ParamsAttr inputParams = input.params;
   ParamsAttr weightParams =
       getChannelParams(weights.getParams(), contraction.weights);
@@ -157,8 +171,10 @@ static llvm::Expected<Plan> makePlan(const Contraction &contraction,
   Plan plan{contraction, input.rowScales};
   int64_t largestProduct = getReach(inputParams) * getReach(weightParams);
   int64_t depth = contraction.getDepth();
-  bool fits32 = INT32_MAX / largestProduct >=
-                (ShapedType::isDynamic(depth) ? kMinDynamicDepth : depth);
+  // TFLite sums all 16-bit inputs in 64 bits.
+  bool fits32 = !isWide && inputParams.getBits() < 16 &&
+                INT32_MAX / largestProduct >=
+                    (ShapedType::isDynamic(depth) ? kMinDynamicDepth : depth);
   plan.sumType = {fits32 ? 32u : 64u, /*isSigned=*/true};
   plan.maxDepth = plan.sumType.max() / largestProduct;
   plan.operands = {
@@ -238,29 +254,51 @@ static void emit(RewriterBase &rewriter, Plan plan) {
 }
 
 static void convertContraction(RewriterBase &rewriter,
-                               const Contraction &contraction) {
+                               const Contraction &contraction,
+                               bool integerOnly) {
   std::optional<Input> input = matchInput(contraction);
   auto weights = contraction.weights.get().getDefiningOp<DequantizeOp>();
   if (!input || !weights)
     return;
   llvm::Expected<Plan> plan = makePlan(contraction, *input, weights);
+  if (plan && integerOnly && plan->biasAdd && plan->biasCodes.empty())
+    plan = makePlan(contraction, *input, weights, /*isWide=*/true);
   if (plan)
     return emit(rewriter, std::move(*plan));
   emitWarning(contraction.op->getLoc(), "this layer is simulated in float: ")
       << toString(plan.takeError());
 }
 
+/// Whether `module` is as a front end gives a quantized model.
+static bool hasArrivedQuantized(ModuleOp module) {
+  bool hasCodes = false, hasContraction = false;
+  WalkResult result = module.walk([&](Operation *op) {
+    hasCodes |= isa<DequantizeOp>(op);
+    hasContraction = hasContraction || matchContraction(op);
+    return WalkResult(
+        failure(isa<CalibrateOp, FakeQuantOp, LayerOpInterface>(op)));
+  });
+  return hasCodes && hasContraction && !result.wasInterrupted();
+}
+
 namespace {
 
 struct ToIntegerPass : quantopt::impl::ToIntegerPassBase<ToIntegerPass> {
+  using Base::Base;
+
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    if (onlyArrived && !hasArrivedQuantized(module))
+      return markAllAnalysesPreserved();
     if (failed(normalize(module)))
       return signalPassFailure();
     QuantOptDialect::stampFormat(module);
+    applyPatterns(module,
+                  {[](RewritePatternSet &set) { set.add(splitFakeQuant); }});
+    if (integerIO || integerOnly)
+      makePortsInteger(module);
     applyPatterns(
-        module, {[](RewritePatternSet &set) { set.add(splitFakeQuant); },
-                 populateSinkDequantizePatterns, populateRaiseIntegerPatterns});
+        module, {populateSinkDequantizePatterns, populateRaiseIntegerPatterns});
 
     IRRewriter rewriter(module);
     SmallVector<Operation *> contractions;
@@ -272,10 +310,19 @@ struct ToIntegerPass : quantopt::impl::ToIntegerPassBase<ToIntegerPass> {
     // it, which come from a `dequantize` too, for quantized operands.
     for (Operation *op : llvm::reverse(contractions))
       if (std::optional<Contraction> contraction = matchContraction(op))
-        convertContraction(rewriter, *contraction);
+        convertContraction(rewriter, *contraction, integerOnly);
 
-    applyPatterns(
-        module, {populateSinkTransposePatterns, populateHoistQuantizePatterns});
+    if (integerOnly) {
+      applyPatterns(module, {populateSinkTransposePatterns,
+                             populateHoistQuantizePatterns,
+                             populateIntegerOnlyPatterns});
+      convertToFixedPoint(module);
+      if (failed(checkIntegerOnly(module)))
+        return signalPassFailure();
+    } else {
+      applyPatterns(module, {populateSinkTransposePatterns,
+                             populateHoistQuantizePatterns});
+    }
     DominanceInfo dominance;
     eliminateCommonSubExpressions(rewriter, dominance, module);
     applyPatterns(module, populateElementwiseFusionPatterns);

@@ -17,6 +17,8 @@ using namespace mlir::quantopt;
 
 /// A smaller layer spends its time elsewhere.
 static constexpr int64_t kMinWeightsForHeadroom = 512;
+/// A deeper one needs 64-bit sums.
+static constexpr int64_t kMaxDepthForHeadroom = INT32_MAX / (UINT8_MAX * 128);
 /// The most error that headroom may leave in the weights, over their energy.
 /// That is 27 dB, or about what 5.5 bits give Gaussian weights.
 static constexpr double kMaxWeightError = 2e-3;
@@ -101,6 +103,7 @@ bool quantopt::gainsFromHeadroom(const Contraction &contraction,
   int64_t channels = contraction.getGroupChannels();
   return input.type.bits <= 8 && weights.type.bits <= 8 &&
          weights.type.isSigned && !weights.powerOfTwo && channels > 1 &&
+         contraction.getDepth() <= kMaxDepthForHeadroom &&
          llvm::product_of(shape) >= kMinWeightsForHeadroom &&
          !geometry.favoursWinograd(channels, contraction.init.getLayerShape());
 }

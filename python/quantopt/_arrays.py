@@ -24,6 +24,9 @@ class Port:
     name: str
     element_type: str
     shape: tuple[int | None, ...]
+    #: A code stands for `(code - zero_point) * scale`. Both are `None` for other data.
+    scale: float | None = None
+    zero_point: int | None = None
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -39,10 +42,16 @@ class Port:
         return describe(self.dtype, self.shape)
 
 
-def make_ports(described: Iterable[tuple[str, str, list[int]]]) -> tuple[Port, ...]:
+def make_ports(described: Iterable[tuple[str, str, list[int], float, int]]) -> tuple[Port, ...]:
     return tuple(
-        Port(name, element_type, tuple(None if size < 0 else size for size in shape))
-        for name, element_type, shape in described
+        Port(
+            name,
+            element_type,
+            tuple(None if size < 0 else size for size in shape),
+            scale or None,
+            zero_point if scale else None,
+        )
+        for name, element_type, shape, scale, zero_point in described
     )
 
 

@@ -63,7 +63,9 @@ def make_parser() -> argparse.ArgumentParser:
             "-o", "--output", type=Path, required=action is not report, help=output
         )
         if action is not merge:
-            command.add_argument("model", type=Path, help="an .onnx, .mlir or .mlirbc file")
+            command.add_argument(
+                "model", type=Path, help="an .onnx, .tflite, .mlir or .mlirbc file"
+            )
             command.add_argument(
                 "--data", required=action is not quantize, help="a .npy or .npz file"
             )
@@ -72,7 +74,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     add = add_command(quantize, "quantize a model", "a .so, .o, .s, .ptx, .mlir or .mlirbc file")
     add("--target", help="a CPU such as avx2, or a GPU such as sm_90")
-    add("--scheme", help="int8, or dynamic or fp8, which need no samples")
+    add("--scheme", help="int8 or tflite; or dynamic or fp8, which need no samples")
+    add("--integer-io", action="store_true", help="take and give codes in place of floats")
+    add("--integer-only", action="store_true", help="leave no floating-point arithmetic")
     add("--report", type=Path, help="an .html or .json file to write a report to")
     add("--min-sqnr", type=float, help="the signal-to-noise ratio for each result, in dB")
     add("--repair", action=argparse.BooleanOptionalAction, help="lower the measured error")

@@ -3,7 +3,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-_Ports: TypeAlias = list[tuple[str, str, list[int]]]
+_Ports: TypeAlias = list[tuple[str, str, list[int], float, int]]
 _Arrays: TypeAlias = Sequence[NDArray[Any]]
 
 class Error(Exception): ...

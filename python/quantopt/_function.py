@@ -19,7 +19,7 @@ class Function:
         inputs, results = self._compiled.signature()
         self.inputs = make_ports(inputs)
         self.results = make_ports(results)
-        self._shapes = [shape for _, _, shape in results]
+        self._shapes = [shape for _, _, shape, _, _ in results]
         self._is_static = all(None not in port.shape for port in self.results)
         # Each call that is under way has taken one, with its scratch memory.
         self._idle_sessions: list[_core.Session] = []

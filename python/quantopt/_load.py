@@ -17,8 +17,13 @@ def parse(text: str) -> Model:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Reads an `.onnx` file, or MLIR as text or bytecode."""
-    if Path(path).suffix.lower() != ".onnx":
+    """Reads an `.onnx` or `.tflite` file, or MLIR as text or bytecode."""
+    suffix = Path(path).suffix.lower()
+    if suffix == ".tflite":
+        with needs_extra("tflite"):
+            from ._tflite import import_tflite
+        return Model(import_tflite(Path(path)))
+    if suffix != ".onnx":
         return Model(_core.load(os.fspath(path)))
     with needs_extra("onnx"):
         from ._onnx import import_onnx

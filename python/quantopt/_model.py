@@ -19,7 +19,7 @@ from ._statistics import Statistics
 Shard: TypeAlias = Statistics | str | os.PathLike[str]
 
 REMARK = "remark: "
-SCHEMES = ("int8", "dynamic", "fp8")
+SCHEMES = ("int8", "dynamic", "tflite", "fp8")
 
 
 class Model:
@@ -54,17 +54,14 @@ class Model:
         warns if the result still misses `min_sqnr`. The schemes `dynamic` and `fp8`
         quantize the linear layers alone, and need no samples.
 
-        The other options are those of `--quantopt-repair`, with `_` for
+        The other options are those of `--quantopt-quantize`, with `_` for
         `-`. `overrides` is a dict such as `{"fc.input": {"method": "l1", "bits": 4}}`.
         """
         if scheme not in SCHEMES:
             raise Error(f"unknown scheme {scheme!r}; expected one of: {', '.join(SCHEMES)}")
-        if scheme == "fp8":
-            if chosen := [name for name, value in options.items() if value]:
-                raise Error(f"option '{chosen[0]}' does not apply to scheme 'fp8'")
-            return Model(self._annotate(function).transform("quantopt-to-fp8,quantopt-summarize"))
-        if scheme == "dynamic":
-            options["activations"] = "dynamic"
+        if scheme == "fp8" and (chosen := [name for name, value in options.items() if value]):
+            raise Error(f"option '{chosen[0]}' does not apply to scheme 'fp8'")
+        options |= {"scheme": scheme, "function": function}
         if samples is not None and data is not None:
             raise Error("expected either samples or 'data', but got both")
         samples = data if samples is None else samples
@@ -73,9 +70,12 @@ class Model:
         if samples is not None and (len(shards) > 1 or len(paths) < len(shards)):
             raise Error("with samples, 'stats' is the one path to write to")
         # A mistyped option should not cost a whole calibration.
-        _core.parse(b"").transform(format_pass("repair", options | {"overrides": {}}))
+        _core.parse(b"").transform(format_pass("convert", options | {"overrides": {}}))
 
-        module = self._annotate(function)
+        module = self._module.transform(format_pass("mark", options))
+        convert = format_pass("convert", options)
+        if scheme == "fp8" or (scheme == "dynamic" and samples is None):
+            return Model(module.transform(convert))
         statistics = Statistics._wrap(module.empty_statistics())
         if samples is None:
             for shard in shards:
@@ -83,12 +83,14 @@ class Model:
         elif statistics:
             statistics, calibrator = calibrate(module, function, target, samples, executor)
             module = calibrator.attach_samples(module)
-        if scheme != "dynamic" or samples is not None:
-            module = module.attach(statistics._handle)
+        module = module.attach(statistics._handle)
         if samples is not None and paths:
             statistics.save(paths[0])
-        repair = format_pass("repair", options | {"function": function})
-        return Model(module.transform(f"{repair},quantopt-to-integer,quantopt-summarize"))
+        return Model(module.transform(convert))
+
+    def to_fake_quant(self) -> "Model":
+        """Returns a float model that simulates this quantized one."""
+        return self.transform("quantopt-to-fake-quant")
 
     def report(
         self, model: "Model", samples: Samples, *, function: str = "", target: str = "host"
@@ -142,8 +144,7 @@ class Model:
         return self._module.text()
 
     def _annotate(self, function: str) -> _core.Module:
-        annotate = format_pass("annotate", {"function": function})
-        return self._module.transform(f"quantopt-prepare,{annotate}")
+        return self._module.transform(format_pass("mark", {"function": function}))
 
 
 def format_overrides(overrides: Mapping[str, Any]) -> list[str]:
@@ -163,7 +164,8 @@ def format_pass(name: str, options: Mapping[str, Any]) -> str:
         items = format_overrides(value) if isinstance(value, Mapping) else [str(value)]
         if not option.isidentifier() or re.search(r"""["{}]""", "".join(items)):
             raise Error(f"option '{option}' cannot be {value!r}")
-        text = ",".join(f'"{item}"' for item in items)
+        # The parser of enumerations keeps quotes.
+        text = ",".join(item if item.isalnum() else f'"{item}"' for item in items)
         if any(items):
             words.append(f"{option.replace('_', '-')}={text if len(items) == 1 else f'{{{text}}}'}")
     return f"quantopt-{name}{{{' '.join(words)}}}"

@@ -82,6 +82,9 @@ typedef struct {
   size_t rank;
   /// Dynamic sizes are negative.
   const int64_t *shape;
+  /// What codes stand for; the scale is 0 for anything else.
+  double scale;
+  int64_t zeroPoint;
 } QuantOptPort;
 
 /// Valid for as long as the handle that gave it.

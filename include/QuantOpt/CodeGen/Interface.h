@@ -28,6 +28,9 @@ struct Port {
   std::string name;
   RankedTensorType type;
   bool isUnsigned = false;
+  /// What codes stand for; the scale is 0 for anything else.
+  double scale = 0;
+  int64_t zeroPoint = 0;
 };
 
 /// The two C functions for one entry point:

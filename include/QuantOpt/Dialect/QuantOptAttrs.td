@@ -19,7 +19,8 @@ class QuantOpt_Attr<string name, string attrMnemonic>
 
 def QuantOpt_Rounding : I32EnumAttr<"Rounding", "where a tie goes", [
     I32EnumAttrCase<"HalfEven", 0, "half_even">,
-    I32EnumAttrCase<"HalfAway", 1, "half_away">]> {
+    I32EnumAttrCase<"HalfAway", 1, "half_away">,
+    I32EnumAttrCase<"FixedPoint", 2, "fixed_point">]> {
   let cppNamespace = "::mlir::quantopt";
 }
 

@@ -26,6 +26,7 @@ def QuantOpt_Dialect : Dialect {
     | `quantopt.format` | a module | its format version |
     | `quantopt.name` | a contraction or an argument | the name that users know it by |
     | `quantopt.unsigned` | an argument or a result | its integers are unsigned |
+    | `quantopt.params` | an argument or a result | what its integers stand for |
     | `quantopt.samples` | a calibrated module | the samples kept for measuring; folding removes them |
     | `quantopt.sqnr`, `quantopt.min_sqnr` | a module | its measured output error and the budget for that, in dB |
     | `quantopt.repairs`, `quantopt.per_token` | a layer | how its input and its bias were changed, for reports |
@@ -39,6 +40,7 @@ def QuantOpt_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kFormatAttr = "quantopt.format";
     static constexpr ::llvm::StringLiteral kNameAttr = "quantopt.name";
     static constexpr ::llvm::StringLiteral kUnsignedAttr = "quantopt.unsigned";
+    static constexpr ::llvm::StringLiteral kParamsAttr = "quantopt.params";
     static constexpr ::llvm::StringLiteral kSamplesAttr = "quantopt.samples";
     static constexpr ::llvm::StringLiteral kSQNRAttr = "quantopt.sqnr";
     static constexpr ::llvm::StringLiteral kMinSQNRAttr = "quantopt.min_sqnr";

@@ -97,7 +97,8 @@ def QuantOpt_QuantizeOp : QuantOpt_CastOp<"quantize"> {
     - (C2) Integers have the storage type of their parameters.
     - (C3) The `axes` are static axes of the tensor, with one scale for each
       channel. A scalar cast in an epilogue refers to the layer's result.
-    - (C4) Codes that are rounded to have at most 16 bits.
+    - (C4) Codes that are rounded to have at most 16 bits, and only `requantize`
+      rounds in `fixed_point`.
   }];
   let arguments = (ins Floats:$input, QuantOpt_ParamsAttr:$params,
                        QuantOpt_Rounding:$rounding);
@@ -140,6 +141,9 @@ def QuantOpt_RequantizeOp : QuantOpt_CastOp<"requantize"> {
     Computes `clamp(round(f32(code - from.zero_point) * m) + to.zero_point)`,
     where `m` is `from.scale / to.scale`, divided in `f64` and rounded to `f32`.
     A narrowed range of codes expresses a ReLU or another clamp.
+
+    With `fixed_point`, it multiplies as TFLite does, with no floats: by a 31-bit
+    fraction with double rounding, or for 64-bit codes by a 15-bit one.
 
     ```mlir
     %q = quantopt.requantize half_even %sum <i32, scale = 0.001>

@@ -53,6 +53,10 @@ struct Grid {
   /// Moves a code of `source` onto this grid.
   int64_t requantize(int64_t code, const Grid &source,
                      Ties ties = Ties::ToEven) const;
+  /// The same with a `FixedPoint` multiplier, for 32-bit codes or for wider
+  /// ones.
+  int64_t requantizeInFixedPoint(int64_t code, const Grid &source,
+                                 bool isWide) const;
   /// The factor that `requantize` applies to the codes of `source`.
   float getMultiplier(const Grid &source) const;
 

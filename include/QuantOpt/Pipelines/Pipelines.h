@@ -11,16 +11,22 @@
 
 namespace mlir::quantopt {
 
-enum class Scheme : uint8_t { Int8, Dynamic, FP8 };
+enum class Scheme : uint8_t { Int8, Dynamic, TFLite, FP8 };
 
 struct QuantizeOptions {
   Scheme scheme = Scheme::Int8;
   CalibratePassOptions calibration;
   RepairPassOptions ranges;
+  ToIntegerPassOptions integers;
 };
 
 /// `--quantopt-prepare`.
 void buildPrepare(OpPassManager &pm);
+
+/// `--quantopt-mark` and `--quantopt-convert`: the stages of the pipeline below
+/// that come before and after calibration.
+void buildMark(OpPassManager &pm, const QuantizeOptions &options);
+void buildConvert(OpPassManager &pm, const QuantizeOptions &options);
 
 /// `--quantopt-quantize`: from a float module to the portable integer one.
 void buildQuantize(OpPassManager &pm, const QuantizeOptions &options);

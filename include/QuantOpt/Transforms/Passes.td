@@ -74,6 +74,24 @@ def AnnotatePass : Pass<"quantopt-annotate", "ModuleOp"> {
   let dependentDialects = GraphDialects;
 }
 
+def AnnotateAllPass : Pass<"quantopt-annotate-all", "ModuleOp"> {
+  let summary = "Marks every tensor, by the rules of TFLite";
+  let description = [{
+    Runs ahead of `--quantopt-annotate`. It marks the arguments, and the result
+    of each operator: the ops that a front end gave one name, or else one op.
+    Operators that move, select, pool or resize data share their input's mark,
+    and so its grid. Logistic, tanh, softmax, log-softmax and L2 normalization get
+    a `fake_quant` with their fixed range.
+  }];
+  let options = [
+    Option<"activations", "activations", "std::string", [{"i8"}],
+           "The code type: u8, i8 or i16">,
+    Option<"function", "function", "std::string", "",
+           "The function to annotate, if the module has several">
+  ];
+  let dependentDialects = GraphDialects;
+}
+
 def FoldQParamsPass : Pass<"quantopt-fold-qparams", "ModuleOp"> {
   let summary = "Chooses ranges, and turns calibrate into fake_quant";
   let description = [{
@@ -94,6 +112,39 @@ def ToIntegerPass : Pass<"quantopt-to-integer", "ModuleOp"> {
     `quantopt.conv`. The bias becomes an integer if it fits beside the largest
     possible sum, and is added in float otherwise. Sums that could pass 32 bits
     get 64. Activations and other elementwise users move into the epilogue.
+
+    With `integer-only`, requantization takes TFLite's fixed-point multiplier,
+    and so do sums, differences and products of two tensors. A function of one
+    tensor becomes a lookup table, and the rest becomes fixed point. An op that
+    still needs floats is an error. That implies `integer-io`.
+  }];
+  let options = [
+    Option<"integerIO", "integer-io", "bool", "false",
+           "Have quantized arguments and results be their codes">,
+    Option<"integerOnly", "integer-only", "bool", "false",
+           "Leave no floating-point arithmetic">,
+    Option<"onlyArrived", "only-arrived", "bool", "false",
+           "Do nothing unless the module has arrived quantized, and has no layer yet">
+  ];
+  let dependentDialects = GraphDialects;
+}
+
+def ToFakeQuantPass : Pass<"quantopt-to-fake-quant", "ModuleOp"> {
+  let summary = "Turns a quantized module into a float one that simulates it";
+  let description = [{
+    Each activation becomes float, followed by a `fake_quant`. Quantized
+    constants keep their integers behind a `dequantize`. Quantized arguments and
+    results become `f32`. Names and locations stay. Packed layers, and the
+    arithmetic that `integer-only` has written, stay as they are between casts.
+  }];
+  let dependentDialects = GraphDialects;
+}
+
+def LowerToLinalgPass : Pass<"quantopt-lower-to-linalg", "ModuleOp"> {
+  let summary = "Leaves only upstream dialects, for another compiler";
+  let description = [{
+    Integer layers become `linalg.generic` contractions of their codes, and casts
+    become the `arith` ops that define them.
   }];
   let dependentDialects = GraphDialects;
 }

@@ -31,6 +31,8 @@ defvar RangeOptions = [
          "A floor on the scales; consumers that use f16 need 6.1e-5">,
   Option<"percentile", "percentile", "double", "99.99",
          "The share of the values that the percentile method keeps">,
+  Option<"strict", "strict", "bool", "false",
+         "As in TFLite: 16-bit activations have a zero point of 0, and no repair changes a type or adds an op">,
   Option<"tables", "tables", "bool", "true",
          "Store embedding tables in int8, with a scale for each row">,
   ListOption<"overrides", "overrides", "std::string",

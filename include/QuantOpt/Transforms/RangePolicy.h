@@ -28,10 +28,19 @@ struct Precision {
 /// them.
 template <typename Source>
 FoldQParamsPassOptions getRangeOptions(const Source &from) {
-  return {from.method,     from.weightMethod, from.activations,
-          from.weights,    from.symmetric,    from.granularity,
-          from.headroom,   from.powerOfTwo,   from.minScale,
-          from.percentile, from.tables,       llvm::to_vector(from.overrides)};
+  return {from.method,
+          from.weightMethod,
+          from.activations,
+          from.weights,
+          from.symmetric,
+          from.granularity,
+          from.headroom,
+          from.powerOfTwo,
+          from.minScale,
+          from.percentile,
+          from.strict,
+          from.tables,
+          llvm::to_vector(from.overrides)};
 }
 
 /// The options of `--quantopt-fold-qparams`, checked.
@@ -46,7 +55,8 @@ public:
   /// The axes along which marked weights have scales of their own.
   ArrayRef<int64_t> getScaleAxes(CalibrateOp mark) const;
   bool allowsHeadroom() const { return options.headroom == "auto"; }
-  bool quantizesTables() const { return options.tables; }
+  bool allowsScaling() const { return !options.strict && !options.powerOfTwo; }
+  bool quantizesTables() const { return options.tables && !options.strict; }
   /// Reports an override that `choose` has never applied.
   llvm::Error checkOverrides() const;
 

@@ -49,6 +49,10 @@ public:
   Value empty(ArrayRef<OpFoldResult> sizes, Type elementType);
   Value fill(ArrayRef<OpFoldResult> sizes, Value scalar);
   Value transpose(Value tensor, ArrayRef<int64_t> permutation);
+  /// From `[..., G * N]` to `[..., G, N]`, and back. Only one group may be
+  /// dynamic.
+  Value splitLastAxis(Value tensor, int64_t groups);
+  Value mergeLastAxes(Value tensor);
   Value pad(Value tensor, ArrayRef<int64_t> low, ArrayRef<int64_t> high,
             Value scalar);
   /// Pads the spatial dimensions of a layer's input with its zero point.

@@ -42,6 +42,29 @@ void populateSinkDequantizePatterns(RewritePatternSet &patterns);
 /// with a `dequantize` that it meets.
 void populateHoistQuantizePatterns(RewritePatternSet &patterns);
 
+/// Looks through the clamps ahead of `op`. Returns what they clamp, and
+/// parameters whose range of codes does their work.
+std::pair<Value, ParamsAttr> absorbClamps(QuantizeOp op);
+
+/// The reverse of both: moves `dequantize` ahead of ops that move or select
+/// codes.
+void populateHoistDequantizePatterns(RewritePatternSet &patterns);
+
+/// Give elementwise ops between casts TFLite's integer arithmetic, or a table.
+void populateIntegerOnlyPatterns(RewritePatternSet &patterns);
+/// Computes what else it can with scaled integers.
+void convertToFixedPoint(ModuleOp module);
+/// Reports an op that is left to compute with floats when the model runs.
+LogicalResult checkIntegerOnly(ModuleOp module);
+
+/// These move the casts at the boundaries of entry points out of them, and
+/// back.
+void makePortsInteger(ModuleOp module);
+void makePortsFloat(ModuleOp module);
+
+/// Leaves the marked tensors in float.
+void eraseMarks(Operation *root);
+
 /// Turn contractions of integers, and of `f32`, into layer ops.
 void populateRaiseIntegerPatterns(RewritePatternSet &patterns);
 void populateRaiseFloatPatterns(RewritePatternSet &patterns);
@@ -52,11 +75,18 @@ void populateElementwiseFusionPatterns(RewritePatternSet &patterns);
 /// Moves the elementwise users of layer ops into their epilogues.
 void populateEpilogueFusionPatterns(RewritePatternSet &patterns);
 
+/// Takes a reshape from between an elementwise op and the layer or elementwise
+/// op that it could fuse with.
+void populateReshapeFusionPatterns(RewritePatternSet &patterns);
+
 /// Moves padding with the zero point into convolutions.
 void populatePaddingFusionPatterns(RewritePatternSet &patterns);
 
 /// Replaces casts with the `arith` ops that define them.
 void populateExpandCastPatterns(RewritePatternSet &patterns);
+
+/// Builds what a tensor cast does, in `arith` ops, for any `input` tensor.
+Value expandCast(OpBuilder &builder, QuantCastOpInterface op, Value input);
 
 /// Has a layer with one group multiply by signed bytes, if its 8-bit weights
 /// less their zero points would not fit in those.
@@ -78,6 +108,8 @@ void lowerToLinalg(RewriterBase &rewriter, LayerOpInterface layer);
 void lowerToLinalg(RewriterBase &rewriter, PackOp pack);
 void lowerToLinalg(RewriterBase &rewriter, QuantizeBlocksOp op);
 void lowerToLinalg(RewriterBase &rewriter, DequantizeBlocksOp op);
+/// All of the above, which leaves no op of the dialect but marks.
+void lowerAllToLinalg(ModuleOp module);
 
 } // namespace mlir::quantopt
 

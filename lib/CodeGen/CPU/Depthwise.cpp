@@ -30,7 +30,7 @@ using namespace mlir::quantopt::cpu;
 using Values = Emitter::Values;
 
 /// Two registers of sums for each position.
-#define kMaxStrip knob("STRIP", 4)
+static constexpr int64_t kMaxStrip = 4;
 /// Enough work to hide the cost of handing out a task.
 static constexpr int64_t kResultsPerTask = 1 << 14;
 /// x86 interleaves each 128 bits on their own, four words at a time.

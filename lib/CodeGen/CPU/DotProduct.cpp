@@ -18,12 +18,12 @@ using namespace mlir::quantopt;
 using Values = Emitter::Values;
 
 /// Enough instructions to hide the cost of the loop around them.
-#define kDotsPerIteration knob("DOTS", 16)
+static constexpr int64_t kDotsPerIteration = 16;
 static constexpr int64_t kMaxUnroll = 8;
 /// Each row takes a general register for its address.
 static constexpr int64_t kMaxTileRows = 8;
 /// The hardware's prefetcher stops at each page, which starves few rows.
-#define kPrefetchBytes knob("PREFETCH", 4096)
+static constexpr int64_t kPrefetchBytes = 4096;
 static constexpr int64_t kCacheLineBytes = 64;
 
 Value quantopt::multiplyAdd(Emitter &e, const DotInstruction &instruction,
@@ -79,7 +79,7 @@ int64_t DotProduct::chooseTileRows(Value rows) const {
     ++others;
   int64_t most = std::clamp<int64_t>((numRegisters - others) / vectorsPerRow, 1,
                                      kMaxTileRows);
-  most = knob("ROWS", most);
+
   int64_t total = getConstantIntValue(rows).value_or(0);
   if (total == 0)
     return most;
@@ -115,7 +115,7 @@ Values DotProduct::loadWeights(Value panel, int64_t step) {
   return llvm::map_to_vector(llvm::seq(vectorsPerRow), [&](int64_t vector) {
     int64_t offset = (step * vectorsPerRow + vector) * size;
     Value pointer = e.advance(panel, operands.weights, e.index(offset));
-    if (offset * elementSize % kCacheLineBytes == 0 && kPrefetchBytes)
+    if (offset * elementSize % kCacheLineBytes == 0)
       e.prefetch(pointer, kPrefetchBytes);
     return toOperands(e.load(pointer, operands.weights, size),
                       /*isSigned=*/true);
@@ -148,13 +148,12 @@ Values DotProduct::emitRun(ValueRange sums, ArrayRef<Value> rows, Value panel,
   for (Value row : rows) {
     // Registers are one short, and LLVM would spill a sum. Reading some weights
     // anew for each row is cheaper.
-    if (int64_t count = knob("VOL", 1); operands.runSteps > 1)
-      for (int64_t i = 0; i < count; ++i) {
-        Value &last = weights[1 - i / 2][i % 2 % vectorsPerRow];
-        auto load = cast<LLVM::LoadOp>(e.clone(*last.getDefiningOp()));
-        load.setVolatile_(true);
-        last = load;
-      }
+    if (operands.runSteps > 1) {
+      Value &last = weights.back().front();
+      auto load = cast<LLVM::LoadOp>(e.clone(*last.getDefiningOp()));
+      load.setVolatile_(true);
+      last = load;
+    }
     Values partial(vectorsPerRow);
     for (int64_t step = 0; step < operands.runSteps; ++step) {
       Value inputs = broadcast(row, firstStep + step);

@@ -25,14 +25,14 @@ using namespace mlir::quantopt::cpu;
 using Values = Emitter::Values;
 
 /// Less than the L2 cache of any AVX2 core, with room for panels and results.
-#define kRowBlockBytes (knob("ROWKB", 192) << 10)
+static constexpr int64_t kRowBlockBytes = 192 << 10;
 /// More tiles per block would spread the results over too many cache lines.
-#define kMaxTilesPerBlock knob("MAXTILES", 32)
+static constexpr int64_t kMaxTilesPerBlock = 32;
 static constexpr int64_t kMinTilesPerBlock = 4;
 /// Half of the L1 cache.
-#define kBandBytes (knob("BANDKB", 16) << 10)
+static constexpr int64_t kBandBytes = 16 << 10;
 /// A band's results fill a cache line at least, which threads must not share.
-#define kMinBandColumns knob("MINBAND", 64)
+static constexpr int64_t kMinBandColumns = 64;
 static constexpr int64_t kMaxBandColumns = 256;
 /// One idle row in this many is not worth more code.
 static constexpr int64_t kNegligibleShare = 64;
@@ -42,7 +42,7 @@ static constexpr int64_t kNegligibleShare = 64;
 static int64_t getEpilogueLanes(LayerOpInterface layer, const Target &target) {
   bool isShort = layer.getEpilogue().getOps<math::ErfOp>().empty() &&
                  layer.getEpilogue().getOps<math::TanhOp>().empty();
-  return knob("ELANES", isShort ? 2 : 1) * target.getLoopLanes();
+  return (isShort ? 2 : 1) * target.getLoopLanes();
 }
 
 namespace {

@@ -123,7 +123,7 @@ static double getOutlierCost(LayerOpInterface layer, double share) {
   // A pass pays for each outlier, for each column and for transposing its rows.
   // Each sum is then transposed back.
   double pass = share * passRows / 7 + 15 / depth + passRows / 4 / columns;
-  return (pass / rows + 1.5 / depth) * knob("OC", 100) / 100;
+  return pass / rows + 1.5 / depth;
 }
 
 /// Switches to `bytes`, which saturates, if the weights keep some length of run
@@ -185,7 +185,7 @@ static void considerBytes(Strategy &strategy, LayerOpInterface layer,
 static int64_t choosePanelWidth(LayerOpInterface layer, const Target &target,
                                 const DotInstruction &instruction) {
   int64_t lanes = target.vectorBits / instruction.sumBits;
-  int64_t usual = knob("VECS", target.numVectorRegisters / 8);
+  int64_t usual = target.numVectorRegisters / 8;
   if (ShapedType::isDynamic(getColumns(layer)))
     return usual * lanes;
   int64_t vectors = llvm::divideCeilSigned(getColumns(layer),
@@ -213,8 +213,7 @@ Strategy Strategy::choose(LayerOpInterface layer, const Target &target,
   }
 
   strategy.reason = "the layer is not quantized";
-  bool isExact =
-      suitsWinograd(layer, target) && denseBits >= 8 && !knob("NOWINO", 0);
+  bool isExact = suitsWinograd(layer, target) && denseBits >= 8;
   if (isExact)
     forEachColumn(layer, [&](ArrayRef<int32_t> column) {
       isExact &= winograd::isExact(column);

@@ -27,7 +27,7 @@ using namespace mlir::quantopt::winograd;
 using Values = Emitter::Values;
 
 /// Tiles that share each pass over a panel. Their products are on the stack.
-#define kTilesPerTask knob("WTILES", 18)
+static constexpr int64_t kTilesPerTask = 18;
 
 namespace {
 
