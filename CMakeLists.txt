@@ -11,6 +11,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
 option(QUANTOPT_BUILD_TESTS "Build the unit tests and configure lit" OFF)
 option(QUANTOPT_BUILD_PYTHON "Build the Python extension" OFF)
 
@@ -25,6 +27,7 @@ pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip)
 
 list(APPEND CMAKE_MODULE_PATH
   ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR} ${PROJECT_SOURCE_DIR}/cmake)
+include(GNUInstallDirs)
 include(TableGen)
 include(AddLLVM)
 include(AddQuantOpt)
@@ -32,6 +35,7 @@ include(AddQuantOpt)
 add_subdirectory(include/QuantOpt)
 add_subdirectory(lib)
 add_subdirectory(tools)
+include(InstallQuantOpt)
 if(QUANTOPT_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

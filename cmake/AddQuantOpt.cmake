@@ -1,13 +1,18 @@
 # Everything that a target needs to build against upstream MLIR.
 add_library(QuantOptUpstream INTERFACE)
 target_include_directories(QuantOptUpstream SYSTEM INTERFACE
-  ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/include)
+  ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS}
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
 target_include_directories(QuantOptUpstream INTERFACE
-  ${PROJECT_SOURCE_DIR}/include)
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(QuantOptUpstream INTERFACE cxx_std_20)
 # Folders must round as generated code does, so nothing may contract to an FMA.
+set(own_options
+  -Wall -Wextra -Wno-unused-parameter -ffp-contract=off -fno-math-errno)
 target_compile_options(QuantOptUpstream INTERFACE
-  -Wall -Wextra -Wno-unused-parameter -ffp-contract=off -fno-math-errno
-  $<$<NOT:$<BOOL:${LLVM_ENABLE_RTTI}>>:-fno-rtti>)
+  "$<BUILD_INTERFACE:${own_options}>"
+  $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<BOOL:${LLVM_ENABLE_RTTI}>>>:-fno-rtti>)
 if(TARGET MLIR AND TARGET MLIRExecutionEngineShared)
   target_link_libraries(QuantOptUpstream INTERFACE
     MLIRExecutionEngineShared MLIR LLVM)
@@ -17,6 +22,14 @@ else()
     MLIRRegisterAllExtensions MLIRRegisterAllPasses)
 endif()
 
+# Installs a library as QuantOpt::<the rest of its name>.
+function(quantopt_export name)
+  string(REPLACE QuantOpt "" short_name ${name})
+  set_target_properties(${name} PROPERTIES EXPORT_NAME ${short_name})
+  install(TARGETS ${name} EXPORT QuantOptTargets)
+endfunction()
+quantopt_export(QuantOptUpstream)
+
 # quantopt_add_library(<name> <source>... [IR] [LINK <library>...])
 #
 # IR marks a library that uses the dialect, and so the generated headers. They
@@ -25,6 +38,7 @@ function(quantopt_add_library name)
   cmake_parse_arguments(ARG "IR" "" "LINK" ${ARGN})
   add_library(${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PUBLIC QuantOptUpstream PRIVATE ${ARG_LINK})
+  quantopt_export(${name})
   if(ARG_IR)
     add_dependencies(${name} QuantOptIncGen)
     if(name STREQUAL "QuantOptDialect")

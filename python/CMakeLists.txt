@@ -8,7 +8,19 @@ target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(_core PRIVATE QuantOptCAPI)
 # Other extensions in the process carry an MLIR of their own.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# MLIR then tells its traits apart by their names as the compiler spells them,
+# and GCC and clang spell them differently.
+if(TARGET MLIR)
+  get_target_property(mlir_library MLIR LOCATION)
+  file(STRINGS ${mlir_library} gcc_spelling
+    LIMIT_COUNT 1 REGEX "with DesiredTypeName")
+  string(COMPARE NOTEQUAL "${gcc_spelling}" "" mlir_is_gcc)
+  string(COMPARE EQUAL ${CMAKE_CXX_COMPILER_ID} GNU own_is_gcc)
+  if(NOT mlir_is_gcc EQUAL own_is_gcc)
+    message(FATAL_ERROR "Build the Python extension with the same compiler, "
+                        "GCC or clang, as ${mlir_library}.")
+  endif()
+endif()
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION quantopt COMPONENT python)

@@ -59,6 +59,16 @@ llvm::Error Calibrator::add(ArrayRef<TensorRef> batch) {
 }
 
 llvm::Error Calibrator::addFiles(ArrayRef<std::string> paths) {
+  auto sets = listSampleFiles(paths);
+  if (!sets)
+    return sets.takeError();
+  for (ArrayRef<std::string> files : *sets)
+    if (llvm::Error error = addStream(files))
+      return error;
+  return llvm::Error::success();
+}
+
+llvm::Error Calibrator::addStream(ArrayRef<std::string> paths) {
   llvm::Expected<SampleStream> stream = SampleStream::open(paths, entry.inputs);
   if (!stream)
     return stream.takeError();
@@ -101,7 +111,7 @@ struct CalibratePass : quantopt::impl::CalibratePassBase<CalibratePass> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (getActivations(module).empty() && stats.empty())
+    if (getActivations(module).empty() && stats.empty() && data.empty())
       return;
     Statistics statistics;
     if (failed(data.empty() ? read(statistics) : collect(statistics)) ||

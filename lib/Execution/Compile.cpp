@@ -17,6 +17,8 @@
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/TargetParser/Host.h"
 
+#include <mutex>
+
 using namespace mlir;
 using namespace mlir::quantopt;
 
@@ -64,27 +66,35 @@ FailureOr<LoweredModule> quantopt::lower(ModuleOp module,
 }
 
 std::unique_ptr<llvm::TargetMachine>
-quantopt::createTargetMachine(llvm::CodeModel::Model x86CodeModel) {
-  [[maybe_unused]] static const bool initialized =
-      !llvm::InitializeNativeTarget() &&
-      !llvm::InitializeNativeTargetAsmPrinter() &&
-      !llvm::InitializeNativeTargetAsmParser();
+quantopt::createTargetMachine(StringRef triple,
+                              llvm::CodeModel::Model x86CodeModel) {
+  static std::once_flag initialized;
+  std::call_once(initialized, [] {
+    llvm::InitializeAllTargetInfos();
+    llvm::InitializeAllTargets();
+    llvm::InitializeAllTargetMCs();
+    llvm::InitializeAllAsmPrinters();
+    llvm::InitializeAllAsmParsers();
+  });
   llvm::orc::JITTargetMachineBuilder builder{
-      llvm::Triple(llvm::sys::getProcessTriple())};
+      llvm::Triple(triple.empty() ? llvm::sys::getProcessTriple()
+                                  : llvm::Triple::normalize(triple))};
   builder.setRelocationModel(llvm::Reloc::PIC_);
-  if (builder.getTargetTriple().isX86())
-    builder.setCodeModel(x86CodeModel);
+  builder.setCodeModel(builder.getTargetTriple().isX86()
+                           ? x86CodeModel
+                           : llvm::CodeModel::Small);
   builder.setCodeGenOptLevel(llvm::CodeGenOptLevel::Default);
   return llvm::cantFail(builder.createTargetMachine());
 }
 
 std::unique_ptr<llvm::Module> quantopt::translate(Operation *module,
-                                                  llvm::LLVMContext &context) {
+                                                  llvm::LLVMContext &context,
+                                                  StringRef triple) {
   std::unique_ptr<llvm::Module> result =
       translateModuleToLLVMIR(module, context);
   if (!result)
     return nullptr;
-  std::unique_ptr<llvm::TargetMachine> machine = createTargetMachine();
+  std::unique_ptr<llvm::TargetMachine> machine = createTargetMachine(triple);
   ExecutionEngine::setupTargetTripleAndDataLayout(result.get(), machine.get());
 
   // The loops already have their final shape.

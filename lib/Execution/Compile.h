@@ -22,15 +22,17 @@ struct LoweredModule {
 /// Lowers a copy of `module` to the LLVM dialect.
 FailureOr<LoweredModule> lower(ModuleOp module, const BackEndOptions &options);
 
-/// A machine for the baseline of the host's architecture. Only the kernels ask
+/// A machine for the baseline of an architecture, by default the host's.
+/// Only the kernels ask
 /// for more, so a CPU that lacks it gets as far as the test that says so.
 /// The medium code model lets the weights pass 2 GB.
 std::unique_ptr<llvm::TargetMachine> createTargetMachine(
+    StringRef triple = {},
     llvm::CodeModel::Model x86CodeModel = llvm::CodeModel::Medium);
 
 /// Translates a lowered module to optimized LLVM IR; null on failure.
-std::unique_ptr<llvm::Module> translate(Operation *module,
-                                        llvm::LLVMContext &context);
+std::unique_ptr<llvm::Module>
+translate(Operation *module, llvm::LLVMContext &context, StringRef triple = {});
 
 } // namespace mlir::quantopt
 

@@ -84,6 +84,12 @@ static llvm::StringMap<const void *> detachResources(ModuleOp module) {
 
 FailureOr<Executable> Executable::compile(ModuleOp module, StringRef target,
                                           Hooks hooks) {
+  FailureOr<Target> resolved = Target::get(target, module.getContext());
+  if (failed(resolved))
+    return failure();
+  if (!resolved->triple.empty())
+    return emitError(UnknownLoc::get(module.getContext()), "target '")
+           << target << "' is only for export";
   FailureOr<LoweredModule> lowered =
       lower(module, {target.str(), "model", hooks == Hooks::Observe,
                      hooks == Hooks::Profile});
@@ -103,12 +109,16 @@ FailureOr<Executable> Executable::compile(ModuleOp module, StringRef target,
   llvm::sys::DynamicLibrary::LoadLibraryPermanently("libgcc_s.so.1");
 
   ExecutionEngineOptions options;
-  options.llvmModuleBuilder = translate;
+  auto build = [](Operation *op, llvm::LLVMContext &context) {
+    return translate(op, context);
+  };
+  options.llvmModuleBuilder = build;
   options.enableGDBNotificationListener = false;
   options.enablePerfNotificationListener = false;
   // The JIT maps each section on its own, and weights may lie between them.
-  auto engine = ExecutionEngine::create(
-      *lowered->module, options, createTargetMachine(llvm::CodeModel::Large));
+  auto engine =
+      ExecutionEngine::create(*lowered->module, options,
+                              createTargetMachine({}, llvm::CodeModel::Large));
   if (!engine)
     return emitError(module.getLoc(), toString(engine.takeError()));
   (*engine)->registerSymbols([&](llvm::orc::MangleAndInterner intern) {

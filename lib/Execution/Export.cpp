@@ -26,7 +26,8 @@ static std::string generateCode(llvm::Module &module,
                                 llvm::CodeGenFileType type) {
   SmallString<0> code;
   llvm::raw_svector_ostream stream(code);
-  std::unique_ptr<llvm::TargetMachine> machine = createTargetMachine();
+  std::unique_ptr<llvm::TargetMachine> machine =
+      createTargetMachine(module.getTargetTriple().str());
   llvm::legacy::PassManager passes;
   machine->addPassesToEmitFile(passes, stream, nullptr, type);
   passes.run(module);
@@ -34,12 +35,12 @@ static std::string generateCode(llvm::Module &module,
 }
 
 /// The system's compiler knows where libc and libgomp are.
-static Expected<std::string> linkLibrary(std::string object) {
-  llvm::ErrorOr<std::string> compiler = llvm::sys::findProgramByName("cc");
+static Expected<std::string> linkLibrary(std::string object, StringRef triple) {
+  std::string name = triple.empty() ? "cc" : (triple + "-gcc").str();
+  llvm::ErrorOr<std::string> compiler = llvm::sys::findProgramByName(name);
   if (!compiler)
-    return createStringError(
-        "linking a library needs 'cc' on the PATH; install "
-        "gcc, or ask for a .o file");
+    return createStringError("linking a library needs '" + name +
+                             "' on the PATH; install it, or ask for a .o file");
   std::array<SmallString<128>, 3> paths;
   std::array<llvm::FileRemover, 3> removers;
   for (auto [path, remover] : llvm::zip_equal(paths, removers)) {
@@ -62,7 +63,7 @@ static Expected<std::string> linkLibrary(std::string object) {
   if (!output)
     return llvm::createFileError(libraryPath, output.getError());
   if (!linked)
-    return createStringError("'cc' could not link the library: " +
+    return createStringError("'" + name + "' could not link the library: " +
                              (*output)->getBuffer().trim());
   return (*output)->getBuffer().str();
 }
@@ -73,7 +74,8 @@ static Error writePTX(ModuleOp lowered, StringRef path) {
   return writeFiles(OutputFile{path.str(), text.drop_back().str()});
 }
 
-static Error write(llvm::Module &module, std::string header, StringRef path) {
+static Error write(llvm::Module &module, std::string header, StringRef path,
+                   StringRef triple) {
   SmallString<128> headerPath = path;
   llvm::sys::path::replace_extension(headerPath, "h");
   std::array<OutputFile, 2> files = {
@@ -85,7 +87,7 @@ static Error write(llvm::Module &module, std::string header, StringRef path) {
       OutputFile{headerPath.str().str(), std::move(header)}};
   std::string &code = files[0].contents;
   if (path.ends_with(".so"))
-    if (Error error = linkLibrary(std::move(code)).moveInto(code))
+    if (Error error = linkLibrary(std::move(code), triple).moveInto(code))
       return error;
   return writeFiles(files);
 }
@@ -111,10 +113,10 @@ LogicalResult quantopt::exportModule(ModuleOp module, StringRef path,
     return diagnose(writePTX(*lowered->module, path), module.getContext());
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> translated =
-      translate(*lowered->module, context);
+      translate(*lowered->module, context, resolved->triple);
   if (!translated)
     return failure();
-  return diagnose(
-      write(*translated, makeHeader(lowered->interface, *resolved), path),
-      module.getContext());
+  return diagnose(write(*translated, makeHeader(lowered->interface, *resolved),
+                        path, resolved->triple),
+                  module.getContext());
 }

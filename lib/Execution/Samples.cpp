@@ -10,6 +10,8 @@
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 
 #include <cmath>
 
@@ -69,9 +71,12 @@ SampleStream::getBatching(const ArrayReader &array, const Port &port) {
     return Batching::Whole;
   if (actual.empty())
     return std::nullopt;
+  // One sample, saved without its batch axis.
+  if (wanted.size() > 1 && fits(actual, wanted.drop_front()))
+    return Batching::MissingAxis;
   if (fits(actual.drop_front(), wanted))
     return Batching::ExtraAxis;
-  if (!wanted.empty() && wanted[0] > 0 && actual[0] % wanted[0] == 0 &&
+  if (!wanted.empty() && wanted[0] > 0 &&
       fits(actual.drop_front(), wanted.drop_front()))
     return Batching::LongerAxis;
   return std::nullopt;
@@ -86,7 +91,25 @@ static Error reportMismatch(ArrayRef<ArrayReader> arrays, const Port &port) {
   auto found = llvm::map_range(arrays, [](const ArrayReader &array) {
     return array.describe() + " is " + describe(array.type, array.shape);
   });
-  return createStringError(message + llvm::join(found, " and "));
+  message += llvm::join(found, " and ");
+  ArrayRef<int64_t> wanted = port.type.getShape();
+  for (const ArrayReader &array : arrays) {
+    if (wanted.size() < 3 || array.shape.size() + 1 < wanted.size())
+      continue;
+    SmallVector<int64_t> image(
+        ArrayRef(array.shape).take_back(wanted.size() - 1));
+    SmallVector<int64_t> first = image, last = image;
+    std::rotate(first.begin(), first.end() - 1, first.end());
+    std::rotate(last.begin(), last.begin() + 1, last.end());
+    auto fits = [&](ArrayRef<int64_t> shape) {
+      return succeeded(verifyCompatibleShape(shape, wanted.drop_front()));
+    };
+    if (!fits(image) && (fits(first) || fits(last)))
+      return createStringError(message + "; the model wants its channels " +
+                               (fits(first) ? "first" : "last") +
+                               ", so transpose the samples");
+  }
+  return createStringError(message);
 }
 
 Expected<size_t> SampleStream::choose(ArrayRef<ArrayReader> arrays,
@@ -114,13 +137,20 @@ Error SampleStream::bind(const Port &port, ArrayReader reader) {
   std::optional<Batching> own = getBatching(reader, port);
   if (!own)
     return reportMismatch(reader, port);
+  if (*own == Batching::MissingAxis) {
+    reader.shape.insert(reader.shape.begin(), 1);
+    return bind(port, std::move(reader));
+  }
   SmallVector<int64_t> shape = reader.shape;
   if (*own != Batching::Whole) {
     int64_t count = shape[0];
     if (*own == Batching::ExtraAxis)
       shape.erase(shape.begin());
     else
-      count /= shape[0] = port.type.getDimSize(0);
+      count = llvm::divideCeilSigned(count, shape[0] = port.type.getDimSize(0));
+    if (int64_t rest =
+            *own == Batching::LongerAxis ? reader.shape[0] % shape[0] : 0)
+      lastRows = {rest, shape[0]};
     if (batching != Batching::Whole && count != numBatches)
       return createStringError(reader.describe() + " holds " + Twine(count) +
                                " batches, but an earlier input holds " +
@@ -131,6 +161,40 @@ Error SampleStream::bind(const Port &port, ArrayReader reader) {
   bindings.push_back({port, std::move(reader), *own});
   return HostTensor::allocate(port.type.clone(shape))
       .moveInto(batch.emplace_back());
+}
+
+Expected<std::vector<std::vector<std::string>>>
+quantopt::listSampleFiles(ArrayRef<std::string> paths) {
+  namespace fs = llvm::sys::fs;
+  std::vector<std::vector<std::string>> sets = {paths};
+  bool hasFolder = false;
+  for (auto [position, path] : llvm::enumerate(paths)) {
+    if (!fs::is_directory(path))
+      continue;
+    std::vector<std::string> files;
+    std::error_code error;
+    for (fs::directory_iterator file(path, error), end; !error && file != end;
+         file.increment(error)) {
+      // macOS leaves hidden twins beside the files that it copies.
+      StringRef name = llvm::sys::path::filename(file->path());
+      if (!name.starts_with(".") && (name.ends_with_insensitive(".npy") ||
+                                     name.ends_with_insensitive(".npz")))
+        files.push_back(file->path());
+    }
+    if (error)
+      return llvm::createFileError(path, error);
+    if (files.empty())
+      return createStringError("'" + path + "' holds no .npy or .npz file");
+    if (std::exchange(hasFolder, true) && files.size() != sets.size())
+      return createStringError("'" + path + "' holds " + Twine(files.size()) +
+                               " files, but an earlier folder holds " +
+                               Twine(sets.size()));
+    llvm::sort(files);
+    sets.resize(files.size(), paths);
+    for (auto [set, file] : llvm::zip_equal(sets, files))
+      set[position] = file;
+  }
+  return sets;
 }
 
 Expected<SampleStream> SampleStream::open(ArrayRef<std::string> paths,
@@ -221,11 +285,33 @@ static Error readInto(ArrayReader &reader, const HostTensor &tensor) {
   return Error::success();
 }
 
+/// Fills `tensor` by repeating the few `rows` that are left.
+static Error readShort(ArrayReader &reader, const HostTensor &tensor,
+                       int64_t rows) {
+  SmallVector<int64_t> shape(tensor.type.getShape());
+  shape[0] = rows;
+  Expected<HostTensor> rest = HostTensor::allocate(tensor.type.clone(shape));
+  if (!rest)
+    return rest.takeError();
+  if (Error error = readInto(reader, *rest))
+    return error;
+  for (auto [index, byte] : llvm::enumerate(tensor.getBytes()))
+    byte = rest->getBytes()[index % rest->getBytes().size()];
+  return Error::success();
+}
+
 Expected<SmallVector<TensorRef>> SampleStream::next() {
-  for (auto [binding, tensor] : llvm::zip_equal(bindings, batch))
-    if (numRead == 0 || binding.batching != Batching::Whole)
-      if (Error error = readInto(binding.reader, tensor))
-        return error;
+  for (auto [binding, tensor] : llvm::zip_equal(bindings, batch)) {
+    if (numRead > 0 && binding.batching == Batching::Whole)
+      continue;
+    int64_t rows = binding.batching == Batching::LongerAxis
+                       ? tensor.type.getDimSize(0)
+                       : 0;
+    int64_t left = rows > 0 ? binding.reader.shape[0] - numRead * rows : 0;
+    if (Error error = left < rows ? readShort(binding.reader, tensor, left)
+                                  : readInto(binding.reader, tensor))
+      return error;
+  }
   ++numRead;
   return llvm::map_to_vector(batch, std::mem_fn(&HostTensor::getRef));
 }
@@ -252,11 +338,18 @@ Error SampleStream::checkForNaN() const {
   return Error::success();
 }
 
+bool SampleStream::canJoin(ArrayRef<int64_t> resultShape) const {
+  return !lastRows ||
+         (batching == Batching::LongerAxis && !resultShape.empty() &&
+          resultShape[0] == lastRows->second);
+}
+
 SmallVector<int64_t>
 SampleStream::getJoinedShape(ArrayRef<int64_t> resultShape) const {
   SmallVector<int64_t> shape(resultShape);
   if (batching == Batching::LongerAxis && !shape.empty())
-    shape[0] *= numBatches;
+    shape[0] = shape[0] * numBatches -
+               (lastRows ? lastRows->second - lastRows->first : 0);
   else if (batching != Batching::Whole)
     shape.insert(shape.begin(), numBatches);
   return shape;

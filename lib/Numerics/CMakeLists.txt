@@ -11,5 +11,5 @@ quantopt_add_library(QuantOptNumerics
   Runs.cpp
   Statistics.cpp
 
-  LINK Eigen3::Eigen
+  LINK $<BUILD_INTERFACE:Eigen3::Eigen>
 )

@@ -48,9 +48,11 @@ void quantopt::buildConvert(OpPassManager &pm, const QuantizeOptions &options) {
 void quantopt::buildQuantize(OpPassManager &pm,
                              const QuantizeOptions &options) {
   buildMark(pm, options);
+  CalibratePassOptions calibration = options.calibration;
+  calibration.keepSamples = true;
   if (options.scheme != Scheme::FP8 &&
       (options.scheme != Scheme::Dynamic || !options.calibration.data.empty()))
-    pm.addPass(createCalibratePass(options.calibration));
+    pm.addPass(createCalibratePass(calibration));
   buildConvert(pm, options);
 }
 
@@ -129,8 +131,7 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
   QuantizeOptions get() const {
     QuantizeOptions options{
         scheme,
-        {llvm::to_vector(data), llvm::to_vector(stats), function, target,
-         /*keepSamples=*/true},
+        {llvm::to_vector(data), llvm::to_vector(stats), function, target},
         {method, weightMethod, activations, weights, symmetric, granularity,
          headroom, powerOfTwo, minScale, percentile,
          /*strict=*/scheme == Scheme::TFLite, tables,

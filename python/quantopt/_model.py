@@ -80,7 +80,7 @@ class Model:
         if samples is None:
             for shard in shards:
                 statistics.merge(shard)
-        elif statistics:
+        else:
             statistics, calibrator = calibrate(module, function, target, samples, executor)
             module = calibrator.attach_samples(module)
         module = module.attach(statistics._handle)

@@ -10,17 +10,33 @@ from ._core import Error
 
 
 def split(array: Array, port: Port) -> Array | None:
-    """Views `array` with one batch for each index of a new first axis, if it fits `port`."""
+    """Views `array` with one batch for each index of a new first axis, if it fits `port`.
+
+    A short last batch is filled by repeating its rows.
+    """
     if get_kind(array) not in ("f" if port.dtype.kind == "f" else "iub"):
         return None
     if port.fits(array.shape):
         return array[np.newaxis]
     if array.ndim and port.fits(array.shape[1:]):
         return array
+    if len(port.shape) > 1 and port.fits((port.shape[0] or 1, *array.shape)):
+        return split(array[np.newaxis], port)
     rows = port.shape[0] if port.shape else None
-    if array.ndim and rows and len(array) % rows == 0 and port.fits((rows, *array.shape[1:])):
-        return array.reshape(len(array) // rows, rows, *array.shape[1:])
-    return None
+    if not (array.ndim and rows and port.fits((rows, *array.shape[1:]))):
+        return None
+    if rest := len(array) % rows:
+        filled = np.resize(array[-rest:], (rows, *array.shape[1:]))
+        array = np.concatenate([array[:-rest], filled])
+    return array.reshape(len(array) // rows, rows, *array.shape[1:])
+
+
+def suggest_layout(array: Array, port: Port) -> str:
+    rank = len(port.shape) - 1
+    for place, axes in {"first": (-1, -rank), "last": (-rank, -1)}.items():
+        if 2 <= rank <= array.ndim and split(np.moveaxis(array, *axes), port) is not None:
+            return f"; the model wants its channels {place}, so transpose the samples"
+    return ""
 
 
 def bind_mapping(item: Mapping[Any, Any], ports: Sequence[Port], where: str) -> list[Any]:
@@ -74,6 +90,7 @@ def batches(item: Any, ports: Sequence[Port], where: str) -> Iterator[list[Array
             raise Error(
                 f"input '{port.name}' expects {port}, or several such batches along the first "
                 f"axis, but {where} is {describe(array.dtype, array.shape)}"
+                + suggest_layout(array, port)
             )
         stacks.append(stack)
     counts = {len(stack) for stack in stacks} - {1}

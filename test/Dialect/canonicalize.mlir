@@ -55,3 +55,12 @@ func.func @pack_constant() -> (tensor<1x1x2x2x2xi16>, tensor<2xi32>) {
       : tensor<3x2xi8> -> tensor<1x1x2x2x2xi16>, tensor<2xi32>
   return %0#0, %0#1 : tensor<1x1x2x2x2xi16>, tensor<2xi32>
 }
+
+// With a multiplier of 1/4, rounding twice takes 1 to 1, 5 to 2 and -2 to -1.
+// CHECK-LABEL: @fixed_point
+// CHECK: arith.constant dense<[1, 2, -1]>
+func.func @fixed_point() -> tensor<3xi8> {
+  %sums = arith.constant dense<[1, 5, -2]> : tensor<3xi32>
+  %0 = quantopt.requantize fixed_point %sums <i32, scale = 1.0> to <i8, scale = 4.0> : tensor<3xi32> to tensor<3xi8>
+  return %0 : tensor<3xi8>
+}

@@ -460,3 +460,11 @@ func.func @matmul_c10_shape(%x: tensor<2x2xi8>, %scales: tensor<2x1xf32>) {
   }
   return
 }
+
+// -----
+
+func.func @quantize_c4_rounding(%x: f32) {
+  // expected-error @+1 {{expected half_even or half_away for floats}}
+  %0 = quantopt.quantize fixed_point %x <u8, scale = 1.0> : f32 to i8
+  return
+}

@@ -51,3 +51,18 @@ func.func @scales_along_the_depth(%codes: tensor<2x2xi8>, %init: !t) -> !t {
   %0 = linalg.matmul ins(%x, %x : !t, !t) outs(%init : !t) -> !t
   return %0 : !t
 }
+
+// The first channel's bias has the scale of the sums, and keeps all its bits.
+// The second has twice that.
+// CHECK-LABEL: @quantized_bias
+// CHECK: arith.constant dense<[100000001, 6]> : tensor<2xi32>
+func.func @quantized_bias(%codes: tensor<2x2xi8>, %weights: tensor<2x2xi8>) -> !t {
+  %bias = arith.constant dense<[100000001, 3]> : tensor<2xi32>
+  %zeros = arith.constant dense<0.0> : !t
+  %x = quantopt.dequantize %codes <u8, scale = 0.5> : tensor<2x2xi8> to !t
+  %w = quantopt.dequantize %weights <i8, scale = 0.25> : tensor<2x2xi8> to !t
+  %b = quantopt.dequantize %bias <i32, axes = [0], scale = [0.125, 0.25]> : tensor<2xi32> to tensor<2xf32>
+  %init = linalg.broadcast ins(%b : tensor<2xf32>) outs(%zeros : !t) dimensions = [0]
+  %0 = linalg.matmul ins(%x, %w : !t, !t) outs(%init : !t) -> !t
+  return %0 : !t
+}

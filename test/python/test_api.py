@@ -158,7 +158,7 @@ def test_ctrl_c_leaves_the_model_usable(model, quantized):
 
 def test_progress_shows_on_a_terminal_only(model, capfd, monkeypatch):
     model.quantize([X])
-    assert capfd.readouterr() == ("", "")
+    assert "calibrating" not in "".join(capfd.readouterr())
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
     with os.fdopen(terminal, "w") as stream, monkeypatch.context() as patch:

@@ -122,9 +122,11 @@ def test_any_order_batching_or_sharding_gives_one_file(model):
     ):
         subprocess.run(command, shell=True, check=True)
     assert len({Path(f"{n}.json").read_bytes() for n in ("whole", "reversed", "merged")}) == 1
-    expected = str(model.quantize(X, method="l1"))
-    assert str(quantopt.load("q.mlir")) == expected
-    assert str(model.quantize(stats=["0.json", "1.json", "2.json"], method="l1")) == expected
+    expected = model.quantize(stats=["0.json", "1.json", "2.json"], method="l1")
+    assert str(quantopt.load("q.mlir")) == str(expected)
+    # Without samples there are no repairs.
+    unrepaired = model.quantize(X, method="l1", repair=False)
+    np.testing.assert_array_equal(unrepaired.compile()(X), expected.compile()(X))
 
 
 @pytest.mark.parametrize("pool", [ThreadPoolExecutor, ProcessPoolExecutor])

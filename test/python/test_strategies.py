@@ -92,10 +92,10 @@ def test_runs_at_their_bound(run, dtype):
 
 @pytest.mark.parametrize("run", [2, 4])
 def test_one_step_past_the_bound_is_an_outlier(run):
-    w = weights_at_the_bound(np.random.default_rng(0), 256, 90, run)
-    for row, column in [(0, 0), (255, 89), (101, 70)]:
+    w = weights_at_the_bound(np.random.default_rng(0), 1024, 290, run)
+    for row, column in [(0, 0), (1023, 289), (101, 70)]:
         w[row, column] += np.sign(w[row, column])
-    check(f"runs of {run}, as .* outliers", worst_rows(w), w)
+    check(f"runs of {run}, as .* outliers", worst_rows(w[:, [0, 289, *range(65, 80)]]), w)
 
 
 def test_many_outliers_take_widened_operands():
@@ -189,3 +189,12 @@ def test_vnni_code_assembles(target, register, tmp_path):
     if target not in VNNI_TARGETS:
         with pytest.raises(quantopt.Error, match="lacks the instructions"):
             model.compile(target)(signless(worst_rows(w)))
+
+
+def test_the_profile_names_each_layer(tmp_path):
+    w = np.ones((64, 32), np.int8)
+    build(worst_rows(w), w)[0].save(tmp_path / "m.mlir")
+    np.save(tmp_path / "x.npy", worst_rows(w))
+    command = ["quant-run", "m.mlir", "--input=x.npy", "--profile", "--target=generic"]
+    table = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert re.search(r"\d\.\d{3} +\d+  widened operands \[64, 32\] +layer\n.* total", table)

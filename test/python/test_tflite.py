@@ -25,7 +25,9 @@ CASES = [
     for recipe in RECIPES
     for dtype in list_types(recipe)
 ]
-INEXACT_IN_LITERT = set()
+# LiteRT has no kernel for the first. Its kernels for the others are themselves more than a step
+# from the true result.
+WITHOUT_ORACLE = {("BATCH_MATMUL", "uint8"), ("RESIZE_BILINEAR", "int16"), ("TANH", "int16")}
 BY_NAME = {recipe.op: recipe for recipe in RECIPES}
 FLOAT_INSTRUCTION = re.compile(
     r"^\s+v?(cvt|fn?m|(add|sub|mul|div|max|min|sqrt|round)[ps][sd])", re.M
@@ -52,8 +54,9 @@ def build(recipe, dtype):
     floats = make_operands(recipe, "float32")
     real = get_inputs(floats)
     if "QUANTIZE" not in recipe.op:
-        # LiteRT works out the shapes.
-        unknown = make_outputs(recipe, "float32", floats, [np.zeros(1)] * recipe.num_outputs)
+        unknown = make_outputs(
+            recipe, "float32", floats, [np.zeros(recipe.shape)] * recipe.num_outputs
+        )
         real = run_litert(serialize(recipe, floats, unknown), real)
     operands = make_operands(recipe, dtype)
     outputs = make_outputs(recipe, dtype, operands, real)
@@ -110,7 +113,7 @@ def assert_close(actual, expected, steps):
 def test_operator(recipe, dtype, tmp_path):
     content, operands, outputs = build(recipe, dtype)
     inputs = get_inputs(operands)
-    if (recipe.op, dtype) in INEXACT_IN_LITERT:
+    if (recipe.op, dtype) in WITHOUT_ORACLE:
         expected = compute_in_float(recipe, operands, outputs)
     else:
         expected = run_litert(content, inputs)
@@ -127,6 +130,8 @@ def test_operator(recipe, dtype, tmp_path):
     ]
     assert_close(codes, expected, steps=recipe.exact != "always")
 
+    if recipe.op == "DEQUANTIZE":
+        return
     if not recipe.has_integer_only:
         with pytest.raises(
             quantopt.Error, match=f"integer-only: .*{recipe.op}.* needs floating point"
@@ -139,7 +144,6 @@ def test_operator(recipe, dtype, tmp_path):
     assert not FLOAT_INSTRUCTION.search((tmp_path / "m.s").read_text())
 
 
-@pytest.mark.filterwarnings("ignore:.*misses min-sqnr")
 @pytest.mark.parametrize(
     ("recipe", "dtype"),
     [

@@ -34,19 +34,26 @@ def shell(command):
 
 def succeed(command):
     process = shell(command)
-    assert (process.returncode, process.stderr) == (0, "")
+    assert process.returncode == 0
+    assert all("output SQNR" in line for line in process.stderr.splitlines())
     return process.stdout
 
 
 def test_the_stages_compose_to_the_pipeline():
     shutil.copy("m.mlir", "step.mlir")
-    for stage in ["prepare", "annotate", "calibrate=data=x.npy", "fold-qparams", "to-integer"]:
+    for stage in [
+        "prepare",
+        "annotate",
+        "calibrate='data=x.npy keep-samples'",
+        "repair",
+        "to-integer",
+    ]:
         succeed(f"quant-opt step.mlir --quantopt-{stage} -o step.mlir")
     whole = succeed("quant-opt m.mlir --quantopt-quantize=data=x.npy")
     assert Path("step.mlir").read_text() == whole
 
 
-@pytest.mark.parametrize("shape", [(2, 4), (6, 4), (3, 2, 4), (1, 2, 4)])
+@pytest.mark.parametrize("shape", [(2, 4), (6, 4), (5, 4), (1, 4), (3, 2, 4), (1, 2, 4)])
 def test_results_are_stacked_like_the_inputs(shape):
     x = np.resize(SAMPLES, shape)
     np.save("x.npy", x)
@@ -72,6 +79,77 @@ def test_every_way_to_save_samples_gives_the_same_module(save):
         save(file)
     model = quantopt.load("m.mlir")
     assert str(model.quantize("saved")) == str(model.quantize("x.npy"))
+
+
+def test_a_folder_of_single_samples():
+    Path("folder").mkdir()
+    for name in ("notes.txt", "._0.npy"):
+        Path("folder", name).write_text("no array")
+    for number, row in enumerate(SAMPLES):
+        np.save(f"folder/{number}.npy", row)
+    model = quantopt.parse(linear(WEIGHTS, rows=None))
+    expected = str(model.quantize("x.npy"))
+    assert str(model.quantize("folder")) == str(model.quantize(list(SAMPLES))) == expected
+
+
+def test_a_short_last_batch_repeats_its_rows():
+    np.save("short.npy", SAMPLES[:5])
+    model = quantopt.load("m.mlir")
+    expected = str(model.quantize(SAMPLES[[0, 1, 2, 3, 4, 4]]))
+    assert str(model.quantize("short.npy")) == expected
+    assert str(model.quantize([SAMPLES[:4], SAMPLES[4:5]])) == expected
+
+
+@pytest.mark.parametrize("samples", ["nhwc.npy", np.zeros((2, 28, 28, 1), np.float32)])
+def test_channels_in_the_wrong_place(samples):
+    np.save("nhwc.npy", np.zeros((2, 28, 28, 1), np.float32))
+    model = quantopt.load(Path(__file__).parents[2] / "examples/fashion_mnist/model.mlir")
+    with pytest.raises(quantopt.Error, match="wants its channels first, so transpose"):
+        model.quantize(samples)
+
+
+@pytest.mark.parametrize("sizes", ["1x" * 17, "2000000x2000000x", "4611686018427387904x8x"])
+def test_past_the_limits(sizes):
+    t = f"tensor<{sizes}f32>"
+    model = quantopt.parse(f"func.func @main(%x: {t}) -> {t} {{ return %x : {t} }}")
+    for action in (model.compile, model.quantize):
+        with pytest.raises(quantopt.Error, match=r"at most 16 axes and 2\^40 elements"):
+            action()
+
+
+def test_a_full_disk_leaves_the_old_output():
+    """A limit on the size of files stands in for the disk."""
+    Path("out.mlir").write_text("precious")
+    before = set(Path().iterdir())
+    process = shell(
+        "bash -c 'trap \"\" XFSZ; ulimit -f 1; quant-opt m.mlir --quantopt-lower-to-cpu -o out.mlir'"
+    )
+    assert process.returncode != 0
+    assert Path("out.mlir").read_text() == "precious"
+    assert set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize("kind", ["npy", "npz", "json"])
+def test_damaged_files_give_an_error_or_a_model(kind):
+    model = quantopt.load("m.mlir")
+    np.savez_compressed("x.npz", x=np.asfortranarray(SAMPLES))
+    model.calibrate(SAMPLES).save("x.json")
+    clean, damaged = np.fromfile(f"x.{kind}", np.uint8), f"damaged.{kind}"
+    calibrator = model._annotate("").calibrator("", "host", 1)
+    read = quantopt.Statistics.load if kind == "json" else calibrator.add_file
+    generator, refusals = np.random.default_rng(0), 0
+    for _ in range(3000):
+        content = clean[
+            : generator.choice([len(clean), generator.integers(len(clean))], p=[0.9, 0.1])
+        ].copy()
+        places = generator.integers(max(len(content), 1), size=2 * bool(len(content)))
+        content[places] = generator.choice(list(b"\0\xff9-,()[]{}'e."), len(places))
+        content.tofile(damaged)
+        try:
+            read(damaged)
+        except quantopt.Error:
+            refusals += 1
+    assert refusals > 1000
 
 
 def test_several_inputs_results_and_functions():

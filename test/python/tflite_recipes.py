@@ -44,6 +44,8 @@ class Recipe:
     num_outputs: int = 1
     has_int16: bool = True
     has_integer_only: bool = True
+    # That of the output, if LiteRT does not work it out.
+    shape: tuple = (1,)
 
 
 def options(kind, **values):
@@ -102,7 +104,7 @@ RECIPES = [
     compares("GREATER"),
     compares("GREATER_EQUAL"),
     compares("LESS_EQUAL"),
-    moves("SLICE", IMAGE, [1, 2, 0, 1], [1, 3, -1, 2]),
+    Recipe("SLICE", [IMAGE, [1, 2, 0, 1], [1, 3, -1, 2]], "same", exact="always", shape=(1, 3, 6, 2)),
     compares("EQUAL"),
     compares("NOT_EQUAL"),
     Recipe("SHAPE", [IMAGE], np.int32, options("Shape", outType=schema.TensorType.INT32), "always"),

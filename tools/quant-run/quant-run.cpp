@@ -44,11 +44,20 @@ static llvm::Error run(Session &session, const EntryPoint &entry,
       return results.takeError();
     for (auto [file, path, port, result] :
          llvm::zip_equal(files, outputs, entry.results, *results)) {
+      ArrayRef<int64_t> shape = result.type.getShape();
+      if (!samples->canJoin(shape))
+        return llvm::createStringError(
+            "the last batch is short, and '" + port.name +
+            "' has no row for each sample; give whole batches");
+      SmallVector<int64_t> joined = samples->getJoinedShape(shape);
+      std::string header = makeNpyHeader(getDType(port), joined);
       if (i == 0)
-        file = {path,
-                makeNpyHeader(getDType(port),
-                              samples->getJoinedShape(result.type.getShape()))};
+        file = {path, header};
       appendElements(file.contents, result);
+      // This drops the rows that filled a short last batch.
+      if (i + 1 == samples->getNumBatches())
+        file.contents.resize(header.size() +
+                             llvm::product_of(joined) * getDType(port).size);
     }
   }
   return writeFiles(files);

@@ -57,6 +57,8 @@ struct Target {
   /// for it.
   int computeCapability = 0;
   StringRef chip = {};
+  /// Set for a CPU of another architecture than the host's.
+  StringRef triple = {};
 
   /// Resolves `host` to the best target that this CPU runs. A VNNI target with
   /// `-emulated` after its name spells out its dot products in portable ops.

@@ -23,7 +23,8 @@ public:
   const EntryPoint &getEntryPoint() const { return entry; }
 
   llvm::Error add(ArrayRef<TensorRef> batch);
-  /// Adds all batches that `SampleStream` finds in the files.
+  /// Adds all batches that `SampleStream` finds in the files, or in folders of
+  /// them.
   llvm::Error addFiles(ArrayRef<std::string> paths);
 
   /// Offers a batch to the kept samples, as `add` does too, without running it.
@@ -36,6 +37,8 @@ public:
 private:
   Calibrator(Executable compiled, StringRef function, Statistics empty,
              int threads);
+
+  llvm::Error addStream(ArrayRef<std::string> paths);
 
   Executable executable;
   const EntryPoint &entry;

@@ -28,11 +28,15 @@ public:
   llvm::Expected<SmallVector<TensorRef>> next();
   /// Reports the first NaN in the current batch.
   llvm::Error checkForNaN() const;
+  /// Whether a result of this shape can be joined. After a short last batch,
+  /// which is filled by repeating its rows, that takes a row for each of the
+  /// input's.
+  bool canJoin(ArrayRef<int64_t> resultShape) const;
   /// The shape of all batches' results, joined as the inputs were.
   SmallVector<int64_t> getJoinedShape(ArrayRef<int64_t> resultShape) const;
 
 private:
-  enum class Batching : uint8_t { Whole, LongerAxis, ExtraAxis };
+  enum class Batching : uint8_t { Whole, MissingAxis, LongerAxis, ExtraAxis };
   struct Binding {
     Port port;
     ArrayReader reader;
@@ -49,9 +53,16 @@ private:
   SmallVector<HostTensor> batch;
   int64_t numBatches = 1;
   int64_t numRead = 0;
+  /// The rows that a short last batch has, and those that it should have.
+  std::optional<std::pair<int64_t, int64_t>> lastRows;
   /// The widest batching among the inputs.
   Batching batching = Batching::Whole;
 };
+
+/// Replaces folders with their .npy and .npz files, in the order of their
+/// names. Each element of the result is what `SampleStream::open` takes.
+llvm::Expected<std::vector<std::vector<std::string>>>
+listSampleFiles(ArrayRef<std::string> paths);
 
 /// The NumPy type for a port. `bf16`, which NumPy lacks, widens to `float32`.
 DType getDType(const Port &port);

@@ -1,0 +1,49 @@
+"""Shows how the time and the memory to quantize and compile grow with the size of the job."""
+
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+
+import quantopt
+from quantopt._linalg import Builder, Tensor
+
+# Layers, their width, and batches of samples. Ten times the weights is 3.16 times the width.
+BASE = 10, 160, 200
+CASES = {
+    "base": BASE,
+    "10x layers": (100, 160, 200),
+    "10x weights": (10, 506, 200),
+    "10x samples": (10, 160, 2000),
+}
+ROWS = 64
+
+
+def measure(layers: int, width: int, batches: int) -> tuple[float, float]:
+    rng, b = np.random.default_rng(0), Builder()
+    x = first = Tensor("%x", (ROWS, width))
+    for _ in range(layers):
+        w = b.constant(np.linalg.qr(rng.standard_normal((width, width)))[0].astype(np.float32))
+        x = b.contract((x, ["d0", "d2"]), (w, ["d2", "d1"]), x.shape, 3)
+    body = "\n".join(b.lines)
+    text = (
+        f"func.func @main(%x: {first.type}) -> {x.type} {{\n{body}\nreturn {x.name} : {x.type}\n}}"
+    )
+    samples = (rng.standard_normal(first.shape, np.float32) for _ in range(batches))
+    start = time.perf_counter()
+    quantopt.parse(text).quantize(samples, min_sqnr=0).compile()
+    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+
+
+def main() -> None:
+    print("| Job | Seconds | Peak MB |\n| --- | --- | --- |")
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        for name, sizes in CASES.items():
+            seconds, megabytes = pool.submit(measure, *sizes).result()
+            print(f"| {name} | {seconds:.1f} | {megabytes:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,158 @@
+"""QuantOpt inside other tools: stock mlir-opt, a downstream compiler, C, and IREE."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import linear, relative_error
+
+import quantopt
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(shutil.which("quant-opt")).parents[1]
+CACHE = dict(re.findall(r"^(\w+):\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.M))
+LLVM = Path(CACHE["MLIR_DIR"]).parents[2]
+rng = np.random.default_rng(0)
+WEIGHTS = rng.standard_normal((64, 20), np.float32)
+X = rng.standard_normal((2, 64), np.float32)
+IMAGES = rng.random((16, 1, 28, 28), np.float32)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("m.mlir").write_text(linear(WEIGHTS, rows=2))
+    np.save("x.npy", X)
+
+
+def run(*command):
+    process = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process.stdout
+
+
+def test_the_plugin_gives_mlir_opt_every_pass():
+    plugin = BUILD / "lib/QuantOptPlugin.so"
+    stock = [
+        LLVM / "bin/mlir-opt",
+        f"--load-dialect-plugin={plugin}",
+        f"--load-pass-plugin={plugin}",
+    ]
+    for passes in ("", ",quantopt-to-fake-quant", ",quantopt-lower-to-cpu"):
+        arguments = [
+            "m.mlir",
+            f"--pass-pipeline=builtin.module(quantopt-quantize{{data=x.npy}}{passes})",
+        ]
+        assert run(*stock, *arguments) == run("quant-opt", *arguments)
+
+
+def test_a_downstream_project_builds_against_a_moved_package():
+    run("cmake", "--install", BUILD, "--prefix", "installed")
+    prefix = Path("installed").rename("moved").resolve()
+    settings = [
+        f"-D{name}={CACHE[name]}"
+        for name in ("CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER", "CMAKE_EXE_LINKER_FLAGS")
+    ]
+    example = ROOT / "examples/compiler"
+    run("cmake", "-GNinja", "-S", example, "-B", "toy", f"-DCMAKE_PREFIX_PATH={prefix}", *settings)
+    run("cmake", "--build", "toy")
+    assert not re.search(f"{BUILD}|{ROOT}/include", Path("toy/build.ninja").read_text())
+
+    samples = rng.standard_normal((20, 3), np.float32)
+    np.save("toy.npy", samples)
+    run("toy/toy-opt", example / "model.mlir", "--toy-compile=data=toy.npy", "-o", "toy.mlir")
+    assert "tensor<3x2xi8>" in Path("toy.mlir").read_text()
+    run(prefix / "bin/quant-run", "toy.mlir", "--input=toy.npy", "--output=y.npy")
+    assert relative_error(np.load("y.npy"), samples @ [[1, -2], [0.5, 0.25], [-1, 3]]) < 0.02
+
+    printed = run("toy/quantize", "m.mlir", "quantopt-quantize{data=x.npy}")
+    expected = quantopt.load("m.mlir").quantize("x.npy").compile()(np.ones_like(X))
+    np.testing.assert_allclose(np.float32(printed.split()), expected.ravel(), rtol=1e-5)
+
+
+@pytest.fixture(params=["layer", "model"])
+def lowered(request):
+    """An integer layer must be exact. A whole model may round its floats in another way."""
+    is_layer = request.param == "layer"
+    x = X if is_layer else IMAGES
+    source = "m.mlir" if is_layer else ROOT / "examples/fashion_mnist/model.mlir"
+    model = quantopt.load(source).quantize(x)
+    text = str(model.transform("quantopt-lower-to-linalg"))
+    assert not re.search(r"[#= ]quantopt\.\w+[< ]+[^=]", text)
+    assert re.search(r"arith.muli .* : i32", text)
+    return text, x, model.compile()(x), 0 if is_layer else 1e-3
+
+
+def test_stock_tools_run_the_lowered_module(lowered):
+    text, x, expected, tolerance = lowered
+    x_type, y_type = re.search(r"@main\(%arg0: (tensor<.*?>).*?-> \(?(tensor<.*?>)", text).groups()
+    static = f"tensor<{'x'.join(map(str, x.shape))}xf32>"
+    driver = f"""
+        func.func private @printMemrefI32(tensor<*xi32>)
+        func.func @entry() {{
+          %constant = arith.constant dense<"0x{x.tobytes().hex()}"> : {static}
+          %x = tensor.cast %constant : {static} to {x_type}
+          %y = call @main(%x) : ({x_type}) -> {y_type}
+          %bits = arith.bitcast %y : {y_type} to {y_type.replace("f32", "i32")}
+          %any = tensor.cast %bits : {y_type.replace("f32", "i32")} to tensor<*xi32>
+          call @printMemrefI32(%any) : (tensor<*xi32>) -> ()
+          return
+        }}"""
+    Path("linalg.mlir").write_text(text.replace("  func.func @main", f"{driver}\nfunc.func @main"))
+    run(
+        LLVM / "bin/mlir-opt", "linalg.mlir", "-o", "llvm.mlir", "--convert-elementwise-to-linalg",
+        "--one-shot-bufferize=bufferize-function-boundaries", "--convert-linalg-to-loops",
+        "--expand-strided-metadata", "--lower-affine", "--convert-scf-to-cf", "--convert-to-llvm",
+        "--reconcile-unrealized-casts",
+    )  # fmt: skip
+    libraries = ",".join(
+        str(min((LLVM / "lib").glob(f"libmlir_{name}_utils.so*")))
+        for name in ("runner", "c_runner")
+    )
+    printed = run(
+        LLVM / "bin/mlir-runner",
+        "llvm.mlir",
+        "-e",
+        "entry",
+        "--entry-point-result=void",
+        f"--shared-libs={libraries}",
+    )
+    actual = np.int32(re.findall(r"-?\d+", printed.partition("data =")[2])).view(np.float32)
+    assert relative_error(actual, expected.ravel()) <= tolerance
+
+
+def test_iree_runs_the_lowered_module(lowered):
+    text, x, expected, tolerance = lowered
+    Path("linalg.mlir").write_text(text)
+    np.save("input.npy", x)
+    run(
+        "iree-compile", "linalg.mlir", "-o", "m.vmfb", "--iree-hal-target-device=local",
+        "--iree-hal-local-target-device-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=host",
+    )  # fmt: skip
+    run(
+        "iree-run-module",
+        "--module=m.vmfb",
+        "--function=main",
+        "--input=@input.npy",
+        "--output=@y.npy",
+    )
+    assert relative_error(np.load("y.npy"), expected) <= tolerance
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_it_imports_beside_other_compilers(order):
+    modules = ["quantopt", "torch", "torch_mlir.ir", "onnxruntime"][::order]
+    use = "torch_mlir.ir.Context(); quantopt.load('m.mlir').quantize('x.npy').compile()"
+    run(sys.executable, "-c", f"import {', '.join(modules)}; {use}")
+
+
+def test_the_tutorial_runs():
+    Path("examples").symlink_to(ROOT / "examples")
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    assert len(blocks) > 5
+    run("bash", "-euc", "".join(blocks))
+    assert relative_error(np.load("int8.npy"), np.load("float.npy")) < 0.05
