@@ -1,6 +1,7 @@
 quantopt_add_library(QuantOptAnalysis IR
   Contraction.cpp
   Elementwise.cpp
+  FixedRanges.cpp
   Model.cpp
   Statistics.cpp
 

@@ -34,11 +34,6 @@ struct Lanes {
   int64_t count = 1;
 };
 
-inline int64_t knob(const char *name, int64_t value) {
-  const char *text = getenv(name);
-  return text ? atoll(text) : value;
-}
-
 /// What planning takes a dynamic size to be.
 inline constexpr int64_t kTypicalSize = 128;
 

@@ -62,7 +62,7 @@ bool LayerTuner::isTunable() const {
 
 void LayerTuner::survey(const HostTensor &tensor, size_t number, double share,
                         bool isEarly) {
-  LayerOperandsView view(layer, tensor);
+  InputView view(layer, tensor);
   products += view.countProducts();
   if (!isTunable())
     return;
@@ -127,7 +127,7 @@ LogicalResult LayerTuner::plan() {
 }
 
 void LayerTuner::study(const HostTensor &tensor, size_t number, double share) {
-  LayerOperandsView view(layer, tensor);
+  InputView view(layer, tensor);
   if (covariance && share > 0) {
     std::vector<float> rows;
     view.appendRows(rows, std::llround(std::ceil(share * kStudyRows)), number);

@@ -16,8 +16,7 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-LayerOperandsView::LayerOperandsView(const Layer &layer,
-                                     const HostTensor &input)
+InputView::InputView(const Layer &layer, const HostTensor &input)
     : layer(layer), input(input), rowSizes(input.type.getShape().drop_back()) {
   const Contraction &contraction = layer.contraction;
   SmallVector<int64_t> taps = contraction.weights.getLayerShape();
@@ -28,11 +27,11 @@ LayerOperandsView::LayerOperandsView(const Layer &layer,
   }
 }
 
-int64_t LayerOperandsView::countRows() const {
+int64_t InputView::countRows() const {
   return ShapedType::getNumElements(rowSizes);
 }
 
-double LayerOperandsView::countProducts() const {
+double InputView::countProducts() const {
   // In attention, what is dynamic is as many as the rows of one product.
   auto estimate = [&](int64_t size) {
     return static_cast<double>(ShapedType::isStatic(size) || rowSizes.empty()
@@ -44,8 +43,8 @@ double LayerOperandsView::countProducts() const {
          std::max(1.0, estimate(layer.contraction.getDepth()));
 }
 
-void LayerOperandsView::appendRows(std::vector<float> &rows, int64_t count,
-                                   uint64_t seed) const {
+void InputView::appendRows(std::vector<float> &rows, int64_t count,
+                           uint64_t seed) const {
   const Contraction &contraction = layer.contraction;
   SmallVector<int64_t> strides = computeStrides(input.type.getShape());
   SmallVector<int64_t> taps = contraction.weights.getLayerShape();

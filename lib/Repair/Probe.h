@@ -12,10 +12,10 @@
 
 namespace mlir::quantopt {
 
-/// The operands of a layer in one call.
-class LayerOperandsView {
+/// The input of a layer in one call.
+class InputView {
 public:
-  LayerOperandsView(const Layer &layer, const HostTensor &input);
+  InputView(const Layer &layer, const HostTensor &input);
 
   /// Channels-last, with any padding.
   ArrayRef<float> getValues() const { return getFloats(input); }

@@ -125,9 +125,8 @@ static FailureOr<double> compare(func::FuncOp quantized, Probe &probe,
   for (const Sample &sample : samples) {
     FailureOr<Results> exact =
         probe.run(sample, [&](size_t layer, const HostTensor &input) {
-          products[layer] +=
-              LayerOperandsView(layers[layer], input).countProducts() /
-              static_cast<double>(samples.size());
+          products[layer] += InputView(layers[layer], input).countProducts() /
+                             static_cast<double>(samples.size());
         });
     if (failed(exact))
       return failure();

@@ -6,6 +6,7 @@ quantopt_add_library(QuantOptTransforms IR
   CommuteCasts.cpp
   ConstantLayout.cpp
   ExpandCasts.cpp
+  FixedPoint.cpp
   FixedPointBody.cpp
   FoldBatchNorm.cpp
   FoldQParams.cpp

@@ -5,8 +5,8 @@
 // CHECK: llvm.func @net_main({{(%arg[0-4]: !llvm.ptr(, )?)+}}) -> i32
 // CHECK: llvm.func @net_create(
 
-// Two identical layers share one kernel, with a tile of 6 rows by 2 registers.
-// AVX2-COUNT-12: llvm.x86.avx2.pmadd.wd
+// Two identical layers share one kernel, with a tile of 4 rows by 2 registers.
+// AVX2-COUNT-8: llvm.x86.avx2.pmadd.wd
 // AVX2-NOT: pmadd
 
 !t = tensor<12x16xi8>

@@ -24,7 +24,7 @@ using namespace mlir::quantopt;
 using Values = Emitter::Values;
 
 /// Enough to hide the memory's latency, and to share the cost of the scale.
-#define kVectorsPerThread knob("BLOCK_VECTORS", 2)
+static constexpr int64_t kVectorsPerThread = 2;
 /// More would not fit in registers, so a larger block is read twice.
 static constexpr int64_t kMaxVectorsPerThread = 16;
 

@@ -25,7 +25,7 @@ using namespace mlir::quantopt::gpu_kernels;
 
 using Values = Emitter::Values;
 
-#define kStagesAhead knob("AHEAD", 2)
+static constexpr int64_t kStagesAhead = 2;
 /// Each warp needs 16 columns.
 static constexpr int64_t kMinWidth = 32;
 /// About one block for each multiprocessor of a large chip.
@@ -44,7 +44,7 @@ static_assert(Stage::kRowBytes == MatmulOp::kGroupSize,
 /// A thread has registers for 128 sums. `mma.sync` needs many for its operands,
 /// and FP8 needs each sum twice.
 static int64_t getMaxWidth(LayerOpInterface layer, const Target &target) {
-  return target.hasWGMMA() && !layer.isFP8() ? knob("WIDTH", 256) : 128;
+  return target.hasWGMMA() && !layer.isFP8() ? 256 : 128;
 }
 
 int64_t gpu_kernels::choosePanelWidth(LayerOpInterface layer,
@@ -128,8 +128,8 @@ LayerKernel::LayerKernel(KernelEmitter &e, LayerOpInterface layer,
                          const Target &target)
     : LayerFrame(e, layer), e(e), target(target), width(layout.getWidth()),
       // Narrower tiles leave room for a second block, which fills the gaps.
-      numPending(knob("PENDING", width > 128)),
-      numStages(kStagesAhead + 1 + numPending), numSteps(e.product(depthSizes)),
+      numPending(width > 128), numStages(kStagesAhead + 1 + numPending),
+      numSteps(e.product(depthSizes)),
       numRounds(e.ceilDiv(numSteps, Stage::kChunks)) {
   for (Value tensor : layer.getScales())
     scales.push_back(e.getView(e.getBuffer(tensor)));

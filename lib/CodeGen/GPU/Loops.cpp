@@ -18,7 +18,7 @@ using namespace mlir::quantopt;
 using Values = Emitter::Values;
 
 /// Independent accesses of one thread, which hide the memory's latency.
-#define kVectorsPerThread knob("LOOP_VECTORS", 2)
+static constexpr int64_t kVectorsPerThread = 2;
 /// Below this, more threads hide it better.
 static constexpr int64_t kVectorsToFillGPU = 1 << 18;
 
