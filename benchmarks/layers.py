@@ -229,12 +229,11 @@ def main() -> None:
     if args.kind == "gemm":
         layers = {f"{m}, {k}, {n}": make_layer((m, k), (k, n)) for m, k, n in GEMM_SHAPES}
     else:
-        layers = {
-            f"{'x'.join(map(str, sides))}x{channels}, groups of {group}, stride {stride}": make_layer(
-                (1, *sides, channels), (*[3] * len(sides), group, channels), stride
-            )
-            for sides, channels, group, stride in GROUPED_SHAPES
-        }
+        layers = {}
+        for sides, channels, group, stride in GROUPED_SHAPES:
+            label = f"{'x'.join(map(str, sides))}x{channels}, groups of {group}, stride {stride}"
+            weights = (*[3] * len(sides), group, channels)
+            layers[label] = make_layer((1, *sides, channels), weights, stride)
 
     print(f"{describe_cpu()}, {args.threads} thread(s), target {args.target}\n{peers.VERSIONS}")
     print("GOP/s, and the share of wrong outputs\n")

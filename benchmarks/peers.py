@@ -102,7 +102,7 @@ class Peers:
 
             def get_next(self) -> dict[str, Any] | None:
                 sample = next(self.pending, None)
-                return sample and {f"x{index}": x for index, x in enumerate(sample)} or None
+                return {f"x{index}": x for index, x in enumerate(sample)} if sample else None
 
         def write(path: Path) -> None:
             if method == "Dynamic":

@@ -27,10 +27,7 @@ def measure(layers: int, width: int, batches: int) -> tuple[float, float]:
     for _ in range(layers):
         w = b.constant(np.linalg.qr(rng.standard_normal((width, width)))[0].astype(np.float32))
         x = b.contract((x, ["d0", "d2"]), (w, ["d2", "d1"]), x.shape, 3)
-    body = "\n".join(b.lines)
-    text = (
-        f"func.func @main(%x: {first.type}) -> {x.type} {{\n{body}\nreturn {x.name} : {x.type}\n}}"
-    )
+    text = b.finish(f"%x: {first.type}", [x])
     samples = (rng.standard_normal(first.shape, np.float32) for _ in range(batches))
     start = time.perf_counter()
     quantopt.parse(text).quantize(samples, min_sqnr=0).compile()

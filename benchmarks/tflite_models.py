@@ -18,7 +18,7 @@ MOBILENET = "mobilenet_v2_1.0_224_quant"
 PHOTOS = 200
 
 
-def start_litert(path: Path, resolver: Any = OpResolverType.BUILTIN_REF) -> Callable[[Any], Any]:
+def start_litert(path: Path, resolver: Any) -> Callable[[Any], Any]:
     interpreter = Interpreter(str(path), num_threads=1, experimental_op_resolver_type=resolver)
     interpreter.allocate_tensors()
     (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
@@ -54,7 +54,7 @@ def run_all(run: Callable[[Any], Any], inputs: Any) -> Any:
 
 
 def to_real(codes: Any, port: quantopt.Port) -> Any:
-    return np.float32((np.int64(codes) - port.zero_point) * port.scale) if port.scale else codes
+    return (codes.astype(np.float32) - port.zero_point) * port.scale if port.scale else codes
 
 
 def compare_answers(data: Path, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -64,14 +64,19 @@ def compare_answers(data: Path, inputs: dict[str, Any]) -> dict[str, Any]:
     for name, x in inputs.items():
         model = quantopt.load(data / f"{name}.tflite")
         run = model.compile()
-        expected = results[name] = to_real(
-            run_all(start_litert(data / f"{name}.tflite"), x), run.results[0]
-        )
+        oracles = [
+            run_all(start_litert(data / f"{name}.tflite", resolver), x)
+            for resolver in (OpResolverType.AUTO, OpResolverType.BUILTIN_REF)
+        ]
+        results[name] = to_real(oracles[0], run.results[0])
         real = to_real(x, run.inputs[0])
         variants = [run_all(run, x), run_all(model.to_fake_quant().compile(), real)]
         if run.inputs[0].scale:
             variants.append(run_all(model.quantize(integer_only=True).compile(), x))
-        shares = [f"{np.mean(y.argmax(1) == expected.argmax(1)):.1%}" for y in variants]
+        shares = [
+            ", ".join(f"{np.mean(y.argmax(1) == oracle.argmax(1)):.1%}" for oracle in oracles)
+            for y in variants
+        ]
         print(f"| {name} | {len(x)} | {' | '.join([*shares, ''][:3])} |", flush=True)
     return results
 
@@ -93,11 +98,11 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of evaluation data")
     data = parser.parse_args().data
     inputs = read_inputs(data)
-    print("The share of the samples with the top-1 of LiteRT's reference kernels\n")
+    print("Samples with LiteRT's top-1: by default, and with reference kernels\n")
     compare_quantizers(data, inputs, compare_answers(data, inputs))
 
     path = data / f"{MOBILENET}.tflite"
-    runs = {
+    runs: dict[str, Callable[[Any], Any]] = {
         "QuantOpt": quantopt.load(path).compile(threads=1),
         "LiteRT with XNNPACK": start_litert(path, OpResolverType.AUTO),
     }

@@ -22,7 +22,7 @@ Call = Callable[[], object]
 SAMPLED_ELEMENTS = 1 << 16
 
 
-def make_tensor(kind: str, dtype: str, shape: list[int], seed: int, device: str) -> Tensor:
+def make_tensor(kind: str, dtype: str, shape: list[int], seed: int, device: str = "cuda") -> Tensor:
     """Hashes each position, so that every machine makes the same values.
 
     `uniform` is [-1, 1) for floats and the whole range for bytes. `bits` is every bit pattern,
@@ -63,8 +63,10 @@ class Kernel:
         self.library.model_create.restype = ctypes.c_void_p
         self.library.model_error.restype = ctypes.c_char_p
         self.context = ctypes.c_void_p(self.library.model_create(0))
-        self.inputs = [make_tensor(*spec, device="cuda") for spec in case["inputs"]]
-        self.results = [make_tensor("uniform", *spec, 99, "cuda") for spec in case["results"]]
+        self.inputs = [make_tensor(*spec) for spec in case["inputs"]]
+        self.results = [
+            make_tensor("uniform", dtype, shape, 99) for dtype, shape in case["results"]
+        ]
         self.arguments: list[Any] = [self.context]
         for tensor, sizes in zip(self.inputs, case["dynamic_sizes"], strict=True):
             self.arguments += [ctypes.c_void_p(tensor.data_ptr()), *map(ctypes.c_int64, sizes)]
@@ -149,7 +151,7 @@ def make_peers(name: str, inputs: list[Tensor]) -> dict[str, Call]:
 def measure(kernel: Kernel, case: Mapping[str, Any]) -> str:
     if "peer" not in case:
         return f"{interleave({'own': kernel}, rounds=3)['own'] * 1e6:.1f} us"
-    calls = {"own": kernel, **make_peers(case["peer"], kernel.inputs)}
+    calls: dict[str, Call] = {"own": kernel, **make_peers(case["peer"], kernel.inputs)}
     moved = sum(tensor.nbytes for tensor in kernel.inputs + kernel.results)
     if not case["operations"]:
         source, target = torch.empty(2, moved // 2, dtype=torch.uint8, device="cuda").random_()

@@ -206,6 +206,16 @@ static LogicalResult formRequantize(QuantizeOp op, PatternRewriter &rewriter) {
   if (auto sum = input.getDefiningOp<linalg::GenericOp>();
       sum && isAddition(sum))
     return quantizeSum(op, sum, to, rewriter);
+  // With the clamps out of the way, the op can move ahead of the reshapes.
+  Value origin = input;
+  while (origin.getDefiningOp() && isReshape(origin.getDefiningOp()))
+    origin = origin.getDefiningOp()->getOperand(0);
+  if (input != op.getInput() && origin != input &&
+      origin.getDefiningOp<DequantizeOp>()) {
+    rewriter.replaceOpWithNewOp<QuantizeOp>(op, op.getType(), input, to,
+                                            op.getRounding());
+    return success();
+  }
   auto source = input.getDefiningOp<DequantizeOp>();
   if (!source || !RequantizeOp::canConvert(source.getParams(), to))
     return rewriter.notifyMatchFailure(op,

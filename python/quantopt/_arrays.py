@@ -72,7 +72,8 @@ def as_array(value: Any, what: str) -> Array:
     if torch and isinstance(value, torch.Tensor):
         value = value.detach()
         if value.dtype == torch.bfloat16:
-            return as_array(value.view(torch.int16), what).view(BFLOAT16)
+            bits: Array = as_array(value.view(torch.int16), what).view(BFLOAT16)
+            return bits
     try:
         return np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:

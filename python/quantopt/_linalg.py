@@ -62,6 +62,12 @@ class Builder:
         self.lines.append(f"{result.name} = {text} {result.type} loc({self.location})")
         return result
 
+    def finish(self, arguments: str, results: Sequence[Tensor], ports: str = "") -> str:
+        """Returns the function. `ports` may give its results' types attributes."""
+        names, types = ", ".join(r.name for r in results), ", ".join(r.type for r in results)
+        header = f"func.func @main({arguments}) -> ({ports or types}) {{"
+        return "\n".join([header, *self.lines, f"return {names} : {types}", "}"])
+
     def constant(self, array: NDArray[Any]) -> Tensor:
         data = f'"0x{array.tobytes().hex()}"' if array.size else ""
         if array.dtype.kind == "b":

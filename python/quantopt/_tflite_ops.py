@@ -1,20 +1,16 @@
 """Each TFLite operator in terms of linalg."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from tflite import ActivationFunctionType, Padding
 
 from ._linalg import Tensor, get_element, literal, loops
-
-if TYPE_CHECKING:
-    from ._tflite import Operator
+from ._tflite_file import Operator
 
 CLAMPS = {
     ActivationFunctionType.RELU: (0, math.inf),

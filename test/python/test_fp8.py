@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from emulator import GPU_TARGETS, compile_for
-from support import CPU_TARGETS, constant, function, linear, relative_error, tensor, type_of
+from support import CPU_TARGETS, constant, function, linear, relative_error, tensor
 
 import quantopt
 

@@ -15,7 +15,6 @@ from support import VECTOR_TARGETS, VNNI_TARGETS
 import quantopt
 from quantopt._linalg import Builder, Tensor, loops
 
-
 SEEDS = range(int(os.environ.get("QUANTOPT_GRAPHS", "12")))
 CHANNELS = [1, 2, 3, 4, 8, 13, 16, 24, 32, 40, 70]
 
@@ -33,8 +32,7 @@ class Graph:
         for _ in range(self.pick(2, 3, 5)):
             x = self.pick(*steps)(x)
             self.earlier.append(x)
-        body = "\n".join(self.b.lines)
-        self.text = f"func.func @main(%x: {self.input.type}) -> {x.type} {{\n{body}\nreturn {x.name} : {x.type}\n}}"
+        self.text = self.b.finish(f"%x: {self.input.type}", [x])
 
     def pick(self, *choices):
         return choices[self.rng.integers(len(choices))]

@@ -85,3 +85,17 @@ def test_qdq_file(data):
     steps = np.abs(model.compile()(x) - run_onnx(path, x)[0]).max() * 255
     print(f"{steps:.2f} output steps")
     assert steps < 2.01
+
+
+@pytest.mark.parametrize("name", ["resnet8_float", "resnet8_int8"])
+def test_tflite_file(data, name):
+    cifar = np.load(data / "cifar10.npz")
+    model = quantopt.load(data / f"{name}.tflite")
+    run = model.compile()
+    (port,) = run.inputs
+    images = (np.int16(cifar["x"]) + (port.zero_point or 0)).astype(port.dtype)
+    for function, inputs in [
+        (run, images),
+        (model.to_fake_quant().compile(), np.float32(cifar["x"])),
+    ]:
+        assert np.mean([function(x[None]).argmax() for x in inputs] == cifar["y"]) >= 0.85

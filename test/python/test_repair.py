@@ -21,10 +21,7 @@ def chain(*matrices, names=()):
         b.location = quote(names[number] if names else f"fc{number}")
         w = b.constant(np.float32(matrix))
         x = b.contract((x, ["d0", "d2"]), (w, ["d2", "d1"]), (8, matrix.shape[1]), 3)
-    body = "\n".join(b.lines)
-    return quantopt.parse(
-        f"func.func @main(%x: {first.type}) -> {x.type} {{\n{body}\nreturn {x.name} : {x.type}\n}}"
-    )
+    return quantopt.parse(b.finish(f"%x: {first.type}", [x]))
 
 
 def measure_gain(w, x, **options):
@@ -139,10 +136,7 @@ def test_embedding_tables_shrink(rng):
     table = np.float32(rng.standard_normal((500, 64)) * rng.uniform(0.01, 10, (500, 1)))
     b, ids = Builder(), Tensor("%ids", (7,), "i64")
     y = b.take(b.constant(table), ids, 0)
-    body = "\n".join(b.lines)
-    model = quantopt.parse(
-        f"func.func @main(%ids: {ids.type}) -> {y.type} {{\n{body}\nreturn {y.name} : {y.type}\n}}"
-    )
+    model = quantopt.parse(b.finish(f"%ids: {ids.type}", [y]))
     rows = rng.integers(500, size=7)
     quantized = model.quantize([rows])
     assert "500x64xi8" in str(quantized) and "500x64xf32" not in str(quantized)

@@ -121,9 +121,8 @@ def test_a_full_disk_leaves_the_old_output():
     """A limit on the size of files stands in for the disk."""
     Path("out.mlir").write_text("precious")
     before = set(Path().iterdir())
-    process = shell(
-        "bash -c 'trap \"\" XFSZ; ulimit -f 1; quant-opt m.mlir --quantopt-lower-to-cpu -o out.mlir'"
-    )
+    command = "quant-opt m.mlir --quantopt-lower-to-cpu -o out.mlir"
+    process = shell(f"""bash -c 'trap "" XFSZ; ulimit -f 1; {command}'""")
     assert process.returncode != 0
     assert Path("out.mlir").read_text() == "precious"
     assert set(Path().iterdir()) == before

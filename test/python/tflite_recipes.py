@@ -71,18 +71,54 @@ def pool(padding):
 PROBABILITY, UNIT, LOG_PROBABILITY = (0, 1), (-1, 1), (-255 / 16, 1 / 16)
 
 RECIPES = [
-    Recipe("ADD", [IMAGE, (4,)], options=options("Add", fusedActivationFunction=RELU), exact="integer-only"),
+    Recipe(
+        "ADD",
+        [IMAGE, (4,)],
+        options=options("Add", fusedActivationFunction=RELU),
+        exact="integer-only",
+    ),
     Recipe("AVERAGE_POOL_2D", [IMAGE], "same", pool(SAME)),
     moves("CONCATENATION", IMAGE, (2, 7, 3, 4), **options("Concatenation", axis=-2)),
-    Recipe("CONV_2D", [IMAGE, Weights((5, 3, 2, 4)), Bias(5)], options=window("Conv2D", SAME, 2, fusedActivationFunction=RELU6), exact="integer-only"),
-    Recipe("DEPTHWISE_CONV_2D", [IMAGE, Weights((1, 3, 3, 8), 3), Bias(8)], options=window("DepthwiseConv2D", SAME, 1, depthMultiplier=2, dilationHFactor=2), exact="integer-only"),
-    Recipe("FULLY_CONNECTED", [IMAGE, Weights((9, 24)), Bias(9)], options=options("FullyConnected")),
-    Recipe("L2_NORMALIZATION", [(5, 12)], UNIT, options("L2Norm"), has_int16=False, has_integer_only=False),
+    Recipe(
+        "CONV_2D",
+        [IMAGE, Weights((5, 3, 2, 4)), Bias(5)],
+        options=window("Conv2D", SAME, 2, fusedActivationFunction=RELU6),
+        exact="integer-only",
+    ),
+    Recipe(
+        "DEPTHWISE_CONV_2D",
+        [IMAGE, Weights((1, 3, 3, 8), 3), Bias(8)],
+        options=window(
+            "DepthwiseConv2D",
+            SAME,
+            1,
+            depthMultiplier=2,
+            dilationHFactor=2,
+            fusedActivationFunction=RELU,
+        ),
+        exact="integer-only",
+    ),
+    Recipe(
+        "FULLY_CONNECTED", [IMAGE, Weights((9, 24)), Bias(9)], options=options("FullyConnected")
+    ),
+    Recipe(
+        "L2_NORMALIZATION",
+        [(5, 12)],
+        UNIT,
+        options("L2Norm"),
+        has_int16=False,
+        has_integer_only=False,
+    ),
     Recipe("LOGISTIC", [IMAGE], PROBABILITY),
     moves("MAX_POOL_2D", IMAGE, **pool(SAME)),
     Recipe("MUL", [IMAGE, (7, 1, 4)], options=options("Mul"), exact="integer-only"),
     moves("RESHAPE", IMAGE, [14, -1]),
-    Recipe("RESIZE_BILINEAR", [IMAGE, [10, 9]], "same", options("ResizeBilinear", halfPixelCenters=True)),
+    Recipe(
+        "RESIZE_BILINEAR",
+        [IMAGE, [10, 9]],
+        "same",
+        options("ResizeBilinear", halfPixelCenters=True),
+    ),
     Recipe("SOFTMAX", [(9, 11)], PROBABILITY, options("Softmax", beta=1.5)),
     moves("SPACE_TO_DEPTH", (2, 4, 6, 3), has_int16=False, **options("SpaceToDepth", blockSize=2)),
     Recipe("TANH", [IMAGE], UNIT),
@@ -97,14 +133,23 @@ RECIPES = [
     moves("SQUEEZE", (3, 1, 5, 1), **options("Squeeze", squeezeDims=[1])),
     Recipe("LOG_SOFTMAX", [(9, 11)], LOG_PROBABILITY, has_int16=False, has_integer_only=False),
     moves("MAXIMUM", IMAGE, (4,)),
-    Recipe("ARG_MAX", [IMAGE, [1]], np.int32, options("ArgMax", outputType=schema.TensorType.INT32), "always", has_int16=False),
+    Recipe(
+        "ARG_MAX",
+        [IMAGE, [1]],
+        np.int32,
+        options("ArgMax", outputType=schema.TensorType.INT32),
+        "always",
+        has_int16=False,
+    ),
     moves("MINIMUM", IMAGE, IMAGE),
     compares("LESS"),
     moves("PADV2", IMAGE, [[0, 0], [1, 2], [0, 1], [0, 0]], 1.25),
     compares("GREATER"),
     compares("GREATER_EQUAL"),
     compares("LESS_EQUAL"),
-    Recipe("SLICE", [IMAGE, [1, 2, 0, 1], [1, 3, -1, 2]], "same", exact="always", shape=(1, 3, 6, 2)),
+    Recipe(
+        "SLICE", [IMAGE, [1, 2, 0, 1], [1, 3, -1, 2]], "same", exact="always", shape=(1, 3, 6, 2)
+    ),
     compares("EQUAL"),
     compares("NOT_EQUAL"),
     Recipe("SHAPE", [IMAGE], np.int32, options("Shape", outType=schema.TensorType.INT32), "always"),
@@ -116,13 +161,30 @@ RECIPES = [
     Recipe("HARD_SWISH", [IMAGE], has_int16=False),
     Recipe("LEAKY_RELU", [IMAGE], options=options("LeakyRelu", alpha=0.2)),
     Recipe("PRELU", [IMAGE, (1, 1, 4)], has_int16=False),
-    moves("STRIDED_SLICE", IMAGE, [1, 1, 4, 0], [2, 6, 0, 0], [1, 2, -1, 1], **options("StridedSlice", endMask=8, shrinkAxisMask=1)),
+    moves(
+        "STRIDED_SLICE",
+        IMAGE,
+        [1, 1, 4, 0],
+        [2, 6, 0, 0],
+        [1, 2, -1, 1],
+        **options("StridedSlice", endMask=8, shrinkAxisMask=1),
+    ),
     moves("SPLIT", [2], IMAGE, num_outputs=3, **options("Split", numSplits=3)),
     moves("PACK", (3, 5), (3, 5), **options("Pack", valuesCount=2, axis=1)),
-    Recipe("TRANSPOSE_CONV", [[2, 14, 12, 3], Weights((3, 3, 3, 4)), IMAGE, Bias(3)], options=window("TransposeConv", SAME, 2), exact="integer-only"),
-    moves("RESIZE_NEAREST_NEIGHBOR", IMAGE, [12, 4], **options("ResizeNearestNeighbor", alignCorners=True)),
+    Recipe(
+        "TRANSPOSE_CONV",
+        [[2, 14, 12, 3], Weights((3, 3, 3, 4)), IMAGE, Bias(3)],
+        options=window("TransposeConv", SAME, 2),
+        exact="integer-only",
+    ),
+    moves(
+        "RESIZE_NEAREST_NEIGHBOR",
+        IMAGE,
+        [12, 4],
+        **options("ResizeNearestNeighbor", alignCorners=True),
+    ),
     Recipe("BATCH_MATMUL", [(2, 3, 5, 8), (1, 7, 8)], options=options("BatchMatMul", adjY=True)),
-]  # fmt: skip
+]
 
 
 @dataclass
