@@ -215,7 +215,12 @@ def make_gemm_calls(layer: Layer, threads: int) -> dict[str, Call]:
         "OpenVINO": peers.start_openvino(saturating, threads),
     }
     calls: dict[str, Call] = {name: partial(run, layer.inputs) for name, run in runs.items()}
-    return calls | {engine: with_pytorch(layer, engine) for engine in ("fbgemm", "onednn")}
+    calls |= {engine: with_pytorch(layer, engine) for engine in ("fbgemm", "onednn")}
+    lowered = (
+        build_float_layer(layer).quantize(headroom="none").transform("quantopt-lower-to-linalg")
+    )
+    iree = peers.start_iree(str(lowered), threads)
+    return calls | {"IREE": lambda: iree(layer.inputs.view(np.int8)).view(np.uint8)}
 
 
 def main() -> None:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import iree.compiler
+import iree.runtime
 import nncf
 import onnxruntime
 import openvino
@@ -43,6 +45,14 @@ def start_openvino(model: Path | bytes, threads: int) -> Run:
     }
     request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
     return lambda *inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+
+
+def start_iree(linalg: str, threads: int) -> Run:
+    flags = ["--iree-llvmcpu-target-cpu=host", "--iree-opt-level=O3"]
+    code = iree.compiler.compile_str(linalg, target_backends=["llvm-cpu"], extra_args=flags)
+    driver = "local-sync" if threads == 1 else "local-task"
+    module = iree.runtime.load_vm_flatbuffer(code, driver=driver)
+    return lambda *inputs: module.main(*inputs).to_host()
 
 
 def start_pytorch(module: Any) -> Run:

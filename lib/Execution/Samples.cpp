@@ -123,6 +123,12 @@ Expected<size_t> SampleStream::choose(ArrayRef<ArrayReader> arrays,
     if (getBatching(array, port))
       fitting.push_back(index);
   }
+  // A vector of labels can look like one sample without its batch axis.
+  auto lacksAxis = [&](size_t index) {
+    return getBatching(arrays[index], port) == Batching::MissingAxis;
+  };
+  if (!llvm::all_of(fitting, lacksAxis))
+    llvm::erase_if(fitting, lacksAxis);
   if (fitting.empty())
     return reportMismatch(arrays, port);
   if (fitting.size() > 1)

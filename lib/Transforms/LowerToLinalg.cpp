@@ -136,11 +136,17 @@ void quantopt::lowerToLinalg(RewriterBase &rewriter, LayerOpInterface layer) {
   Type sumType = layer.getAccumulatorType();
   ParamsAttr params = layer.getInputParamsAttr();
   Value input = b.padInput(layer, layer.getInput());
-  Value weights =
-      layer.getPacked()
-          ? unpackWeights(b, layer)
-          : subtractZeroPoints(b, layer.getWeights(),
-                               layer.getWeightParamsAttr(), sumType);
+  // Other compilers know a contraction of narrow integers when they see one.
+  Value weights = layer.getWeights();
+  if (ParamsAttr codes = layer.getWeightParamsAttr())
+    weights = codes.getIsSigned() && llvm::all_of(codes.getZeroPoints(),
+                                                  [](int64_t zeroPoint) {
+                                                    return zeroPoint == 0;
+                                                  })
+                  ? weights
+                  : subtractZeroPoints(b, weights, codes, sumType);
+  else if (layer.getPacked())
+    weights = unpackWeights(b, layer);
   Value init = broadcastBias(b, layer.getBias(),
                              layer.buildOutputSizes(rewriter), sumType);
 

@@ -46,6 +46,8 @@ def bind_mapping(item: Mapping[Any, Any], ports: Sequence[Port], where: str) -> 
     values = []
     for port in ports:
         keys = [port.name] if port.name in item else [key for key in spare if fits(item[key], port)]
+        # A vector of labels can look like one sample without its batch axis.
+        keys = [key for key in keys if np.ndim(item[key]) >= len(port.shape)] or keys
         if len(keys) != 1:
             found = f"{' and '.join(map(repr, keys))} all fit" if keys else "nothing fits"
             raise Error(f"in {where}, no key is '{port.name}' and {found} its {port}")

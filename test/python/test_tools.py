@@ -92,6 +92,14 @@ def test_a_folder_of_single_samples():
     assert str(model.quantize("folder")) == str(model.quantize(list(SAMPLES))) == expected
 
 
+def test_labels_are_not_taken_for_a_sample():
+    arrays = {"images": SAMPLES[:4], "labels": np.ones(4)}
+    np.savez("both.npz", **arrays)
+    model = quantopt.load("m.mlir")
+    expected = str(model.quantize(SAMPLES[:4]))
+    assert str(model.quantize("both.npz")) == str(model.quantize([arrays])) == expected
+
+
 def test_a_short_last_batch_repeats_its_rows():
     np.save("short.npy", SAMPLES[:5])
     model = quantopt.load("m.mlir")
