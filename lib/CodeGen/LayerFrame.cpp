@@ -14,13 +14,15 @@ using namespace mlir::quantopt;
 
 using Values = Emitter::Values;
 
-/// The only user of `layer`, if it is a static pad with a constant.
+/// The only user of `layer`, if it adds static amounts of a constant.
 static tensor::PadOp getPadding(LayerOpInterface layer) {
   auto pad = layer->hasOneUse() ? dyn_cast<tensor::PadOp>(*layer->user_begin())
                                 : tensor::PadOp();
-  if (!pad || !pad.getType().hasStaticShape() ||
-      !pad.getSourceType().hasStaticShape() ||
-      pad.getSource() != layer.getOutput() || !pad.getConstantPaddingValue() ||
+  if (!pad ||
+      pad.getType() != tensor::PadOp::inferResultType(pad.getSourceType(),
+                                                      pad.getStaticLow(),
+                                                      pad.getStaticHigh()) ||
+      !pad.getConstantPaddingValue() ||
       !getUniform(pad.getConstantPaddingValue()))
     return {};
   // A dynamic amount is negative too.
@@ -31,26 +33,33 @@ static tensor::PadOp getPadding(LayerOpInterface layer) {
              : tensor::PadOp();
 }
 
-Value LayerFrame::allocatePadded() {
-  ArrayRef<int64_t> shape = padding.getType().getShape();
-  result = e.allocate(padding.getType(),
-                      getAsIndexOpFoldResult(e.getContext(), shape));
+Value LayerFrame::allocatePadded(ArrayRef<OpFoldResult> innerSizes) {
+  ArrayRef<int64_t> lows = padding.getStaticLow(),
+                    highs = padding.getStaticHigh();
+  auto offsetBy = [&](OpFoldResult size, int64_t amount) {
+    return getAsOpFoldResult(
+        e.add(getValueOrCreateConstantIndexOp(e, e.getLoc(), size), amount));
+  };
+  SmallVector<OpFoldResult> sizes;
+  for (auto [size, low, high] : llvm::zip_equal(innerSizes, lows, highs))
+    sizes.push_back(offsetBy(size, low + high));
+  result = e.allocate(padding.getType(), sizes);
 
-  SmallVector<int64_t> offsets(shape.size()), sizes(shape),
-      steps(shape.size(), 1);
-  auto select = [&](size_t dim, int64_t offset, int64_t size) -> Value {
+  SmallVector<OpFoldResult> offsets(sizes.size(), e.getIndexAttr(0)),
+      steps(sizes.size(), e.getIndexAttr(1));
+  auto select = [&](size_t dim, OpFoldResult offset,
+                    OpFoldResult size) -> Value {
     offsets[dim] = offset;
     sizes[dim] = size;
     return memref::SubViewOp::create(e, result, offsets, sizes, steps);
   };
   Value inside = result;
-  for (auto [dim, low, high] :
-       llvm::enumerate(padding.getStaticLow(), padding.getStaticHigh())) {
+  for (auto [dim, size, low, high] : llvm::enumerate(innerSizes, lows, highs)) {
     if (low > 0)
-      borders.push_back(select(dim, 0, low));
+      borders.push_back(select(dim, e.getIndexAttr(0), e.getIndexAttr(low)));
     if (high > 0)
-      borders.push_back(select(dim, shape[dim] - high, high));
-    inside = select(dim, low, shape[dim] - low - high);
+      borders.push_back(select(dim, offsetBy(size, low), e.getIndexAttr(high)));
+    inside = select(dim, e.getIndexAttr(low), size);
   }
   return inside;
 }
@@ -72,7 +81,7 @@ LayerFrame::LayerFrame(Emitter &e, LayerOpInterface layer, bool padsResult)
   rowSizes.assign(ArrayRef(sizes).drop_front(geometry.batchRank));
   numRows = e.product(rowSizes);
 
-  output = e.getView(padding ? allocatePadded() : result);
+  output = e.getView(padding ? allocatePadded(mixedSizes) : result);
   auto biasAxes = llvm::to_vector(llvm::seq<unsigned>(geometry.batchRank));
   biasAxes.push_back(type.getRank() - 1);
   auto addEpilogueInput = [&](Value tensor, AffineMap map) {

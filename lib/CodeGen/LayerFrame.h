@@ -66,7 +66,7 @@ protected:
 private:
   void planReduction();
   /// Allocates the result of `padding`, and returns what its borders enclose.
-  Value allocatePadded();
+  Value allocatePadded(ArrayRef<OpFoldResult> innerSizes);
 
   Value result;
   tensor::PadOp padding;

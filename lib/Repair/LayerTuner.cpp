@@ -6,6 +6,7 @@
 
 #include "LayerTuner.h"
 
+#include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Transforms/Weights.h"
 
 #include <cmath>
@@ -27,8 +28,19 @@ static constexpr double kMinWeightShare = 0.15;
 /// Typical factors on the weights' noise.
 static constexpr double kHeadroomNoise = 2.5;
 static constexpr double kCompensatedNoise = 0.5;
+/// Reading a weight from memory takes as long as this many multiply-adds.
+static constexpr double kProductsPerWeight = 8;
 /// The time of a multiply-add at each level, and a charge for leaving int8.
 static constexpr double kCosts[] = {1, 1.5, 4, 6};
+
+/// Whether a convolution's input is codes for more than that layer: a skip
+/// connection, a neighbour, or the pool before it. With a scale of the layer's
+/// own, an image four times the size would pass through memory.
+static bool sharesCodes(const Layer &layer) {
+  CalibrateOp mark = layer.getInputMark();
+  return layer.contraction.isConv() &&
+         (!mark->hasOneUse() || isMaxPool(mark.getInput().getDefiningOp()));
+}
 
 FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
                                          RangePolicy &policy) {
@@ -44,7 +56,7 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
     tuner.scaleAxes.assign(policy.getScaleAxes(layer.getWeightMark()));
     // Scaling assumes a scale for each output channel.
     tuner.mayScale =
-        policy.allowsScaling() && layer.canScale() &&
+        policy.allowsScaling() && layer.canScale() && !sharesCodes(layer) &&
         tuner.scaleAxes == layer.contraction.weights.getChannelAxes();
     hasHeadroom = policy.allowsHeadroom() &&
                   tuner.input.kind != Precision::Kind::Float &&
@@ -64,6 +76,10 @@ void LayerTuner::survey(const HostTensor &tensor, size_t number, double share,
                         bool isEarly) {
   InputView view(layer, tensor);
   products += view.countProducts();
+  if (layer.hasConstantWeights())
+    products += kProductsPerWeight *
+                static_cast<double>(
+                    layer.contraction.weights.getType().getNumElements());
   if (!isTunable())
     return;
   sample.all.add(view.getValues(), layer.getInputChannels());

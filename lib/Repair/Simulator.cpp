@@ -12,7 +12,7 @@ using namespace mlir;
 using namespace mlir::quantopt;
 
 /// Each sample runs once for each layer, so this bounds the weights that pass.
-static constexpr double kMaxWeightsRead = 1.5e10;
+static constexpr double kMaxWeightsRead = 6e9;
 static constexpr size_t kMaxSamples = 64;
 
 /// Adds the switches as a last argument. In detail, each layer's sums become a

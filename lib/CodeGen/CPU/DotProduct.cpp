@@ -24,7 +24,6 @@ static constexpr int64_t kMaxUnroll = 8;
 static constexpr int64_t kMaxTileRows = 8;
 /// The hardware's prefetcher stops at each page, which starves few rows.
 static constexpr int64_t kPrefetchBytes = 4096;
-static constexpr int64_t kCacheLineBytes = 64;
 
 Value quantopt::multiplyAdd(Emitter &e, const DotInstruction &instruction,
                             Value sums, Value inputs, Value weights) {

@@ -13,6 +13,8 @@
 
 namespace mlir::quantopt {
 
+inline constexpr int64_t kCacheLineBytes = 64;
+
 /// Applies `instruction` to registers of operands, and adds to `sums`.
 Value multiplyAdd(Emitter &e, const DotInstruction &instruction, Value sums,
                   Value inputs, Value weights);

@@ -67,6 +67,7 @@ private:
   void emitSums(const Place &place, int64_t tileRows);
 
   void emitTile(const Place &place, int64_t tileRows);
+  void prefetchEpilogue(const Place &place, int64_t tileRows);
   void emitEpilogue(const Place &place, int64_t tileRows);
   Value locateSum(const Place &place, Value rowInTile, Value column);
 
@@ -137,6 +138,29 @@ void LayerKernel::emitSums(const Place &place, int64_t tileRows) {
   });
 }
 
+/// A band takes a short piece of each row of the result and of a skip
+/// connection, which the hardware's prefetcher does not follow.
+void LayerKernel::prefetchEpilogue(const Place &place, int64_t tileRows) {
+  if (estimateSize(groupColumns) <= pitch)
+    return;
+  SmallVector<View> views = {output};
+  for (const View &view : epilogueInputs)
+    if (isOneInteger(view.strides.back()) &&
+        !llvm::all_of(ArrayRef(view.strides).drop_back(), isZeroInteger))
+      views.push_back(view);
+  Value column = e.mul(place.panel, layout.getWidth());
+  for (int64_t i = 0; i < tileRows; ++i) {
+    Values indices = getIndices(place.slice, e.add(place.row, i), column);
+    for (const View &view : views) {
+      Value address = e.getAddress(view, indices);
+      auto bytes =
+          pitch * static_cast<int64_t>(getElementSize(view.elementType));
+      for (int64_t offset = 0; offset < bytes; offset += kCacheLineBytes)
+        e.prefetch(address, offset);
+    }
+  }
+}
+
 void LayerKernel::emitEpilogue(const Place &place, int64_t tileRows) {
   Value begin = e.mul(place.panel, layout.getWidth());
   Value end = e.min(e.mul(place.panelEnd, layout.getWidth()), groupColumns);
@@ -161,6 +185,7 @@ void LayerKernel::emitEpilogue(const Place &place, int64_t tileRows) {
 /// If repeating rows would waste much of the layer's time, the last tile gets
 /// code of its own height.
 void LayerKernel::emitTile(const Place &place, int64_t tileRows) {
+  prefetchEpilogue(place, tileRows);
   int64_t total = getConstantIntValue(numRows).value_or(0);
   int64_t rest = total % tileRows;
   if (rest == 0 || (tileRows - rest) * kNegligibleShare < total)

@@ -226,7 +226,7 @@ void WinogradKernel::emit() {
   });
 
   // A task's results fill cache lines, which threads must not share.
-  int64_t taskPanels = llvm::divideCeilSigned(64, width);
+  int64_t taskPanels = llvm::divideCeilSigned(kCacheLineBytes, width);
   Values sizes = {e.ceilDiv(numGroups, taskGroups),
                   e.ceilDiv(numPanels, taskPanels)};
   e.tasks(sizes, [&](ArrayRef<Value> task) {
