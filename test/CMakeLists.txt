@@ -18,4 +18,9 @@ target_link_libraries(QuantOptEmulator PRIVATE QuantOptUpstream)
 set_target_properties(QuantOptEmulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/emulator)
 
+# A test builds this against the installed package. clang-tidy needs its flags.
+add_library(QuantOptExample OBJECT EXCLUDE_FROM_ALL
+  ../examples/compiler/toy-opt.cpp)
+target_link_libraries(QuantOptExample PRIVATE QuantOptUpstream)
+
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)

@@ -30,6 +30,7 @@ public:
   static ArrayRef<StringRef> getAttributeNames() { return {}; }
 
   /// The new ops get this op's location, and with it the name of the layer.
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method)
   FailureOr<SmallVector<Value>> decomposeOperation(OpBuilder &builder) {
     Value zeros = arith::ConstantOp::create(builder, getLoc(),
                                             builder.getZeroAttr(getType()));

@@ -186,16 +186,15 @@ void FixedPointConverter::convertGeneric(linalg::GenericOp op) {
     bool isRead = op.payloadUsesValueFromOperand(&operand);
     if (!holdsFloats(value.getType())) {
       operands.push_back(value);
-    } else if (!isa<TensorType>(value.getType()) ||
-               (isRead && op.isDpsInit(&operand) && !getUniform(value))) {
-      return;
-    } else if (!isRead || op.isDpsInit(&operand)) {
-      operands.push_back(b.empty(b.getSizes(value), i32));
-    } else if (!(twin = lookUp(value))) {
-      return;
-    } else {
-      operands.push_back(twin->integers);
+      continue;
     }
+    bool isInit = op.isDpsInit(&operand);
+    if (isRead && !isInit)
+      twin = lookUp(value);
+    if (!isa<TensorType>(value.getType()) ||
+        (isRead && !twin && !(isInit && getUniform(value))))
+      return;
+    operands.push_back(twin ? twin->integers : b.empty(b.getSizes(value), i32));
   }
   int64_t numTerms = 1;
   for (auto [size, kind] :

@@ -100,8 +100,8 @@ std::optional<std::pair<Scaled, Scaled>> FixedPointBody::align(Value lhs,
   std::optional<Scaled> a = lookUp(lhs), b = lookUp(rhs);
   if (std::optional<Scaled> adapted = a ? adapt(rhs, *a) : std::nullopt)
     b = adapted;
-  else if ((adapted = b ? adapt(lhs, *b) : std::nullopt))
-    a = adapted;
+  else if (std::optional<Scaled> other = b ? adapt(lhs, *b) : std::nullopt)
+    a = other;
   if (!a || !b)
     return std::nullopt;
   if (a->scale == b->scale)
