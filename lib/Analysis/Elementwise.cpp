@@ -148,13 +148,34 @@ std::optional<Clamp> quantopt::matchClamp(Operation *op) {
   return clamp;
 }
 
-bool quantopt::isMaxPool(Operation *op) {
+bool quantopt::isReshape(Operation *op) {
+  return isa_and_present<tensor::CastOp, tensor::CollapseShapeOp,
+                         tensor::ExpandShapeOp, tensor::ReshapeOp>(op) &&
+         isa<RankedTensorType>(op->getOperand(0).getType()) &&
+         isa<RankedTensorType>(op->getResult(0).getType());
+}
+
+bool quantopt::movesData(Operation *op) {
+  return isReshape(op) ||
+         isa_and_present<tensor::ExtractSliceOp, linalg::TransposeOp>(op);
+}
+
+template <typename... OpTys>
+static bool isPool(Operation *op) {
   auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
   return generic && generic.hasPureTensorSemantics() &&
          generic.getNumResults() == 1 && generic.getNumDpsInputs() > 0 &&
          isa<RankedTensorType>(op->getOperand(0).getType()) &&
          generic.getNumReductionLoops() > 0 &&
          getUniform(generic.getOutputs()[0]) && isMemoryEffectFree(op) &&
-         yieldsCombination<arith::MaximumFOp, arith::MaxNumFOp>(
-             generic, generic.getBody()->getArguments());
+         yieldsCombination<OpTys...>(generic,
+                                     generic.getBody()->getArguments());
+}
+
+bool quantopt::isMaxPool(Operation *op) {
+  return isPool<arith::MaximumFOp, arith::MaxNumFOp>(op);
+}
+
+bool quantopt::isMaxPoolOfCodes(Operation *op, bool isSigned) {
+  return isSigned ? isPool<arith::MaxSIOp>(op) : isPool<arith::MaxUIOp>(op);
 }

@@ -121,15 +121,24 @@ std::optional<FixedRange> quantopt::matchFixedRange(Value tensor,
   return range;
 }
 
-Grid quantopt::getFixedGrid(FixedRange range, CodeType type) {
+std::optional<Grid> quantopt::getFixedGrid(FixedRange range, CodeType type,
+                                           const Histogram &values) {
+  constexpr float kRoundingError = 1e-4;
+  float low = range == FixedRange::Probability ? 0
+              : range == FixedRange::Unit      ? -1
+                                               : -INFINITY;
+  float high = range == FixedRange::LogProbability ? 0 : 1;
+  if (values.getMin() < low - kRoundingError ||
+      values.getMax() > high + kRoundingError)
+    return std::nullopt;
   double count = std::ldexp(1, static_cast<int>(type.bits));
   int64_t middle = (type.min() + type.max() + 1) / 2;
   // 16-bit codes always have a zero point of 0.
   bool isWide = type.bits > 8;
   if (range == FixedRange::LogProbability)
-    return {(isWide ? 32 : 16) / count, isWide ? middle : type.max(),
-            type.min(), type.max()};
+    return Grid{(isWide ? 32 : 16) / count, isWide ? middle : type.max(),
+                type.min(), type.max()};
   if (range == FixedRange::Unit || isWide)
-    return {2 / count, middle, type.min(), type.max()};
-  return {1 / count, type.min(), type.min(), type.max()};
+    return Grid{2 / count, middle, type.min(), type.max()};
+  return Grid{1 / count, type.min(), type.min(), type.max()};
 }

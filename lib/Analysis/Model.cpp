@@ -19,8 +19,8 @@ SmallVector<func::FuncOp> quantopt::getEntryPoints(ModuleOp module) {
       });
 }
 
-FailureOr<func::FuncOp> quantopt::findEntryPoint(ModuleOp module,
-                                                 StringRef name) {
+static FailureOr<func::FuncOp> chooseEntryPoint(ModuleOp module,
+                                                StringRef name) {
   SmallVector<func::FuncOp> functions = getEntryPoints(module);
   if (functions.empty())
     return emitError(module.getLoc(), "the module has no public function");
@@ -37,6 +37,17 @@ FailureOr<func::FuncOp> quantopt::findEntryPoint(ModuleOp module,
            << names;
   return emitError(module.getLoc(), "no public function is called '")
          << name << "'; the module has: " << names;
+}
+
+FailureOr<func::FuncOp> quantopt::findEntryPoint(ModuleOp module,
+                                                 StringRef name) {
+  FailureOr<func::FuncOp> function = chooseEntryPoint(module, name);
+  if (succeeded(function) && (!function->getBody().hasOneBlock() ||
+                              !isa<func::ReturnOp>(function->front().back())))
+    return emitError(
+        function->getLoc(),
+        "expected one block that returns; write branches and loops with scf");
+  return function;
 }
 
 std::string quantopt::getArgumentName(func::FuncOp function, unsigned index) {

@@ -7,6 +7,7 @@
 #include "Handles.h"
 
 #include "QuantOpt/Analysis/Statistics.h"
+#include "QuantOpt/Execution/Executable.h"
 #include "QuantOpt/Numerics/RangeSearch.h"
 #include "QuantOpt/Support/Files.h"
 
@@ -124,11 +125,9 @@ quantoptModuleAttachStatistics(const QuantOptModule *module,
                                QuantOptModule **result) {
   auto attach = [&]() -> OwningOpRef<ModuleOp> {
     OwningOpRef<ModuleOp> copy = module->get().clone();
-    if (llvm::Error error = attachStatistics(*copy, statistics->value)) {
-      emitError(UnknownLoc::get(copy->getContext()),
-                toString(std::move(error)));
+    if (failed(diagnose(attachStatistics(*copy, statistics->value),
+                        copy->getContext())))
       return {};
-    }
     return copy;
   };
   return QuantOptModule::create(module->workspace, attach, result);

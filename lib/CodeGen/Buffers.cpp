@@ -33,6 +33,8 @@ static void lowerPad(tensor::PadOp op) {
     rewriter.moveOpBefore(fill.getDefiningOp(), op);
   TensorBuilder b(rewriter, op.getLoc());
   Value whole = b.fill(padded[0], fill);
+  if (llvm::is_contained(op.getSourceType().getShape(), 0))
+    return rewriter.replaceOp(op, b.castTo(whole, op.getType()));
   Value source = op.getSource();
   auto producer = source.getDefiningOp<linalg::GenericOp>();
   bool inPlace = producer && isElementwise(producer) && producer->hasOneUse();
@@ -49,8 +51,7 @@ static void lowerPad(tensor::PadOp op) {
   }
   whole =
       b.create<tensor::InsertSliceOp>(source, whole, offsets, sizes, strides);
-  rewriter.replaceOp(op, rewriter.createOrFold<tensor::CastOp>(
-                             op.getLoc(), op.getType(), whole));
+  rewriter.replaceOp(op, b.castTo(whole, op.getType()));
 }
 
 static void lowerObserver(CalibrateOp op, Runtime &runtime) {

@@ -8,10 +8,28 @@ endforeach()
 quantopt_add_library(QuantOptCodeGen IR
   BlockFrame.cpp
   Buffers.cpp
+  CPU/BlockCasts.cpp
+  CPU/CPUBackEnd.cpp
+  CPU/Depthwise.cpp
+  CPU/DotProduct.cpp
+  CPU/LayerKernel.cpp
+  CPU/Loops.cpp
+  CPU/Outliers.cpp
+  CPU/Strategy.cpp
+  CPU/WinogradKernel.cpp
   CallingConvention.cpp
   Closure.cpp
   EmitCode.cpp
   Emitter.cpp
+  ExpandMath.cpp
+  GPU/BlockCasts.cpp
+  GPU/EmbedPTX.cpp
+  GPU/GPUBackEnd.cpp
+  GPU/Histogram.cpp
+  GPU/KernelEmitter.cpp
+  GPU/LayerKernel.cpp
+  GPU/Loops.cpp
+  GPU/TensorCores.cpp
   Interface.cpp
   LayerFrame.cpp
   LoopNest.cpp
@@ -21,24 +39,8 @@ quantopt_add_library(QuantOptCodeGen IR
   Scratch.cpp
   SelectKernels.cpp
   ShapeChecks.cpp
+  SizesFunction.cpp
   Target.cpp
-  CPU/CPUBackEnd.cpp
-  CPU/BlockCasts.cpp
-  CPU/Depthwise.cpp
-  CPU/DotProduct.cpp
-  CPU/LayerKernel.cpp
-  CPU/Loops.cpp
-  CPU/Outliers.cpp
-  CPU/Strategy.cpp
-  CPU/WinogradKernel.cpp
-  GPU/GPUBackEnd.cpp
-  GPU/BlockCasts.cpp
-  GPU/EmbedPTX.cpp
-  GPU/Histogram.cpp
-  GPU/KernelEmitter.cpp
-  GPU/LayerKernel.cpp
-  GPU/Loops.cpp
-  GPU/TensorCores.cpp
 
   LINK QuantOptTransforms QuantOptAnalysis QuantOptDialect QuantOptNumerics
 )

@@ -32,16 +32,11 @@ static LogicalResult emitLoops(func::FuncOp function, BackEnd &backEnd) {
 }
 
 static LogicalResult checkSelected(ModuleOp module, const Target &target) {
-  WalkResult result = module.walk([&](LayerOpInterface layer) -> WalkResult {
-    LayerGeometry geometry = layer.getGeometry();
-    bool pads = llvm::any_of(
-        llvm::concat<const int64_t>(geometry.padLow, geometry.padHigh),
-        [](int64_t amount) { return amount > 0; });
-    if (hasKernel(layer, target) && !pads)
-      return success();
-    return emitError(layer.getLoc(), "run --quantopt-select-kernels first");
-  });
-  return failure(result.wasInterrupted());
+  if (module->removeAttr(kSelectedAttr) ==
+      StringAttr::get(module.getContext(), target.name))
+    return success();
+  return emitError(module.getLoc(),
+                   "run --quantopt-select-kernels first, for the same target");
 }
 
 namespace {
@@ -79,12 +74,17 @@ struct EmitCodePass : quantopt::impl::EmitCodePassBase<EmitCodePass> {
       backEnd->outlineKernels(function);
     }
 
+    // Entry points must all stay, even if they do the same.
+    for (func::FuncOp function : getEntryPoints(module))
+      function->setAttr(QuantOptDialect::kNameAttr, function.getSymNameAttr());
     OpPassManager cleanUp(ModuleOp::getOperationName());
     cleanUp.addPass(createCanonicalizerPass());
     cleanUp.addPass(createCSEPass());
     cleanUp.addPass(func::createDuplicateFunctionEliminationPass());
     if (failed(runPipeline(cleanUp, module)))
       return failure();
+    for (func::FuncOp function : getEntryPoints(module))
+      function->removeAttr(QuantOptDialect::kNameAttr);
     backEnd->finish(module);
     return success();
   }

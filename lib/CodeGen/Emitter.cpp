@@ -35,6 +35,14 @@ int64_t quantopt::estimateSize(Value size) {
   return getConstantIntValue(size).value_or(kTypicalSize);
 }
 
+int64_t quantopt::estimateProduct(ArrayRef<int64_t> shape) {
+  int64_t product = 1;
+  for (int64_t size : shape)
+    product *=
+        ShapedType::isStatic(size) ? std::max<int64_t>(size, 1) : kTypicalSize;
+  return product;
+}
+
 Value Emitter::index(int64_t value) {
   return arith::ConstantIndexOp::create(*this, value);
 }
@@ -294,13 +302,13 @@ Value Emitter::getTensor(Value buffer) {
 }
 
 Value Emitter::getBytes(MemRefType type, ValueRange dynamicSizes) {
-  int64_t staticBytes = std::max<int64_t>(
-      1, static_cast<int64_t>(getElementSize(type.getElementType())));
+  auto staticBytes = static_cast<int64_t>(
+      llvm::PowerOf2Ceil(DataLayout().getTypeSize(type.getElementType())));
   for (int64_t size : type.getShape())
     staticBytes *= ShapedType::isStatic(size) ? size : 1;
   Value bytes = index(staticBytes);
   for (Value size : dynamicSizes) {
-    // A negative size shows as an overflow too.
+    // A negative size shows as an overflow, or as more than any memory.
     auto product = arith::MulUIExtendedOp::create(*this, bytes, size);
     bytes = product.getLow();
     cf::AssertOp::create(*this,
@@ -368,7 +376,7 @@ Type Emitter::getStructType(Type field, size_t count) {
                                           SmallVector<Type>(count, field));
 }
 
-Value Emitter::pack(ValueRange fields) {
+Value Emitter::makeStruct(ValueRange fields) {
   Value all = LLVM::PoisonOp::create(
       *this, getStructType(fields[0].getType(), fields.size()));
   for (int64_t field = 0; field < std::ssize(fields); ++field)
@@ -376,7 +384,7 @@ Value Emitter::pack(ValueRange fields) {
   return all;
 }
 
-Values Emitter::unpack(Value fields) {
+Values Emitter::getFields(Value fields) {
   auto type = cast<LLVM::LLVMStructType>(fields.getType());
   Values values;
   for (int64_t field = 0; field < std::ssize(type.getBody()); ++field)
@@ -499,9 +507,7 @@ Values Emitter::emitBody(Block &body, ArrayRef<Value> arguments,
     if (isa<linalg::IndexOp>(op))
       continue;
     if (lanes.count == 1 || isa<arith::ConstantOp>(op)) {
-      clone(op, mapping)->walk([&](linalg::IndexOp nested) {
-        IRRewriter(nested).replaceOp(nested, indices[nested.getDim()]);
-      });
+      clone(op, mapping);
       continue;
     }
     Values operands = llvm::map_to_vector(op.getOperands(), getVector);

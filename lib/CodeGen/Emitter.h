@@ -39,6 +39,8 @@ inline constexpr int64_t kTypicalSize = 128;
 
 /// The value of a static size, or else the typical one.
 int64_t estimateSize(Value size);
+/// The number of elements in the same way; at least 1.
+int64_t estimateProduct(ArrayRef<int64_t> shape);
 
 /// Builds index arithmetic, loops and vector accesses, one step to a line.
 /// Static sizes fold as they go, so the same code serves dynamic ones.
@@ -117,8 +119,8 @@ public:
 
   /// Between values and an LLVM struct of them.
   Type getStructType(Type field, size_t count);
-  Value pack(ValueRange fields);
-  Values unpack(Value fields);
+  Value makeStruct(ValueRange fields);
+  Values getFields(Value fields);
 
   static Type withLanes(Type elementType, int64_t lanes);
   Value splat(Value scalar, int64_t lanes);

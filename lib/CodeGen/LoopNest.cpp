@@ -50,7 +50,8 @@ std::optional<Combiner> LoopNest::getCombiner(int64_t minSize) {
     return std::nullopt;
   SmallVector<Operation *> combiners;
   if (!matchReduction(op.getRegionOutputArgs(), 0, combiners) ||
-      combiners.size() != 1 || !op.getRegionOutputArgs()[0].hasOneUse())
+      combiners.size() != 1 || combiners[0]->getResult(0).getType().isIndex() ||
+      !op.getRegionOutputArgs()[0].hasOneUse())
     return std::nullopt;
   std::optional<TypedAttr> neutral = arith::getNeutralElement(combiners[0]);
   std::optional<vector::CombiningKind> kind =
@@ -61,6 +62,11 @@ std::optional<Combiner> LoopNest::getCombiner(int64_t minSize) {
 }
 
 LogicalResult LoopNest::plan() {
+  // Iterations that store by themselves have to keep their order.
+  if (op.getNumDpsInits() == 0 || op->walk([](memref::StoreOp) {
+                                      return WalkResult::interrupt();
+                                    }).wasInterrupted())
+    return failure();
   for (OpOperand &operand : op->getOpOperands()) {
     if (!isa<MemRefType>(operand.get().getType())) {
       views.emplace_back();

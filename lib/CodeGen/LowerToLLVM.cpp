@@ -6,17 +6,15 @@
 
 #include "GPU/KernelEmitter.h"
 #include "Runtime.h"
+#include "Steps.h"
 
 #include "QuantOpt/CodeGen/Passes.h"
 #include "QuantOpt/CodeGen/Target.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Conversion/Passes.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
-#include "mlir/Dialect/Arith/Utils/Utils.h"
-#include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "mlir/Transforms/Passes.h"
 
 namespace mlir::quantopt {
@@ -26,84 +24,6 @@ namespace mlir::quantopt {
 
 using namespace mlir;
 using namespace mlir::quantopt;
-
-/// From 2^23 on, an `f32` has no fraction, so adding that much rounds.
-/// Upstream's expansion adds a half, which takes 0.49999997 to 1.
-static LogicalResult expandRoundEven(math::RoundEvenOp op,
-                                     PatternRewriter &rewriter) {
-  if (!getElementTypeOrSelf(op.getType()).isF32())
-    return rewriter.notifyMatchFailure(op, "not f32");
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  Value limit = createScalarOrSplatConstant(b, op.getLoc(), op.getType(),
-                                            APFloat(0x1p23f));
-  Value size = math::AbsFOp::create(b, op.getOperand());
-  Value rounded =
-      arith::SubFOp::create(b, arith::AddFOp::create(b, size, limit), limit);
-  Value hasFraction =
-      arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, size, limit);
-  rewriter.replaceOpWithNewOp<math::CopySignOp>(
-      op, arith::SelectOp::create(b, hasFraction, rounded, size),
-      op.getOperand());
-  return success();
-}
-
-/// One instruction rounds and converts.
-static LogicalResult fuseRounding(arith::FPToSIOp op,
-                                  PatternRewriter &rewriter) {
-  auto round = op.getIn().getDefiningOp<math::RoundEvenOp>();
-  if (!round || !getElementTypeOrSelf(op.getIn()).isF32() ||
-      !getElementTypeOrSelf(op.getType()).isInteger(32))
-    return rewriter.notifyMatchFailure(op, "does not round f32 to i32");
-  rewriter.replaceOpWithNewOp<LLVM::CallIntrinsicOp>(
-      op, op.getType(), rewriter.getStringAttr("llvm.lrint"),
-      round.getOperand());
-  return success();
-}
-
-/// Keeps vector loops free of calls to libm. The scalars in their tails get the
-/// same treatment, so that no result depends on its position.
-static void expandMath(ModuleOp module, const Target &target) {
-  RewritePatternSet patterns(module.getContext());
-  populateMathAlgebraicSimplificationPatterns(patterns);
-  populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
-    return llvm::is_contained(
-        {math::ErfOp::getOperationName(), math::ExpOp::getOperationName(),
-         math::LogOp::getOperationName(), math::TanhOp::getOperationName()},
-        name);
-  });
-  // An architecture's baseline may lack these instructions.
-  if (target.features.empty()) {
-    math::populateExpansionPatterns(patterns, {"fma"});
-    patterns.add(expandRoundEven);
-  } else {
-    patterns.add(fuseRounding);
-  }
-  (void)applyPatternsGreedily(module, std::move(patterns));
-}
-
-/// There is no libm on a GPU, and libdevice would need the CUDA toolkit.
-static LogicalResult expandDeviceMath(gpu::GPUModuleOp kernels) {
-  RewritePatternSet patterns(kernels.getContext());
-  populateMathAlgebraicSimplificationPatterns(patterns);
-  populateMathPolynomialApproximationPatterns(patterns);
-  math::populateExpansionPatterns(patterns,
-                                  {"sinh", "cosh", "tan", "asinh", "acosh",
-                                   "atanh", "exp2", "powf", "fpowi", "clampf"});
-  (void)applyPatternsGreedily(kernels, std::move(patterns));
-
-  WalkResult result = kernels.walk([](Operation *op) -> WalkResult {
-    if (!isa_and_present<math::MathDialect>(op->getDialect()) ||
-        isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp,
-            math::CtPopOp, math::FloorOp, math::FmaOp, math::IsFiniteOp,
-            math::IsInfOp, math::IsNaNOp, math::RoundEvenOp, math::RoundOp,
-            math::RsqrtOp, math::SqrtOp, math::TruncOp>(op))
-      return success();
-    return emitError(op->getLoc(), "cannot lower '")
-           << op->getName() << "' on " << getElementTypeOrSelf(op->getResult(0))
-           << " to GPU code";
-  });
-  return failure(result.wasInterrupted());
-}
 
 /// States the alignment that `kAccessBytes` promises, without which LLVM would
 /// access a vector element by element.
@@ -139,7 +59,7 @@ static void buildConversion(OpPassManager &pm) {
 }
 
 /// Hides all but the interface, and reports an op that is left over.
-static LogicalResult finish(ModuleOp module) {
+static LogicalResult finalizeSymbols(ModuleOp module) {
   // Stock tools could not parse it.
   module->removeAttr(QuantOptDialect::kFormatAttr);
   for (auto function : module.getOps<LLVM::LLVMFuncOp>())
@@ -206,7 +126,7 @@ struct LowerToLLVMPass : quantopt::impl::LowerToLLVMPassBase<LowerToLLVMPass> {
     if (failed(run(buildControlFlowLowering)))
       return signalPassFailure();
     Runtime(module).lowerAssertions();
-    if (failed(run(buildConversion)) || failed(finish(module)))
+    if (failed(run(buildConversion)) || failed(finalizeSymbols(module)))
       signalPassFailure();
   }
 };

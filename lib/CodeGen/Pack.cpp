@@ -10,6 +10,7 @@
 #include "Steps.h"
 
 #include "QuantOpt/CodeGen/Passes.h"
+#include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "QuantOpt/Transforms/Transforms.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -29,7 +30,12 @@ static bool canRun(LayerOpInterface layer, PanelLayout layout,
 }
 
 bool quantopt::hasKernel(LayerOpInterface layer, const Target &target) {
+  auto isAddressable = [](Value tensor) {
+    return getElementSize(getElementTypeOrSelf(tensor)) != 0;
+  };
   return layer.getPacked() && !target.isReference() &&
+         isAddressable(layer.getOutput()) &&
+         llvm::all_of(layer.getExtras(), isAddressable) &&
          canRun(layer,
                 {layer.getWeights().getType(), layer.getGeometry().batchRank},
                 target);

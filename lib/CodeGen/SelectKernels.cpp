@@ -38,8 +38,9 @@ static WalkResult checkLowerable(Operation *op) {
   if (auto call = dyn_cast<func::CallOp>(op))
     return emitError(op->getLoc(), "cannot lower the call to '")
            << call.getCallee() << "', which is recursive or has no body";
+
   if (op->getNumSuccessors() == 0 &&
-      (isa<ModuleOp, UnrealizedConversionCastOp>(op) || isLocalBufferOp(op) ||
+      (isa<UnrealizedConversionCastOp>(op) || isLocalBufferOp(op) ||
        isa_and_present<affine::AffineDialect, arith::ArithDialect,
                        cf::ControlFlowDialect, func::FuncDialect,
                        linalg::LinalgDialect, math::MathDialect,
@@ -202,10 +203,23 @@ struct SelectKernelsPass
   void runOnOperation() override {
     ModuleOp module = getOperation();
     FailureOr<Target> resolved = Target::get(target, &getContext());
+    if (module->hasAttr(kSelectedAttr)) {
+      emitError(module.getLoc(), "the kernels have been selected already");
+      return signalPassFailure();
+    }
     if (failed(resolved) ||
-        module.walk<WalkOrder::PreOrder>(checkLowerable).wasInterrupted() ||
+        module.getBody()
+            ->walk<WalkOrder::PreOrder>(checkLowerable)
+            .wasInterrupted() ||
         failed(normalize(module)))
       return signalPassFailure();
+    module->setAttr(kSelectedAttr,
+                    StringAttr::get(&getContext(), resolved->name));
+    // No call is left that could reach these.
+    for (auto function :
+         llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
+      if (!function.isPublic())
+        function.erase();
     if (!observe)
       eraseMarks(module);
     if (failed(exportEntryPoints(module, name)))

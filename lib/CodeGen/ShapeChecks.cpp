@@ -6,60 +6,15 @@
 
 #include "Steps.h"
 
-#include "QuantOpt/Transforms/Transforms.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/Dialect/Tensor/Utils/Utils.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
-
-LogicalResult quantopt::addSizesFunction(func::FuncOp function,
-                                         StringRef name) {
-  ImplicitLocOpBuilder b(function.getLoc(), function);
-  auto sizes = cast<func::FuncOp>(b.clone(*function));
-  sizes.setName(name);
-  sizes->setAttr(kSizesOnlyAttr, b.getUnitAttr());
-  sizes.removeResAttrsAttr();
-  // Assertions, and loops that fill buffers, would keep the data alive.
-  sizes.getBody().walk([](Operation *op) {
-    if (op->getNumResults() == 0 && !op->hasTrait<OpTrait::IsTerminator>())
-      op->erase();
-  });
-
-  Operation *terminator = sizes.front().getTerminator();
-  b.setInsertionPoint(terminator);
-  SmallVector<Value> results;
-  for (Value result : terminator->getOperands())
-    if (isa<TensorType>(result.getType()))
-      llvm::append_range(results,
-                         tensor::createDynamicDimValues(b, b.getLoc(), result));
-  for (Value size : results)
-    cf::AssertOp::create(
-        b,
-        arith::CmpIOp::create(b, arith::CmpIPredicate::sge, size,
-                              arith::ConstantIndexOp::create(b, 0)),
-        "an input is too small for the model");
-  terminator->setOperands(results);
-  sizes.setType(b.getFunctionType(sizes.getArgumentTypes(),
-                                  ValueRange(results).getTypes()));
-
-  applyPatterns(sizes, {});
-  SmallVector<Value> data(sizes.getArguments());
-  sizes.walk([&](memref::AllocOp op) { data.push_back(op); });
-  for (Value value : data)
-    for (Operation *user : value.getUsers())
-      if (!isa<tensor::DimOp>(user))
-        return emitError(user->getLoc(), "cannot lower '")
-               << function.getName()
-               << "': the size of a result depends on the data that '"
-               << user->getName() << "' reads";
-  return success();
-}
 
 namespace {
 
@@ -72,7 +27,13 @@ public:
   void check(DequantizeBlocksOp op) {
     checkScales(op.getScales(), op.getLayout(), getSizes(op.getCodes()));
   }
-  void check(tensor::CastOp op);
+  void check(PackOp op);
+  void check(tensor::CastOp op) { checkShape(op.getSource(), op.getType()); }
+  void check(memref::CastOp op) { checkShape(op.getSource(), op.getType()); }
+  void check(memref::CopyOp op) {
+    requireEqual(getSizes(op.getSource()), getSizes(op.getTarget()));
+  }
+  void check(tensor::PadOp op);
   void check(tensor::ConcatOp op);
   void check(tensor::ExpandShapeOp op);
   void check(tensor::ReshapeOp op);
@@ -90,12 +51,19 @@ public:
     checkIndices(op.getMemRef(), op.getIndices());
   }
 
+  void checkDivision(Operation *op);
+
 private:
-  SmallVector<OpFoldResult> getSizes(Value tensor) {
-    if (!isa<RankedTensorType>(tensor.getType()))
-      return {};
-    return tensor::getMixedSizes(b, b.getLoc(), tensor);
+  SmallVector<OpFoldResult> getSizes(Value shaped) {
+    if (isa<MemRefType>(shaped.getType()))
+      return memref::getMixedSizes(b, b.getLoc(), shaped);
+    if (isa<RankedTensorType>(shaped.getType()))
+      return tensor::getMixedSizes(b, b.getLoc(), shaped);
+    return {};
   }
+  void checkShape(Value shaped, ShapedType promised);
+  void checkReach(AffineExpr index, ArrayRef<OpFoldResult> loops,
+                  OpFoldResult size);
   OpFoldResult multiply(ArrayRef<OpFoldResult> sizes);
   void checkIndices(Value shaped, ValueRange indices);
   void checkScales(Value scales, BlockLayout layout,
@@ -109,6 +77,13 @@ private:
   void requireEqual(OpFoldResult lhs, OpFoldResult rhs) {
     require(lhs, arith::CmpIPredicate::eq, rhs);
   }
+  void requireEqual(ArrayRef<OpFoldResult> lhs, ArrayRef<OpFoldResult> rhs) {
+    for (auto [left, right] : llvm::zip(lhs, rhs))
+      requireEqual(left, right);
+  }
+  void requireNotNegative(OpFoldResult size) {
+    require(size, arith::CmpIPredicate::sge, b.getIndexAttr(0));
+  }
 
   ImplicitLocOpBuilder b;
 };
@@ -117,8 +92,11 @@ private:
 
 void ShapeChecker::require(OpFoldResult lhs, arith::CmpIPredicate predicate,
                            OpFoldResult rhs) {
-  // The verifiers have compared the static sizes.
-  if (isa<Attribute>(lhs) && isa<Attribute>(rhs))
+  std::optional<int64_t> first = getConstantIntValue(lhs),
+                         second = getConstantIntValue(rhs);
+  if (first && second &&
+      arith::applyCmpPredicate(predicate, APInt(64, *first),
+                               APInt(64, *second)))
     return;
   Value left = getValueOrCreateConstantIndexOp(b, b.getLoc(), lhs);
   Value right = getValueOrCreateConstantIndexOp(b, b.getLoc(), rhs);
@@ -126,24 +104,41 @@ void ShapeChecker::require(OpFoldResult lhs, arith::CmpIPredicate predicate,
                        "the sizes of the inputs do not fit the model");
 }
 
+/// An index is highest where the loops that raise it end, and those that lower
+/// it begin.
+void ShapeChecker::checkReach(AffineExpr index, ArrayRef<OpFoldResult> loops,
+                              OpFoldResult size) {
+  SmallVector<AffineExpr> origin(loops.size(), b.getAffineConstantExpr(0));
+  auto evaluate = [&](ArrayRef<AffineExpr> point) {
+    return getConstantIntValue(apply(index.replaceDims(point), {})).value_or(0);
+  };
+  SmallVector<AffineExpr> lowest = origin, highest = origin;
+  for (unsigned loop : llvm::seq(loops.size())) {
+    SmallVector<AffineExpr> far = origin;
+    far[loop] = b.getAffineConstantExpr(INT32_MAX);
+    (evaluate(far) < evaluate(origin) ? lowest : highest)[loop] =
+        b.getAffineDimExpr(loop) - 1;
+  }
+  requireNotNegative(apply(index.replaceDims(lowest), loops));
+  require(apply(index.replaceDims(highest), loops), arith::CmpIPredicate::slt,
+          size);
+}
+
 void ShapeChecker::check(linalg::LinalgOp op) {
-  if (!op.hasDynamicShape() || !op.hasPureTensorSemantics())
+  // The verifier compares sizes only if all are static.
+  if (!op.hasDynamicShape())
     return;
   SmallVector<OpFoldResult> loops;
   for (const Range &range : op.createLoopRanges(b, b.getLoc()))
     loops.push_back(range.size);
   for (OpOperand &operand : op->getOpOperands()) {
     AffineMap map = op.getMatchingIndexingMap(&operand);
-    for (auto [expr, size] :
+    for (auto [index, size] :
          llvm::zip(map.getResults(), getSizes(operand.get()))) {
-      AffineExpr atLastIteration = expr;
-      for (unsigned loop : llvm::seq(map.getNumDims()))
-        atLastIteration = atLastIteration.replace(b.getAffineDimExpr(loop),
-                                                  b.getAffineDimExpr(loop) - 1);
-      require(apply(atLastIteration + 1, loops),
-              isa<AffineDimExpr>(expr) ? arith::CmpIPredicate::eq
-                                       : arith::CmpIPredicate::sle,
-              size);
+      if (auto loop = dyn_cast<AffineDimExpr>(index))
+        requireEqual(loops[loop.getPosition()], size);
+      else
+        checkReach(index, loops, size);
     }
   }
 }
@@ -165,9 +160,11 @@ void ShapeChecker::check(LayerOpInterface op) {
   size_t firstSpatial = input.size() - 1 - geometry.getSpatialRank();
   for (size_t dim = 0; dim < firstSpatial; ++dim)
     requireEqual(input[dim], output[dim]);
-  for (int64_t dim = 0; dim < geometry.getSpatialRank(); ++dim)
-    require(output[firstSpatial + dim], arith::CmpIPredicate::ule,
+  for (int64_t dim = 0; dim < geometry.getSpatialRank(); ++dim) {
+    requireNotNegative(output[firstSpatial + dim]);
+    require(output[firstSpatial + dim], arith::CmpIPredicate::sle,
             apply(geometry.countWindows(dim, size), input[firstSpatial + dim]));
+  }
   for (int64_t dim = 0; dim < geometry.batchRank; ++dim)
     requireEqual(input[dim], weights[dim]);
   if (op.getPacked()) {
@@ -175,6 +172,11 @@ void ShapeChecker::check(LayerOpInterface op) {
     requireEqual(
         apply(size.ceilDiv(geometry.groups * layout.getDepth()), input.back()),
         weights[layout.getStepDim()]);
+    requireEqual(
+        apply(size.ceilDiv(geometry.groups * layout.getWidth()), output.back()),
+        weights[layout.getPanelDim()]);
+    requireEqual(ArrayRef(input).take_front(geometry.batchRank),
+                 getSizes(op.getBias()));
   } else {
     requireEqual(apply(size.floorDiv(geometry.groups), input.back()),
                  weights[weights.size() - 2]);
@@ -195,11 +197,31 @@ void ShapeChecker::check(LayerOpInterface op) {
         requireEqual(output[dim.getPosition()], actual);
 }
 
-void ShapeChecker::check(tensor::CastOp op) {
-  for (auto [actual, promised] :
-       llvm::zip(getSizes(op.getSource()), op.getType().getShape()))
+void ShapeChecker::check(PackOp op) {
+  if (op.getBias())
+    requireEqual(getSizes(op.getWeights()).back(),
+                 getSizes(op.getBias()).back());
+}
+
+void ShapeChecker::checkShape(Value shaped, ShapedType promised) {
+  if (promised.hasRank())
+    for (auto [actual, size] : llvm::zip(getSizes(shaped), promised.getShape()))
+      if (ShapedType::isStatic(size))
+        requireEqual(actual, b.getIndexAttr(size));
+}
+
+void ShapeChecker::check(tensor::PadOp op) {
+  AffineExpr first, second, third;
+  bindDims(b.getContext(), first, second, third);
+  for (auto [low, size, high, promised] :
+       llvm::zip_equal(op.getMixedLowPad(), getSizes(op.getSource()),
+                       op.getMixedHighPad(), op.getType().getShape())) {
+    requireNotNegative(low);
+    requireNotNegative(high);
     if (ShapedType::isStatic(promised))
-      requireEqual(actual, b.getIndexAttr(promised));
+      requireEqual(apply(first + second + third, {low, size, high}),
+                   b.getIndexAttr(promised));
+  }
 }
 
 void ShapeChecker::check(tensor::ConcatOp op) {
@@ -252,12 +274,23 @@ void ShapeChecker::checkIndices(Value shaped, ValueRange indices) {
 void ShapeChecker::check(OffsetSizeAndStrideOpInterface op) {
   auto insert = dyn_cast<tensor::InsertSliceOp>(*op);
   Value whole = insert ? insert.getDest() : op->getOperand(0);
+  if (insert) {
+    SmallVector<OpFoldResult> kept;
+    llvm::SmallBitVector dropped = insert.getDroppedDims();
+    for (auto [dim, size] : llvm::enumerate(op.getMixedSizes()))
+      if (!dropped[dim])
+        kept.push_back(size);
+    requireEqual(kept, getSizes(insert.getSource()));
+  }
   for (auto [offset, size, stride, limit] :
        llvm::zip(op.getMixedOffsets(), op.getMixedSizes(), op.getMixedStrides(),
                  getSizes(whole))) {
     AffineExpr first, count, step;
     bindSymbols(b.getContext(), first, count, step);
-    require(offset, arith::CmpIPredicate::sge, b.getIndexAttr(0));
+    requireNotNegative(offset);
+    requireNotNegative(size);
+    if (isZeroInteger(size))
+      continue;
     require(affine::makeComposedFoldedAffineApply(b, b.getLoc(),
                                                   first + (count - 1) * step,
                                                   {offset, size, stride}),
@@ -265,13 +298,40 @@ void ShapeChecker::check(OffsetSizeAndStrideOpInterface op) {
   }
 }
 
+/// x86 traps on a division by zero, and on the one quotient that overflows.
+void ShapeChecker::checkDivision(Operation *op) {
+  Type type = op->getResult(0).getType();
+  if (!type.isIntOrIndex())
+    return;
+  unsigned bits = type.isIndex() ? IndexType::kInternalStorageBitWidth
+                                 : type.getIntOrFloatBitWidth();
+  auto differs = [&](unsigned operand, const APInt &value) -> Value {
+    return arith::CmpIOp::create(
+        b, arith::CmpIPredicate::ne, op->getOperand(operand),
+        arith::ConstantOp::create(b, b.getIntegerAttr(type, value)));
+  };
+  Value isDefined = differs(1, APInt::getZero(bits));
+  if (!isa<arith::DivUIOp, arith::CeilDivUIOp, arith::RemUIOp>(op)) {
+    Value isLarger = differs(0, APInt::getSignedMinValue(bits));
+    Value fits =
+        arith::OrIOp::create(b, isLarger, differs(1, APInt::getAllOnes(bits)));
+    isDefined = arith::AndIOp::create(b, isDefined, fits);
+  }
+  cf::AssertOp::create(b, isDefined, "an integer division has no result");
+}
+
 void quantopt::insertShapeChecks(ModuleOp module) {
   module.walk([](Operation *op) {
     llvm::TypeSwitch<Operation *>(op)
-        .Case<linalg::LinalgOp, LayerOpInterface, DequantizeBlocksOp,
+        .Case<linalg::LinalgOp, LayerOpInterface, DequantizeBlocksOp, PackOp,
               tensor::CastOp, tensor::ConcatOp, tensor::ExpandShapeOp,
-              tensor::ReshapeOp, tensor::ExtractOp, tensor::InsertOp,
-              memref::LoadOp, memref::StoreOp, OffsetSizeAndStrideOpInterface>(
-            [](auto typed) { ShapeChecker(typed).check(typed); });
+              tensor::PadOp, tensor::ReshapeOp, tensor::ExtractOp,
+              tensor::InsertOp, memref::CastOp, memref::CopyOp, memref::LoadOp,
+              memref::StoreOp, OffsetSizeAndStrideOpInterface>(
+            [](auto typed) { ShapeChecker(typed).check(typed); })
+        .Default([](Operation *op) {
+          if (mayTrap(op))
+            ShapeChecker(op).checkDivision(op);
+        });
   });
 }

@@ -12,6 +12,7 @@
 #include "QuantOpt/CodeGen/Target.h"
 #include "QuantOpt/Dialect/QuantOptOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace mlir::quantopt {
@@ -19,6 +20,8 @@ namespace mlir::quantopt {
 class BackEnd;
 class Runtime;
 
+/// The target that a module's kernels have been selected for.
+inline constexpr StringLiteral kSelectedAttr = "quantopt.selected";
 /// Marks a function that reads only the sizes of its arguments.
 inline constexpr StringLiteral kSizesOnlyAttr = "quantopt.sizes_only";
 /// The products in each sum of a layer, before packing added zeros.
@@ -55,6 +58,11 @@ void applyCallingConvention(func::FuncOp function, BackEnd &backEnd);
 /// Replaces allocations with the context's scratch buffers, sharing one between
 /// allocations that are never live together.
 void assignScratch(func::FuncOp function, Runtime &runtime);
+
+/// Replace math functions with arithmetic: on a CPU those that would keep a
+/// loop from using vectors, and on a GPU all.
+void expandMath(ModuleOp module, const Target &target);
+LogicalResult expandDeviceMath(gpu::GPUModuleOp kernels);
 
 } // namespace mlir::quantopt
 

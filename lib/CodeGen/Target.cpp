@@ -1,4 +1,4 @@
-//===- Target.cpp - What a CPU target offers ------------------------------===//
+//===- Target.cpp - What a target offers ----------------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //

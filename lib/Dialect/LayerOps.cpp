@@ -9,6 +9,7 @@
 #include "QuantOpt/Support/NumPy.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -68,12 +69,23 @@ LayerOpInterface::buildOutputSizes(OpBuilder &builder) {
   return sizes;
 }
 
+bool quantopt::mayTrap(Operation *op) {
+  APInt divisor;
+  // The op may be in a body that has not been verified yet.
+  return op->getNumOperands() == 2 &&
+         isa<arith::DivSIOp, arith::DivUIOp, arith::CeilDivSIOp,
+             arith::CeilDivUIOp, arith::FloorDivSIOp, arith::RemSIOp,
+             arith::RemUIOp>(op) &&
+         !(matchPattern(op->getOperand(1), m_ConstantInt(&divisor)) &&
+           divisor.isStrictlyPositive());
+}
+
 bool quantopt::isEpilogueOp(Operation *op) {
   auto isScalar = [](Type type) { return type.isIntOrIndexOrFloat(); };
   return (op->hasTrait<OpTrait::Elementwise>() ||
           op->hasTrait<OpTrait::ConstantLike>() ||
           isa<QuantCastOpInterface>(op)) &&
-         isMemoryEffectFree(op) && op->getNumRegions() == 0 &&
+         isMemoryEffectFree(op) && op->getNumRegions() == 0 && !mayTrap(op) &&
          llvm::all_of(op->getOperandTypes(), isScalar) &&
          llvm::all_of(op->getResultTypes(), isScalar);
 }
@@ -230,7 +242,8 @@ static LogicalResult verifyEpilogue(LayerOpInterface op) {
     return op.emitOpError(
         "expected an epilogue argument for the sum and for each extra");
   auto yield = body.empty() ? YieldOp() : dyn_cast<YieldOp>(body.back());
-  if (!yield || yield.getValue().getType() != output.getElementType())
+  // The yield has not been verified yet.
+  if (!yield || yield->getOperandTypes() != TypeRange(output.getElementType()))
     return op.emitOpError("expected the epilogue to yield ")
            << output.getElementType();
   for (Operation &nested : body.without_terminator())
@@ -328,6 +341,8 @@ LogicalResult ConvOp::verify() {
         getAffineConstantExpr(input.getDimSize(dim + 1), getContext());
     int64_t windows =
         cast<AffineConstantExpr>(geometry.countWindows(dim, size)).getValue();
+    if (windows < 0)
+      return emitOpError("expected the window to fit along axis ") << dim + 1;
     if (getType().getDimSize(dim + 1) > windows)
       return emitOpError("expected at most ")
              << windows << " outputs along axis " << dim + 1 << ", but got "

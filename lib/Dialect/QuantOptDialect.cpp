@@ -50,3 +50,29 @@ void QuantOptDialect::stampFormat(Operation *module) {
   module->setAttr(kFormatAttr,
                   FormatAttr::get(module->getContext(), FormatAttr::kCurrent));
 }
+
+static LogicalResult verifyPortAttribute(Operation *op, NamedAttribute attr) {
+  Attribute value = attr.getValue();
+  if (StringSwitch<bool>(attr.getName())
+          .Case(QuantOptDialect::kNameAttr, isa<StringAttr>(value))
+          .Case(QuantOptDialect::kUnsignedAttr, isa<UnitAttr>(value))
+          .Case(QuantOptDialect::kParamsAttr, isa<ParamsAttr>(value))
+          .Default(false))
+    return success();
+  return op->emitOpError(
+             "expected a string 'quantopt.name', a unit 'quantopt.unsigned' or "
+             "'quantopt.params' on a port, but got ")
+         << attr.getName() << " = " << value;
+}
+
+LogicalResult QuantOptDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                        unsigned,
+                                                        NamedAttribute attr) {
+  return verifyPortAttribute(op, attr);
+}
+
+LogicalResult
+QuantOptDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned,
+                                             NamedAttribute attr) {
+  return verifyPortAttribute(op, attr);
+}

@@ -25,7 +25,7 @@ using namespace mlir::quantopt;
 /// Evaluating constants takes `reference`, which must therefore do without.
 static void buildPreparation(OpPassManager &pm, StringRef target) {
   buildFrontEnd(pm);
-  pm.addPass(createToIntegerPass({.onlyArrived = true}));
+  pm.addPass(createToIntegerPass({.ifPrequantized = true}));
   if (target != "reference")
     pm.addPass(createEvaluateConstantsPass());
 }

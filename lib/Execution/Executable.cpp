@@ -49,6 +49,12 @@ LogicalResult quantopt::diagnose(llvm::Error error, MLIRContext *context) {
   return emitError(UnknownLoc::get(context), toString(std::move(error)));
 }
 
+StringRef quantopt::getBytes(TensorRef tensor, const Port &port) {
+  return {static_cast<const char *>(tensor.data),
+          ShapedType::getNumElements(tensor.shape) *
+              getElementSize(port.type.getElementType())};
+}
+
 llvm::Expected<HostTensor> HostTensor::allocate(RankedTensorType type) {
   uint64_t size = getElementSize(type.getElementType());
   for (int64_t extent : type.getShape())

@@ -19,7 +19,11 @@ using namespace mlir::quantopt;
 static constexpr size_t kMinSamples = 4, kMaxSamples = 1024;
 static constexpr size_t kMaxBytes = 40 << 20;
 
-void KeptSamples::addSample(std::vector<Tensor> sample) {
+void KeptSamples::add(ArrayRef<Port> ports, ArrayRef<TensorRef> tensors) {
+  std::vector<Tensor> sample;
+  for (auto [port, tensor] : llvm::zip_equal(ports, tensors))
+    sample.push_back(
+        {port.type.clone(tensor.shape), getBytes(tensor, port).str()});
   std::string digests;
   size_t size = 0;
   for (const Tensor &tensor : sample) {
@@ -37,28 +41,6 @@ void KeptSamples::addSample(std::vector<Tensor> sample) {
     threshold = last.key();
     for (const Tensor &tensor : last.mapped())
       totalBytes -= tensor.bytes.size();
-  }
-}
-
-void KeptSamples::add(ArrayRef<Port> ports, ArrayRef<TensorRef> batch) {
-  // A dynamic leading axis that all inputs share counts samples.
-  bool splits = !ports.empty();
-  for (auto [port, tensor] : llvm::zip_equal(ports, batch))
-    splits = splits && port.type.getRank() > 1 && port.type.isDynamicDim(0) &&
-             tensor.shape[0] == batch[0].shape[0];
-  for (int64_t row = 0; row < (splits ? batch[0].shape[0] : 1); ++row) {
-    std::vector<Tensor> sample;
-    for (auto [port, tensor] : llvm::zip_equal(ports, batch)) {
-      SmallVector<int64_t> shape(tensor.shape);
-      if (splits)
-        shape[0] = 1;
-      size_t size = ShapedType::getNumElements(shape) *
-                    getElementSize(port.type.getElementType());
-      sample.push_back(
-          {port.type.clone(shape),
-           {static_cast<const char *>(tensor.data) + row * size, size}});
-    }
-    addSample(std::move(sample));
   }
 }
 

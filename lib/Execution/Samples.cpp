@@ -87,11 +87,18 @@ static Error reportMismatch(ArrayRef<ArrayReader> arrays, const Port &port) {
                         describe(getDType(port), port.type.getShape()) +
                         ", or several such batches along the first axis, but ";
   if (arrays.empty())
-    return createStringError(message + "no array is left for it");
+    return createStringError(message + "no array was given for it");
   auto found = llvm::map_range(arrays, [](const ArrayReader &array) {
     return array.describe() + " is " + describe(array.type, array.shape);
   });
   message += llvm::join(found, " and ");
+  if (getDType(port).kind == 'f' &&
+      llvm::all_of(arrays, [](const ArrayReader &array) {
+        return StringRef("iu").contains(array.type.kind);
+      }))
+    return createStringError(
+        message +
+        "; convert the samples to floats, normalized as the model expects");
   ArrayRef<int64_t> wanted = port.type.getShape();
   for (const ArrayReader &array : arrays) {
     if (wanted.size() < 3 || array.shape.size() + 1 < wanted.size())
@@ -135,7 +142,7 @@ Expected<size_t> SampleStream::choose(ArrayRef<ArrayReader> arrays,
     return createStringError("both " + arrays[fitting[0]].describe() + " and " +
                              arrays[fitting[1]].describe() + " fit input '" +
                              port.name + "'; name the right one '" + port.name +
-                             "'");
+                             "', or put files of samples in a folder");
   return fitting[0];
 }
 
@@ -147,6 +154,19 @@ Error SampleStream::bind(const Port &port, ArrayReader reader) {
     reader.shape.insert(reader.shape.begin(), 1);
     return bind(port, std::move(reader));
   }
+  // Whole batches would hide a difference of a few rows.
+  for (const Binding &earlier : bindings)
+    if (std::max(*own, earlier.batching) == Batching::LongerAxis &&
+        port.type.getRank() > 0 && earlier.port.type.getRank() > 0 &&
+        port.type.getDimSize(0) == earlier.port.type.getDimSize(0) &&
+        reader.shape[0] != earlier.reader.shape[0] &&
+        (*own == earlier.batching ||
+         std::min(reader.shape[0], earlier.reader.shape[0]) <
+             port.type.getDimSize(0)))
+      return createStringError(reader.describe() + " holds " +
+                               Twine(reader.shape[0]) +
+                               " rows, but an earlier input holds " +
+                               Twine(earlier.reader.shape[0]));
   SmallVector<int64_t> shape = reader.shape;
   if (*own != Batching::Whole) {
     int64_t count = shape[0];
@@ -243,6 +263,16 @@ Expected<SampleStream> SampleStream::open(ArrayRef<std::string> paths,
     if (Error error = stream.bind(ports[i], std::move(*reader)))
       return error;
   }
+  // Labels come once. Many arrays like the bound one are more samples.
+  if (ports.size() == 1 && pools[0].size() > 1 &&
+      stream.bindings[0].reader.name == "arr_0" &&
+      llvm::all_of(pools[0], [&](const ArrayReader &array) {
+        return getBatching(array, ports[0]).has_value();
+      }))
+    return createStringError("'" + paths[0] + "' holds " +
+                             Twine(pools[0].size() + 1) +
+                             " arrays that fit input '" + ports[0].name +
+                             "'; stack the samples into one");
   if (stream.numBatches == 0)
     return createStringError("'" + paths[0] + "' holds no samples");
   return stream;
@@ -262,10 +292,11 @@ static Type getElementType(DType type, MLIRContext *context) {
 }
 
 /// Reads the elements of `tensor`, converting those of another width.
-static Error readInto(ArrayReader &reader, const HostTensor &tensor) {
+static Error readInto(ArrayReader &reader, const Port &port,
+                      const HostTensor &tensor) {
   Type type = tensor.type.getElementType();
   Type storedType = getElementType(reader.type, type.getContext());
-  if (storedType == type)
+  if (storedType == type && reader.type == getDType(port))
     return reader.read(tensor.getBytes());
   Expected<HostTensor> stored = HostTensor::allocate(
       RankedTensorType::get(tensor.type.getShape(), storedType));
@@ -276,30 +307,34 @@ static Error readInto(ArrayReader &reader, const HostTensor &tensor) {
 
   ConstantData data(stored->type, stored->getBytes());
   unsigned bits = type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
+  // MLIR's integers have no sign, unless the port gives them one.
+  bool mayBeSigned = bits > 1 && !port.isUnsigned;
+  bool mayBeUnsigned = port.isUnsigned || port.scale == 0;
   for (int64_t i = 0; i < data.size(); ++i) {
     if (isa<FloatType>(type)) {
       setFloat(tensor.getBytes(), type, i, data.getFloat(i));
       continue;
     }
     int64_t value = data.getInteger(i, reader.type.kind == 'i');
-    if (!llvm::isUIntN(bits, value) && !(bits > 1 && llvm::isIntN(bits, value)))
+    if (!(mayBeUnsigned && llvm::isUIntN(bits, value)) &&
+        !(mayBeSigned && llvm::isIntN(bits, value)))
       return createStringError(reader.describe() + " holds " + Twine(value) +
-                               ", which does not fit in " + Twine(bits) +
-                               " bits");
+                               ", which does not fit in " +
+                               getDType(port).str());
     setInteger(tensor.getBytes(), type, i, value);
   }
   return Error::success();
 }
 
 /// Fills `tensor` by repeating the few `rows` that are left.
-static Error readShort(ArrayReader &reader, const HostTensor &tensor,
-                       int64_t rows) {
+static Error readShort(ArrayReader &reader, const Port &port,
+                       const HostTensor &tensor, int64_t rows) {
   SmallVector<int64_t> shape(tensor.type.getShape());
   shape[0] = rows;
   Expected<HostTensor> rest = HostTensor::allocate(tensor.type.clone(shape));
   if (!rest)
     return rest.takeError();
-  if (Error error = readInto(reader, *rest))
+  if (Error error = readInto(reader, port, *rest))
     return error;
   for (auto [index, byte] : llvm::enumerate(tensor.getBytes()))
     byte = rest->getBytes()[index % rest->getBytes().size()];
@@ -314,8 +349,9 @@ Expected<SmallVector<TensorRef>> SampleStream::next() {
                        ? tensor.type.getDimSize(0)
                        : 0;
     int64_t left = rows > 0 ? binding.reader.shape[0] - numRead * rows : 0;
-    if (Error error = left < rows ? readShort(binding.reader, tensor, left)
-                                  : readInto(binding.reader, tensor))
+    if (Error error =
+            left < rows ? readShort(binding.reader, binding.port, tensor, left)
+                        : readInto(binding.reader, binding.port, tensor))
       return error;
   }
   ++numRead;

@@ -20,9 +20,7 @@ void OutputError::add(llvm::ArrayRef<float> exact, llvm::ArrayRef<float> actual,
     Energies sums, squares;
     double count = 0;
     for (size_t i = first; i < first + rowSize; ++i) {
-      bool agree = exact[i] == actual[i] ||
-                   (std::isnan(exact[i]) && std::isnan(actual[i]));
-      if (agree && !std::isfinite(exact[i]))
+      if (!std::isfinite(exact[i]))
         continue;
       double signal = exact[i], error = signal - actual[i];
       sums = {sums.signal + signal, sums.error + error};

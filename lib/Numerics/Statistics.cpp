@@ -44,6 +44,8 @@ Expected<Statistics> Statistics::parse(StringRef text, StringRef source) {
   auto reject = [&](const Twine &reason) {
     return createStringError("'" + source + "' " + reason);
   };
+  // Windows editors add a byte order mark.
+  text.consume_front("\xEF\xBB\xBF");
   Expected<json::Value> value = json::parse(text);
   if (!value)
     return reject("is truncated, or no statistics file: " +
@@ -96,10 +98,13 @@ std::string Statistics::toJSON() const {
 }
 
 Error Statistics::merge(const Statistics &other, StringRef source) {
-  if (fingerprint != other.fingerprint ||
-      !equal(make_first_range(tensors), make_first_range(other.tensors)))
+  if (fingerprint != other.fingerprint)
     return createStringError("'" + source +
                              "' holds the statistics of another model");
+  if (!equal(make_first_range(tensors), make_first_range(other.tensors)))
+    return createStringError(
+        "'" + source +
+        "' holds the statistics of another model, or for another scheme");
   for (auto &[name, histogram] : tensors)
     histogram.merge(other.tensors.at(name));
   return Error::success();

@@ -17,6 +17,23 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
+QuantizeOptions::QuantizeOptions(Scheme scheme, StringRef activations)
+    : scheme(scheme) {
+  if (scheme == Scheme::Dynamic)
+    ranges.activations = "dynamic";
+  if (scheme == Scheme::TFLite) {
+    ranges.strict = true;
+    ranges.activations = "i8";
+    ranges.headroom = "none";
+    if (activations == "u8") {
+      ranges.weights = "u8";
+      ranges.granularity = "tensor";
+    }
+  }
+  if (!activations.empty())
+    ranges.activations = activations;
+}
+
 void quantopt::buildPrepare(OpPassManager &pm) {
   buildFrontEnd(pm);
   pm.addPass(createFoldBatchNormPass());
@@ -28,7 +45,7 @@ void quantopt::buildMark(OpPassManager &pm, const QuantizeOptions &options) {
   buildPrepare(pm);
   const std::string &function = options.calibration.function;
   if (options.scheme == Scheme::TFLite)
-    pm.addPass(createAnnotateAllPass({options.ranges.activations, function}));
+    pm.addPass(createAnnotateAllPass({function}));
   pm.addPass(createAnnotatePass({function}));
 }
 
@@ -36,7 +53,9 @@ void quantopt::buildConvert(OpPassManager &pm, const QuantizeOptions &options) {
   if (options.scheme == Scheme::FP8) {
     pm.addPass(createToFP8Pass());
   } else {
-    pm.addPass(createRepairPass(options.ranges));
+    RepairPassOptions ranges = options.ranges;
+    ranges.function = options.calibration.function;
+    pm.addPass(createRepairPass(ranges));
     pm.addPass(createToIntegerPass(options.integers));
   }
   // Lookup tables are constants that floats compute.
@@ -73,7 +92,8 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
 
   ListOption<std::string> data{
       *this, "data",
-      desc("A .npy or .npz file, or one file for each argument")};
+      desc(
+          "A .npy or .npz file or a folder of them, or one for each argument")};
   ListOption<std::string> stats{
       *this, "stats",
       desc("The statistics file to write with data, or those to read without")};
@@ -127,32 +147,47 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
   ListOption<std::string> overrides{*this, "overrides",
                                     desc("See --quantopt-repair")};
 
-  /// A scheme has defaults of its own.
-  QuantizeOptions get() const {
-    QuantizeOptions options{
-        scheme,
-        {llvm::to_vector(data), llvm::to_vector(stats), function, target},
-        {method, weightMethod, activations, weights, symmetric, granularity,
-         headroom, powerOfTwo, minScale, percentile,
-         /*strict=*/scheme == Scheme::TFLite, tables,
-         llvm::to_vector(overrides), repair, minSQNR, function},
-        {integerIO, integerOnly}};
-    auto prefer = [](std::string &value, const Option<std::string> &flag,
-                     StringRef word) {
-      if (!flag.hasValue())
-        value = word;
-    };
+  /// Refuses an option that the scheme would ignore.
+  llvm::Expected<QuantizeOptions> get() const {
+    QuantizeOptions options(scheme);
+    if (activations.hasValue())
+      options = QuantizeOptions(scheme, activations.getValue());
+    options.calibration = {llvm::to_vector(data), llvm::to_vector(stats),
+                           function, target};
     RepairPassOptions &ranges = options.ranges;
-    if (scheme == Scheme::Dynamic)
-      ranges.activations = "dynamic";
-    if (scheme != Scheme::TFLite)
-      return options;
-    prefer(ranges.activations, activations, "i8");
-    prefer(ranges.headroom, headroom, "none");
-    if (ranges.activations == "u8") {
-      prefer(ranges.weights, weights, "u8");
-      prefer(ranges.granularity, granularity, "tensor");
-    }
+    ranges.overrides = llvm::to_vector(overrides);
+
+    StringRef given = overrides.empty() ? "" : "overrides";
+    auto copy = [&](auto &value, const auto &flag) {
+      if (flag.hasValue() && value != flag.getValue())
+        given = flag.getArgStr();
+      if (flag.hasValue())
+        value = flag.getValue();
+    };
+    copy(ranges.method, method);
+    copy(ranges.weightMethod, weightMethod);
+    copy(ranges.weights, weights);
+    copy(ranges.symmetric, symmetric);
+    copy(ranges.granularity, granularity);
+    copy(ranges.headroom, headroom);
+    copy(ranges.powerOfTwo, powerOfTwo);
+    copy(ranges.minScale, minScale);
+    copy(ranges.percentile, percentile);
+    copy(ranges.tables, tables);
+    copy(ranges.repair, repair);
+    copy(ranges.minSQNR, minSQNR);
+    copy(options.integers.integerIO, integerIO);
+    copy(options.integers.integerOnly, integerOnly);
+
+    if (scheme != Scheme::FP8)
+      given = "";
+    if (activations.hasValue() &&
+        (scheme == Scheme::FP8 || scheme == Scheme::Dynamic))
+      given = "activations";
+    if (!given.empty())
+      return llvm::createStringError(
+          "option '" + given + "' does not apply to scheme '" +
+          (scheme == Scheme::FP8 ? "fp8" : "dynamic") + "'");
     return options;
   }
 };
@@ -180,6 +215,31 @@ struct GPULoweringFlags : LoweringFlags {
 
 } // namespace
 
+/// Unlike `PassPipelineRegistration`, this can refuse a combination of options.
+static void registerStage(StringRef name, StringRef summary,
+                          decltype(buildQuantize) *build) {
+  registerPassPipeline(
+      name, summary,
+      [build](OpPassManager &pm, StringRef text,
+              function_ref<LogicalResult(const Twine &)> fail) {
+        QuantizeFlags flags;
+        std::string problem;
+        llvm::raw_string_ostream os(problem);
+        if (failed(flags.parseFromString(text, os)))
+          return fail(problem.empty()
+                          ? "an option has a bad value in: " + text.str()
+                          : problem);
+        llvm::Expected<QuantizeOptions> options = flags.get();
+        if (!options)
+          return fail(toString(options.takeError()));
+        build(pm, *options);
+        return success();
+      },
+      [](function_ref<void(const mlir::detail::PassOptions &)> describe) {
+        describe(QuantizeFlags());
+      });
+}
+
 void quantopt::registerPasses() {
   registerTransformsPasses();
   registerCodeGenPasses();
@@ -189,13 +249,6 @@ void quantopt::registerPasses() {
       "quantopt-prepare",
       "Converts TOSA, inlines calls, folds batch norm and evaluates constants",
       buildPrepare);
-  auto registerStage = [](StringRef name, StringRef summary,
-                          decltype(buildQuantize) *build) {
-    PassPipelineRegistration<QuantizeFlags>(
-        name, summary, [build](OpPassManager &pm, const QuantizeFlags &flags) {
-          build(pm, flags.get());
-        });
-  };
   registerStage("quantopt-quantize", "Turns a float module into an integer one",
                 buildQuantize);
   registerStage("quantopt-mark",

@@ -14,7 +14,7 @@
 
 using namespace mlir;
 
-LogicalResult quantopt::report(llvm::Error error) {
+LogicalResult quantopt::printError(llvm::Error error) {
   if (!error)
     return success();
   llvm::WithColor::error() << toString(std::move(error)) << '\n';
@@ -23,8 +23,11 @@ LogicalResult quantopt::report(llvm::Error error) {
 
 int quantopt::runOnModuleFile(StringRef path,
                               function_ref<LogicalResult(ModuleOp)> action) {
+  if (path.ends_with(".onnx") || path.ends_with(".tflite"))
+    return failed(printError(llvm::createStringError(
+        "'" + path + "' is no MLIR; convert it with 'quantopt quantize'")));
   std::unique_ptr<llvm::MemoryBuffer> file;
-  if (failed(report(readFile(path).moveInto(file))))
+  if (failed(printError(readFile(path).moveInto(file))))
     return EXIT_FAILURE;
 
   DialectRegistry registry;

@@ -8,7 +8,7 @@
 #define QUANTOPT_LIB_REPAIR_LAYER_H
 
 #include "QuantOpt/Numerics/LayerNoise.h"
-#include "QuantOpt/Transforms/RangePolicy.h"
+#include "QuantOpt/Transforms/FoldMarks.h"
 #include "QuantOpt/Transforms/Transforms.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 

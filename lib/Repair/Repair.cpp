@@ -27,7 +27,7 @@ static constexpr size_t kMaxResultBytes = 200 << 20;
 static constexpr size_t kHoldOutPeriod = 4;
 static constexpr size_t kMinSamplesToHoldOut = 8;
 /// Scaling takes time when the model runs, so it has to gain a decibel.
-static constexpr double kMinScalingGain = 1.26;
+static constexpr double kMinMeasuredGain = 1.26;
 static constexpr int kMaxPromotionRounds = 6;
 /// A round of promotions aims this far below the budget.
 static constexpr double kPromotionMargin = 0.9;
@@ -48,10 +48,12 @@ public:
       : function(function), policy(policy) {}
 
   /// Quantizes the function's module, and returns its error ratio.
-  FailureOr<double> run(bool repairs, double budget);
+  FailureOr<double> run(bool mayRepair, double budget);
+
+  size_t countSamples() const { return samples.size(); }
 
 private:
-  LogicalResult survey(bool repairs);
+  LogicalResult survey(bool mayRepair);
   LogicalResult study();
   bool isHeldOut(size_t sample) const;
   LogicalResult apply(func::FuncOp target, const Candidate &candidate);
@@ -78,7 +80,7 @@ bool Repairer::isHeldOut(size_t sample) const {
   return samples.size() >= kMinSamplesToHoldOut && sample % kHoldOutPeriod == 0;
 }
 
-LogicalResult Repairer::survey(bool repairs) {
+LogicalResult Repairer::survey(bool mayRepair) {
   double activations = 0;
   auto count = [&](size_t, const HostTensor &input) {
     activations += static_cast<double>(input.type.getNumElements());
@@ -94,11 +96,11 @@ LogicalResult Repairer::survey(bool repairs) {
   for (size_t number = 0; number < samples.size(); ++number) {
     bool judgesToo =
         (isHeldOut(number) || !isHeldOut(0)) && resultBytes < kMaxResultBytes;
-    if (!judgesToo && (!repairs || isHeldOut(number)))
+    if (!judgesToo && (!mayRepair || isHeldOut(number)))
       continue;
     FailureOr<Results> results =
         probe->run(samples[number], [&](size_t layer, const HostTensor &input) {
-          if (repairs && !isHeldOut(number))
+          if (mayRepair && !isHeldOut(number))
             tuners[layer].survey(input, number,
                                  1.0 / static_cast<double>(samples.size()),
                                  /*isEarly=*/2 * number < samples.size());
@@ -194,7 +196,7 @@ LogicalResult Repairer::tryRepairs(Repairs repairs) {
   if (failed(measure(candidate)))
     return failure();
   if (best.error == 0 ||
-      candidate.error * (repairs.scales ? kMinScalingGain : 1) < best.error)
+      candidate.error * (repairs.scales ? kMinMeasuredGain : 1) < best.error)
     best = std::move(candidate);
   return success();
 }
@@ -266,7 +268,7 @@ LogicalResult Repairer::meetBudget(double budget) {
   return success();
 }
 
-FailureOr<double> Repairer::run(bool repairs, double budget) {
+FailureOr<double> Repairer::run(bool mayRepair, double budget) {
   for (const Layer &layer : Layer::find(function)) {
     FailureOr<LayerTuner> tuner = LayerTuner::create(layer, policy);
     if (failed(tuner))
@@ -281,10 +283,10 @@ FailureOr<double> Repairer::run(bool repairs, double budget) {
   if (failed(kept))
     return failure();
   samples = std::move(*kept);
-  if (failed(survey(repairs)) || failed(tryRepairs({})))
+  if (failed(survey(mayRepair)) || failed(tryRepairs({})))
     return failure();
 
-  if (repairs && !tuners.empty()) {
+  if (mayRepair && !tuners.empty()) {
     if (failed(study()) || failed(tryRepairs({.compensates = true})))
       return failure();
     if (llvm::any_of(tuners, std::mem_fn(&LayerTuner::wantsScaling)) &&
@@ -293,7 +295,7 @@ FailureOr<double> Repairer::run(bool repairs, double budget) {
     if (failed(meetBudget(budget)))
       return failure();
   }
-  if (repairs && best.error > budget && best.hasTables) {
+  if (mayRepair && best.error > budget && best.hasTables) {
     Candidate candidate = best;
     candidate.hasTables = false;
     if (failed(measure(candidate)))
@@ -325,7 +327,17 @@ struct RepairPass : quantopt::impl::RepairPassBase<RepairPass> {
     ModuleOp module = getOperation();
     auto samples =
         module->getAttrOfType<ArrayAttr>(QuantOptDialect::kSamplesAttr);
-    if (!samples || samples.empty()) {
+    // What has arrived quantized, and has nothing left to quantize, would only
+    // be compared with itself.
+    auto holds = [&](auto isWanted) {
+      return module
+          .walk(
+              [&](Operation *op) { return WalkResult(failure(isWanted(op))); })
+          .wasInterrupted();
+    };
+    if (!samples || samples.empty() ||
+        (holds(llvm::IsaPred<LayerOpInterface, DequantizeOp>) &&
+         !holds(llvm::IsaPred<CalibrateOp>))) {
       if (failed(foldMarks(module, policy)))
         return signalPassFailure();
       if (policy.quantizesTables())
@@ -335,11 +347,16 @@ struct RepairPass : quantopt::impl::RepairPassBase<RepairPass> {
     FailureOr<func::FuncOp> entry = findEntryPoint(module, function);
     if (failed(entry))
       return signalPassFailure();
-    FailureOr<double> error =
-        Repairer(*entry, policy).run(repair, toErrorRatio(minSQNR));
+    Repairer repairer(*entry, policy);
+    FailureOr<double> error = repairer.run(repair, toErrorRatio(minSQNR));
     if (failed(error))
       return signalPassFailure();
+    if (auto earlier =
+            module->getAttrOfType<FloatAttr>(QuantOptDialect::kSQNRAttr))
+      *error += toErrorRatio(earlier.getValueAsDouble());
     Builder builder(module);
+    module->setAttr(QuantOptDialect::kNumSamplesAttr,
+                    builder.getI64IntegerAttr(repairer.countSamples()));
     module->setAttr(QuantOptDialect::kSQNRAttr,
                     builder.getF64FloatAttr(toDecibels(*error)));
     module->setAttr(QuantOptDialect::kMinSQNRAttr,

@@ -120,7 +120,8 @@ static FailureOr<double> compare(func::FuncOp quantized, Probe &probe,
       !haveSameTypes(runner->getEntryPoint().results, probe.getResults()))
     return emitError(
         quantized.getLoc(),
-        "the float and the quantized model differ in their signatures");
+        "the float and the quantized model differ in their signatures; a "
+        "report needs one without integer-io or integer-only");
   Comparison comparison;
   for (const Sample &sample : samples) {
     FailureOr<Results> exact =
@@ -153,6 +154,11 @@ FailureOr<std::string> quantopt::makeReport(ModuleOp quantized,
   FailureOr<func::FuncOp> function = findEntryPoint(quantized, name);
   if (failed(function))
     return failure();
+  if (original->walk([](LayerOpInterface) { return WalkResult::interrupt(); })
+          .wasInterrupted())
+    return emitError(
+        annotated.getLoc(),
+        "the model to compare with is quantized itself; give the float one");
   TemporaryResources resources(annotated.getContext());
   std::unique_ptr<Probe> probe = Probe::create(*original);
   if (!probe)
@@ -191,13 +197,15 @@ FailureOr<std::string> quantopt::makeReport(ModuleOp quantized,
   json::Array entries;
   for (auto [layer, recipe, effect, count] :
        llvm::zip_equal(layers, recipes, *effects, products)) {
+    LayerOpInterface op = byName.lookup(layer.getName());
     bool isFloat = !recipe.weightParams;
     auto toSQNR = [&](double ratio) {
       return isFloat ? json::Value(nullptr) : toDecibels(ratio);
     };
     json::Object entry{
         {"name", layer.getName()},
-        {"precision", describePrecision(recipe)},
+        {"precision",
+         op && op.isFP8() ? "e4m3 x e4m3" : describePrecision(recipe)},
         {"int8",
          !isFloat && recipe.weightParams.getBits() <= 8 &&
              (!recipe.inputParams || recipe.inputParams.getBits() <= 8)},

@@ -41,8 +41,7 @@ static void instrument(FunctionCopy &copy, ArrayRef<Recipe> recipes,
     // A mark without a user would be dropped.
     Value input = inputs[index];
     builder.setInsertionPointAfterValue(input);
-    auto mark =
-        b.create<CalibrateOp>(input, std::to_string(index), nullptr, nullptr);
+    auto mark = b.create<CalibrateOp>(input, std::to_string(index));
     input.replaceAllUsesExcept(mark, mark);
   }
 }

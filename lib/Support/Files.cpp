@@ -39,7 +39,11 @@ mlir::quantopt::readFile(StringRef path) {
 
 static Error writeTo(raw_fd_ostream &stream, const OutputFile &file) {
   stream << file.contents;
-  stream.flush();
+  // A file system may report a full disk only on closing.
+  if (file.path == "-")
+    stream.flush();
+  else
+    stream.close();
   std::error_code error = stream.error();
   stream.clear_error();
   return error ? createFileError(file.path, error) : Error::success();
@@ -53,10 +57,11 @@ static Error writeInPlace(const OutputFile &file) {
 }
 
 Error mlir::quantopt::writeFiles(ArrayRef<OutputFile> files) {
-  std::list<std::pair<fs::TempFile, std::string>> pending;
+  // `fs::TempFile` would take over the signal handlers of the host program.
+  std::list<std::pair<SmallString<128>, std::string>> pending;
   scope_exit discard([&] {
     for (auto &[temporary, path] : pending)
-      consumeError(temporary.discard());
+      std::ignore = fs::remove(temporary);
   });
 
   for (const OutputFile &file : files) {
@@ -70,24 +75,28 @@ Error mlir::quantopt::writeFiles(ArrayRef<OutputFile> files) {
     SmallString<128> path;
     if (fs::real_path(file.path, path))
       path = file.path;
-    unsigned mode = fs::all_read | fs::all_write;
-    if (ErrorOr<fs::perms> existing = fs::getPermissions(path))
-      mode = *existing;
-    Expected<fs::TempFile> temporary = fs::TempFile::create(
-        path + ".tmp%%%%%%", file.isExecutable ? mode | fs::owner_exe : mode);
-    if (!temporary)
-      return createFileError(file.path, temporary.takeError());
-    raw_fd_ostream stream(temporary->FD, /*shouldClose=*/false);
-    pending.emplace_back(std::move(*temporary), path.str());
+    ErrorOr<fs::perms> existing = fs::getPermissions(path);
+    fs::perms mode = existing ? *existing : fs::all_read | fs::all_write;
+    if (file.isExecutable)
+      mode |= fs::owner_exe;
+    int descriptor = 0;
+    SmallString<128> temporary;
+    if (std::error_code error = fs::createUniqueFile(
+            path + ".tmp%%%%%%", descriptor, temporary, fs::OF_None, mode))
+      return createFileError(file.path, error);
+    pending.emplace_back(temporary, path.str());
+    raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
+    // The umask has applied, and is only meant for new files. Some file systems
+    // have no permissions.
+    if (existing)
+      std::ignore = fs::setPermissions(descriptor, mode);
     if (Error error = writeTo(stream, file))
       return error;
   }
 
-  while (!pending.empty()) {
-    auto [temporary, path] = std::move(pending.front());
-    pending.pop_front();
-    if (Error error = temporary.keep(path))
-      return createFileError(path, std::move(error));
-  }
+  for (; !pending.empty(); pending.pop_front())
+    if (auto &[temporary, path] = pending.front();
+        std::error_code error = fs::rename(temporary, path))
+      return createFileError(path, error);
   return Error::success();
 }

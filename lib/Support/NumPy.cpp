@@ -36,7 +36,7 @@ std::string DType::str() const {
   case 'b':
     return "bool";
   default:
-    return "an unsupported type";
+    return "no plain numbers, such as objects or ragged rows, in shape";
   }
 }
 
@@ -168,6 +168,9 @@ Expected<std::vector<ArrayReader>> ArrayReader::openArchive(StringRef path) {
 }
 
 Expected<std::vector<ArrayReader>> ArrayReader::open(StringRef path) {
+  if (sys::fs::is_directory(path))
+    return createStringError("'" + path +
+                             "' is a folder; expected a .npy or .npz file");
   uint64_t size = 0;
   if (std::error_code error = sys::fs::file_size(path, size))
     return createFileError(path, error);

@@ -21,21 +21,17 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// Whether `op` only moves the elements of its first operand, or adds zeros.
-static bool movesData(Operation *op) {
-  if (auto pad = dyn_cast_if_present<tensor::PadOp>(op))
-    return pad.getConstantPaddingValue() &&
-           isUniformlyZero(pad.getConstantPaddingValue());
-  return isa_and_present<tensor::ExpandShapeOp, tensor::CollapseShapeOp,
-                         tensor::ReshapeOp, tensor::ExtractSliceOp,
-                         linalg::TransposeOp>(op);
+static bool padsWithZeros(Operation *op) {
+  auto pad = dyn_cast_if_present<tensor::PadOp>(op);
+  return pad && pad.getConstantPaddingValue() &&
+         isUniformlyZero(pad.getConstantPaddingValue());
 }
 
 static bool isQuantized(Value value) {
-  while (movesData(value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(0);
-  return isa_and_present<CalibrateOp, FakeQuantOp, DequantizeOp>(
-      value.getDefiningOp());
+  Operation *op = value.getDefiningOp();
+  while (movesData(op) || padsWithZeros(op))
+    op = op->getOperand(0).getDefiningOp();
+  return isa_and_present<CalibrateOp, FakeQuantOp, DequantizeOp>(op);
 }
 
 namespace {
@@ -71,8 +67,9 @@ std::string Annotator::chooseName(const Contraction &contraction) {
 CalibrateOp Annotator::markActivation(OpOperand *use, const Twine &name) {
   // Ahead of padding and grouping, layers that share a tensor share its mark.
   for (Operation *producer = use->get().getDefiningOp();
-       isa_and_present<tensor::PadOp, tensor::ExpandShapeOp>(producer) &&
-       movesData(producer) && producer->hasOneUse();
+       (isa_and_present<tensor::ExpandShapeOp>(producer) ||
+        padsWithZeros(producer)) &&
+       producer->hasOneUse();
        producer = use->get().getDefiningOp())
     use = &producer->getOpOperand(0);
 
@@ -81,7 +78,7 @@ CalibrateOp Annotator::markActivation(OpOperand *use, const Twine &name) {
   if (!mark) {
     builder.setInsertionPointAfterValue(tensor);
     mark = CalibrateOp::create(builder, use->getOwner()->getLoc(), tensor,
-                               name.str(), nullptr, nullptr);
+                               name.str());
   }
   use->set(mark);
   return mark;
@@ -114,7 +111,7 @@ void Annotator::annotate(const Contraction &contraction) {
   contraction.weights.use->set(CalibrateOp::create(
       builder, contraction.op->getLoc(), weights, name + ".weights",
       builder.getDenseI64ArrayAttr(contraction.weights.getChannelAxes()),
-      nullptr, contraction.groupRank));
+      nullptr, contraction.groupRank, /*fixed=*/nullptr));
 }
 
 void quantopt::eraseMarks(Operation *root) {

@@ -61,8 +61,7 @@ namespace {
 
 class TensorMarker {
 public:
-  TensorMarker(func::FuncOp function, CodeType type)
-      : function(function), type(type) {}
+  explicit TensorMarker(func::FuncOp function) : function(function) {}
   void run();
 
 private:
@@ -72,7 +71,6 @@ private:
   std::string chooseName(Value tensor);
 
   func::FuncOp function;
-  CodeType type;
   DenseSet<Value> interior;
   DenseMap<Value, FixedRange> fixed;
   SetVector<Value> marked;
@@ -194,29 +192,26 @@ void TensorMarker::run() {
   OpBuilder builder(function);
   for (Value tensor : marked) {
     Value leader = sameScale.getOrInsertLeaderValue(tensor);
-    std::string &name = classNames[leader];
-    if (name.empty())
-      name = chooseName(tensor);
-    builder.setInsertionPointAfterValue(tensor);
-    Operation *mark = nullptr;
     // A class takes a fixed range only if nothing else flows into it.
-    if (auto range = classRanges.find(leader);
-        range != classRanges.end() &&
-        (fixed.contains(tensor) ||
-         llvm::all_of(sameScale.members(leader), [&](Value member) {
-           return fixed.contains(member) ? fixed[member] == range->second
-                                         : derived.contains(member);
-         })))
-      mark = FakeQuantOp::create(
-          builder, tensor.getLoc(), tensor,
-          ParamsAttr::get(
-              builder.getContext(), type,
-              getFixedGrid(fixed.lookup_or(tensor, range->second), type)),
-          Rounding::HalfEven, builder.getStringAttr(name));
-    else
-      mark = CalibrateOp::create(builder, tensor.getLoc(), tensor, name,
-                                 nullptr, nullptr);
-    tensor.replaceAllUsesExcept(mark->getResult(0), mark);
+    std::optional<FixedRange> range;
+    if (auto shared = classRanges.find(leader);
+        shared != classRanges.end() &&
+        llvm::all_of(sameScale.members(leader), [&](Value member) {
+          return fixed.contains(member) ? fixed[member] == shared->second
+                                        : derived.contains(member);
+        }))
+      range = shared->second;
+    bool standsApart = !range && fixed.contains(tensor);
+    if (standsApart)
+      range = fixed[tensor];
+    if (!standsApart && !classNames.contains(leader))
+      classNames[leader] = chooseName(tensor);
+    builder.setInsertionPointAfterValue(tensor);
+    auto mark = CalibrateOp::create(builder, tensor.getLoc(), tensor,
+                                    standsApart ? chooseName(tensor)
+                                                : classNames[leader]);
+    mark.setFixed(range);
+    tensor.replaceAllUsesExcept(mark, mark);
   }
 }
 
@@ -226,17 +221,10 @@ struct AnnotateAllPass : quantopt::impl::AnnotateAllPassBase<AnnotateAllPass> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (!llvm::is_contained({"u8", "i8", "i16"}, StringRef(activations))) {
-      emitError(UnknownLoc::get(&getContext()),
-                "scheme 'tflite' takes activations of u8, i8 or i16, but got '")
-          << activations << "'";
-      return signalPassFailure();
-    }
     FailureOr<func::FuncOp> entry = findEntryPoint(getOperation(), function);
     if (failed(entry) || failed(normalize(getOperation())))
       return signalPassFailure();
-    TensorMarker(*entry, CodeType::parse(activations).value_or(CodeType()))
-        .run();
+    TensorMarker(*entry).run();
   }
 };
 

@@ -1,15 +1,18 @@
 quantopt_add_library(QuantOptTransforms IR
   Annotate.cpp
   AnnotateAll.cpp
+  ApplyPatterns.cpp
   ByteCodec.cpp
   CenterWeights.cpp
   CommuteCasts.cpp
   ConstantLayout.cpp
+  Definitions.cpp
+  EmbeddingTables.cpp
   ExpandCasts.cpp
-  FixedPoint.cpp
   FixedPointBody.cpp
   FoldBatchNorm.cpp
   FoldQParams.cpp
+  FrontEnd.cpp
   Fusion.cpp
   Import.cpp
   IntegerOnly.cpp
@@ -22,12 +25,11 @@ quantopt_add_library(QuantOptTransforms IR
   RecogniseCasts.cpp
   SinkTransposes.cpp
   Summarize.cpp
-  Tables.cpp
   TensorBuilder.cpp
   ToFP8.cpp
   ToFakeQuant.cpp
+  ToFixedPoint.cpp
   ToInteger.cpp
-  ToUpstream.cpp
   Weights.cpp
   WidenFloats.cpp
 

@@ -58,10 +58,7 @@ static MappedValue sumWindows(OpBuilder &builder, ConvOp layer, Type sumType) {
       layer.getInputParamsAttr(), getSignedBytes(builder.getContext()),
       ArrayAttr(), /*packed=*/false, layer.getStrides(), layer.getDilations(),
       layer.getPadLow(), layer.getPadHigh());
-  OpBuilder::InsertionGuard guard(builder);
-  b.create<YieldOp>(
-      builder.createBlock(&sums.getEpilogue(), {}, sumType, layer.getLoc())
-          ->getArgument(0));
+  b.addEmptyEpilogue(sums, sumType);
   AffineMap map = b.getIdentity(sums);
   unsigned last = map.getNumResults() - 1;
   return {sums, map.dropResult(last).insertResult(
@@ -107,9 +104,6 @@ void quantopt::centerWeights(RewriterBase &rewriter, LayerOpInterface layer) {
                       shifts)),
                   b.getIdentity(layer.getOutput()).getMinorSubMap(1));
     Value rowSum = layer.addExtra(sums.value, sums.map);
-    BlockArgument partial = layer.getEpilogue().getArgument(0);
-    rewriter.setInsertionPointToStart(partial.getOwner());
-    Value whole = b.add(partial, b.multiply(shift, rowSum));
-    rewriter.replaceAllUsesExcept(partial, whole, whole.getDefiningOp());
+    b.addToSum(layer, [&] { return b.multiply(shift, rowSum); });
   });
 }

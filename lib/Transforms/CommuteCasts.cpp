@@ -22,13 +22,6 @@ static FloatAttr getFillValue(Operation *op) {
   return fill ? dyn_cast_if_present<FloatAttr>(getUniform(fill)) : FloatAttr();
 }
 
-static bool isReshape(Operation *op) {
-  return isa<tensor::ExpandShapeOp, tensor::CollapseShapeOp, tensor::ReshapeOp>(
-             op) &&
-         isa<RankedTensorType>(op->getOperand(0).getType()) &&
-         isa<RankedTensorType>(op->getResult(0).getType());
-}
-
 /// Rebuilds `op`, which moves or selects data, for an `input` of another
 /// element type. A pad or a pool needs its `fill` in that type, and a pool its
 /// `maximum`.
@@ -38,8 +31,7 @@ static Value rebuild(PatternRewriter &rewriter, Operation *op, Value input,
   Type type = cast<ShapedType>(op->getResult(0).getType())
                   .clone(getElementTypeOrSelf(input));
   if (auto transpose = dyn_cast<linalg::TransposeOp>(op))
-    return rewriter.createOrFold<tensor::CastOp>(
-        op->getLoc(), type, b.transpose(input, transpose.getPermutation()));
+    return b.castTo(b.transpose(input, transpose.getPermutation()), type);
   if (auto pad = dyn_cast<tensor::PadOp>(op))
     return b.create<tensor::PadOp>(type, input, pad.getMixedLowPad(),
                                    pad.getMixedHighPad(), fill);
@@ -104,8 +96,7 @@ static ParamsAttr getParamsAfter(Operation *op, ParamsAttr params) {
                ? params
                : ParamsAttr();
   }
-  return isReshape(op) || isa<tensor::ExtractSliceOp>(op) ? params
-                                                          : ParamsAttr();
+  return movesData(op) ? params : ParamsAttr();
 }
 
 static LogicalResult sinkDequantize(DequantizeOp op,
@@ -208,7 +199,7 @@ static LogicalResult formRequantize(QuantizeOp op, PatternRewriter &rewriter) {
     return quantizeSum(op, sum, to, rewriter);
   // With the clamps out of the way, the op can move ahead of the reshapes.
   Value origin = input;
-  while (origin.getDefiningOp() && isReshape(origin.getDefiningOp()))
+  while (isReshape(origin.getDefiningOp()))
     origin = origin.getDefiningOp()->getOperand(0);
   if (input != op.getInput() && origin != input &&
       origin.getDefiningOp<DequantizeOp>()) {
@@ -217,7 +208,9 @@ static LogicalResult formRequantize(QuantizeOp op, PatternRewriter &rewriter) {
     return success();
   }
   auto source = input.getDefiningOp<DequantizeOp>();
-  if (!source || !RequantizeOp::canConvert(source.getParams(), to))
+  // A narrower float would round on the way.
+  if (!source || !getElementTypeOrSelf(input).isF32() ||
+      !RequantizeOp::canConvert(source.getParams(), to))
     return rewriter.notifyMatchFailure(op,
                                        "the input does not come from codes");
   rewriter.replaceOpWithNewOp<RequantizeOp>(op, op.getType(), source.getInput(),
@@ -226,33 +219,18 @@ static LogicalResult formRequantize(QuantizeOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-/// Whether `op` takes the maximum of windows of codes.
-static bool poolsCodes(Operation *op, bool isSigned) {
-  auto pool = dyn_cast<linalg::GenericOp>(op);
-  if (!pool || pool.getNumResults() != 1 ||
-      !llvm::hasNItems(*pool.getBody(), 2) || !getUniform(pool.getOutputs()[0]))
-    return false;
-  Operation &max = pool.getBody()->front();
-  return (isSigned ? isa<arith::MaxSIOp>(max) : isa<arith::MaxUIOp>(max)) &&
-         pool.getBody()->getTerminator()->getOperand(0) == max.getResult(0) &&
-         max.getOperand(0) == pool.getBody()->getArgument(0) &&
-         max.getOperand(1) == pool.getRegionOutputArgs()[0];
-}
-
 static LogicalResult hoistDequantize(DequantizeOp op,
                                      PatternRewriter &rewriter) {
   Operation *producer = op.getInput().getDefiningOp();
   ParamsAttr params = op.getParams();
   auto pad = dyn_cast_if_present<tensor::PadOp>(producer);
-  bool pools = producer && poolsCodes(producer, params.getIsSigned());
+  bool pools = isMaxPoolOfCodes(producer, params.getIsSigned());
   Value fill = pad     ? pad.getConstantPaddingValue()
                : pools ? producer->getOperands().back()
                        : Value();
   auto code =
       dyn_cast_if_present<IntegerAttr>(fill ? getUniform(fill) : TypedAttr());
-  if (!producer || !params.isPerTensor() ||
-      !(code || isReshape(producer) ||
-        isa<tensor::ExtractSliceOp, linalg::TransposeOp>(producer)))
+  if (!params.isPerTensor() || !(code || movesData(producer)))
     return rewriter.notifyMatchFailure(op, "the producer computes");
 
   TensorBuilder b(rewriter, producer->getLoc());

@@ -16,8 +16,6 @@ using namespace mlir;
 using namespace mlir::quantopt;
 
 static constexpr int64_t kMaxTableSize = 1 << 17;
-/// A constant this large stands for infinity.
-static constexpr double kHuge = 1e30;
 
 static std::optional<double> getConstant(Value value) {
   if (auto attr = dyn_cast_if_present<FloatAttr>(getUniform(value)))
@@ -48,7 +46,7 @@ std::optional<Scaled> FixedPointBody::lookUp(Value value) {
   if (auto found = floats.find(value); found != floats.end())
     return found->second;
   std::optional<double> real = getConstant(value);
-  if (!real || !(std::abs(*real) < kHuge))
+  if (!real || !(std::abs(*real) < Scaled::kHuge))
     return std::nullopt;
   int64_t sign = (*real > 0) - (*real < 0);
   return Scaled{i.constant(sign), sign == 0 ? 1 : std::abs(*real), sign, sign};
@@ -92,7 +90,8 @@ std::optional<std::pair<Scaled, Scaled>> FixedPointBody::align(Value lhs,
           .try_emplace(value, Scaled{sum, other.scale, other.low, other.high})
           .first->second;
     std::optional<double> real = getConstant(value);
-    if (!real || std::isnan(*real) || (*real != 0 && std::abs(*real) < kHuge))
+    if (!real || std::isnan(*real) ||
+        (*real != 0 && std::abs(*real) < Scaled::kHuge))
       return std::nullopt;
     int64_t integer = other.encode(*real);
     return Scaled{i.constant(integer), other.scale, integer, integer};
@@ -249,7 +248,11 @@ std::optional<Scaled> FixedPointBody::convertFloat(Operation *op) {
   bindInput(extract,
             tensor::ExtractOp::create(builder, loc, tensor->integers, indices),
             *tensor);
-  return floats[extract];
+  // It may be any element, so no maximum or sum is known to cover it.
+  Scaled &element = floats[extract];
+  element.source = {};
+  element.forgetReduction();
+  return element;
 }
 
 LogicalResult FixedPointBody::compare(arith::CmpFOp op) {

@@ -24,9 +24,16 @@ struct Scaled {
   /// The integers of the tensor that this was read from, or that it is the
   /// maximum or the sum of. That is what keeps a softmax within bounds.
   Value source = {}, maximumOf = {}, sumOf = {};
+  /// For such a maximum or sum, the source's axis for each of its own that is
+  /// not of size 1.
+  SmallVector<unsigned, 4> keptAxes = {};
 
   /// No value is larger, so a product of two fits in 64 bits.
   static constexpr int64_t kLimit = 1 << 30;
+  /// A constant this large stands for infinity.
+  static constexpr double kHuge = 1e30;
+
+  void forgetReduction() { maximumOf = sumOf = {}; }
 
   int64_t getBound() const { return std::max({-low, high, int64_t{1}}); }
   double getRealBound() const {

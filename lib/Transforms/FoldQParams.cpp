@@ -4,10 +4,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "QuantOpt/Transforms/RangePolicy.h"
+#include "QuantOpt/Analysis/FixedRanges.h"
+#include "QuantOpt/Transforms/FoldMarks.h"
 #include "QuantOpt/Transforms/Weights.h"
-
-#include <cmath>
 
 namespace mlir::quantopt {
 #define GEN_PASS_DEF_FOLDQPARAMSPASS
@@ -34,13 +33,32 @@ static ParamsAttr chooseWeightParams(CalibrateOp op, ArrayRef<int64_t> axes,
 
 ParamsAttr quantopt::chooseActivationParams(CalibrateOp op,
                                             const RangeOptions &options) {
-  if (HistogramAttr histogram = op.getHistogramAttr())
-    return ParamsAttr::get(op.getContext(), options.type,
-                           chooseGrid(histogram.getValue(), options));
-  emitError(op.getLoc(), "'") << op.getName()
-                              << "' has no histogram; --quantopt-calibrate has "
-                                 "to see finite values of it";
-  return {};
+  Histogram values =
+      op.getHistogramAttr() ? op.getHistogramAttr().getValue() : Histogram();
+  if (values.getCount() == 0) {
+    emitError(op.getLoc(), "'") << op.getName()
+                                << "' has no histogram; --quantopt-calibrate "
+                                   "has to see finite values of it";
+    return {};
+  }
+  std::optional<Grid> fixed =
+      op.getFixed() ? getFixedGrid(*op.getFixed(), options.type, values)
+                    : std::nullopt;
+  return ParamsAttr::get(op.getContext(), options.type,
+                         fixed ? *fixed : chooseGrid(values, options));
+}
+
+Value quantopt::buildPerTokenCast(OpBuilder &builder, Value input,
+                                  const Contraction &layer) {
+  RankedTensorType type = layer.input.getType();
+  SmallVector<int64_t> block(type.getRank(), 1);
+  for (int64_t axis : layer.input.getChannelAxes())
+    block[axis] = type.getDimSize(axis);
+  Location loc = layer.op->getLoc();
+  auto cast = QuantizeBlocksOp::create(builder, loc, input, CodeFormat::Int8,
+                                       BlockLayout{block});
+  return DequantizeBlocksOp::create(builder, loc, type, cast.getCodes(),
+                                    cast.getScales(), CodeFormat::Int8, block);
 }
 
 namespace {

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "QuantOpt/Analysis/Elementwise.h"
+#include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "QuantOpt/Transforms/Transforms.h"
 
@@ -31,6 +32,11 @@ static bool canJoinEpilogue(linalg::GenericOp op, Value tensor) {
       op.getShape(op.getDpsInitOperand(0)) !=
           cast<ShapedType>(tensor.getType()).getShape())
     return false;
+  // Kernels cannot address elements of odd widths.
+  if (llvm::any_of(op->getOperandTypes(), [](Type type) {
+        return getElementSize(getElementTypeOrSelf(type)) == 0;
+      }))
+    return false;
   return llvm::all_of(op.getDpsInputOperands(), [&](OpOperand *input) {
     AffineMap map = getMapFromResult(op, input);
     if (input->get() == tensor)
@@ -45,18 +51,17 @@ static bool canJoinEpilogue(linalg::GenericOp op, Value tensor) {
 /// Appends the body of `op` to the epilogue, whose value so far is `element`.
 static Value appendBody(OpBuilder &builder, LayerOpInterface layer,
                         linalg::GenericOp op, Value element) {
-  IRMapping mapping;
+  SmallVector<Value> arguments;
   for (OpOperand *input : op.getDpsInputOperands()) {
     Value value = input->get();
     if (value == layer.getOutput())
       value = element;
     else if (isa<TensorType>(value.getType()))
       value = layer.addExtra(value, getMapFromResult(op, input));
-    mapping.map(op.getMatchingBlockArgument(input), value);
+    arguments.push_back(value);
   }
-  for (Operation &nested : op.getBody()->without_terminator())
-    builder.clone(nested, mapping);
-  return mapping.lookupOrDefault(op.getBody()->getTerminator()->getOperand(0));
+  return TensorBuilder(builder, op.getLoc())
+      .inlineBody(*op.getBody(), arguments);
 }
 
 namespace {

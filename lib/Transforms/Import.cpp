@@ -8,18 +8,12 @@
 #include "QuantOpt/Transforms/Passes.h"
 #include "QuantOpt/Transforms/Transforms.h"
 
-#include "mlir/Conversion/TosaToArith/TosaToArith.h"
-#include "mlir/Conversion/TosaToLinalg/TosaToLinalg.h"
-#include "mlir/Conversion/TosaToSCF/TosaToSCF.h"
-#include "mlir/Conversion/TosaToTensor/TosaToTensor.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Quant/IR/Quant.h"
 #include "mlir/Dialect/Quant/IR/QuantTypes.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/IR/Verifier.h"
-#include "mlir/Pass/PassManager.h"
-#include "mlir/Transforms/Passes.h"
 
 namespace mlir::quantopt {
 #define GEN_PASS_DEF_IMPORTPASS
@@ -42,6 +36,10 @@ static LogicalResult checkLimits(Operation *op) {
     auto tensor = dyn_cast<RankedTensorType>(type);
     if (!tensor)
       continue;
+    if (tensor.getEncoding())
+      return emitError(op->getLoc(),
+                       "expected a tensor without an encoding, but got ")
+             << type;
     uint64_t elements = 1;
     for (int64_t size : tensor.getShape())
       elements = llvm::SaturatingMultiply<uint64_t>(elements,
@@ -55,9 +53,19 @@ static LogicalResult checkLimits(Operation *op) {
   return success();
 }
 
-static LogicalResult checkResources(Operation *op) {
+/// Leaves only constants that `ConstantData` can read.
+static LogicalResult importConstants(Operation *op) {
   for (NamedAttribute attr : op->getAttrDictionary()) {
+    if (auto sparse = dyn_cast<SparseElementsAttr>(attr.getValue()))
+      op->setAttr(attr.getName(),
+                  DenseElementsAttr::get(
+                      sparse.getType(),
+                      llvm::to_vector(sparse.getValues<Attribute>())));
     auto resource = dyn_cast<DenseResourceElementsAttr>(attr.getValue());
+    if (resource && getElementSize(resource.getElementType()) == 0)
+      return emitError(op->getLoc(), "cannot read a resource of ")
+             << resource.getElementType()
+             << "; expected elements of 1, 8, 16, 32 or 64 bits";
     if (resource && !ConstantData::get(resource))
       return emitError(op->getLoc(), "resource '")
              << resource.getRawHandle().getKey()
@@ -82,8 +90,8 @@ static ParamsAttr getParams(Operation *op, Type type) {
     zeroPoints.assign(perAxis.getZeroPoints());
     axes = {perAxis.getQuantizedDimension()};
   }
-  unsigned bits = quantized.getStorageTypeIntegralWidth();
-  if (scales.empty() || isa<UnrankedTensorType>(type) ||
+  unsigned bits = scales.empty() ? 0 : quantized.getStorageTypeIntegralWidth();
+  if (isa<UnrankedTensorType>(type) ||
       !llvm::is_contained({8u, 16u, 32u}, bits)) {
     report() << "cannot import " << type
              << "; expected ranked per-tensor or per-axis codes of 8, 16 or 32 "
@@ -120,7 +128,7 @@ static LogicalResult importCast(Operation *op) {
 static void markUnsigned(func::FuncOp function) {
   auto isUnsigned = [](Type type) {
     auto codes = dyn_cast<quant::QuantizedType>(getElementTypeOrSelf(type));
-    return codes && !codes.isSigned();
+    return codes && codes.getStorageType() && !codes.isSigned();
   };
   auto unit = UnitAttr::get(function.getContext());
   for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
@@ -133,7 +141,7 @@ static void markUnsigned(func::FuncOp function) {
 
 LogicalResult quantopt::importModule(ModuleOp module) {
   WalkResult result = module.walk([](Operation *op) -> WalkResult {
-    return failure(failed(checkLimits(op)) || failed(checkResources(op)) ||
+    return failure(failed(checkLimits(op)) || failed(importConstants(op)) ||
                    failed(importCast(op)));
   });
   if (result.wasInterrupted())
@@ -142,6 +150,9 @@ LogicalResult quantopt::importModule(ModuleOp module) {
   llvm::for_each(module.getOps<func::FuncOp>(), markUnsigned);
   AttrTypeReplacer replacer;
   replacer.addReplacement([](quant::QuantizedType type) -> Type {
+    // A calibrated type is still a float.
+    if (!type.getStorageType())
+      return type.getExpressedType();
     return IntegerType::get(type.getContext(),
                             type.getStorageTypeIntegralWidth());
   });
@@ -152,19 +163,6 @@ LogicalResult quantopt::importModule(ModuleOp module) {
     IRRewriter(cast).replaceOp(cast, cast->getOperand(0));
   });
   return verify(module);
-}
-
-void quantopt::buildFrontEnd(OpPassManager &pm) {
-  pm.addPass(createImportPass());
-  pm.addNestedPass<func::FuncOp>(createTosaToSCFPass());
-  tosa::addTosaToLinalgPasses(pm, {}, {}, /*validationOptions=*/std::nullopt);
-  pm.addNestedPass<func::FuncOp>(createTosaToArithPass({true}));
-  pm.addNestedPass<func::FuncOp>(createTosaToTensorPass());
-  pm.addPass(createInlinerPass());
-  pm.addPass(createSymbolDCEPass());
-  pm.addPass(createWidenFloatsPass());
-  pm.addPass(createNormalizePass());
-  pm.addPass(createCSEPass());
 }
 
 namespace {

@@ -9,8 +9,13 @@
 
 #include "QuantOpt/Numerics/FixedPoint.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
+#include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::quantopt {
+
+inline bool holdsFloats(Type type) {
+  return isa<FloatType>(getElementTypeOrSelf(type));
+}
 
 /// All operands and results are `i64`, and constants fold.
 class IntegerBuilder {

@@ -5,7 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 // A sum, a difference or a product of two tensors gets TFLite's own arithmetic,
-// and any function of one tensor a lookup table. `FixedPoint.cpp` takes the
+// and any function of one tensor a lookup table. `ToFixedPoint.cpp` takes the
 // rest.
 
 #include "IntegerBuilder.h"
@@ -14,7 +14,7 @@
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/Transforms.h"
-#include "mlir/IR/IRMapping.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/TypeUtilities.h"
 
 #include <cmath>
@@ -111,16 +111,9 @@ static LogicalResult convertUnary(QuantizeOp op, PatternRewriter &rewriter) {
   }));
   table = expandCast(rewriter, source, table);
   for (linalg::GenericOp link : llvm::reverse(chain))
-    table =
-        b.map(table, {}, getElementTypeOrSelf(link.getResult(0)),
-              [&](ValueRange args) {
-                IRMapping mapping;
-                mapping.map(link.getBody()->getArgument(0), args[0]);
-                for (Operation &nested : link.getBody()->without_terminator())
-                  rewriter.clone(nested, mapping);
-                return mapping.lookupOrDefault(
-                    link.getBody()->getTerminator()->getOperand(0));
-              });
+    table = b.map(
+        table, {}, getElementTypeOrSelf(link.getResult(0)),
+        [&](ValueRange args) { return b.inlineBody(*link.getBody(), args); });
   table = expandCast(rewriter, op, table);
   rewriter.replaceOp(
       op, b.map(source.getInput(), {}, getElementTypeOrSelf(op),
@@ -135,4 +128,41 @@ static LogicalResult convertUnary(QuantizeOp op, PatternRewriter &rewriter) {
 void quantopt::populateIntegerOnlyPatterns(RewritePatternSet &patterns) {
   patterns.add(convertBinary, /*benefit=*/2);
   patterns.add(convertUnary, /*benefit=*/0);
+}
+
+LogicalResult quantopt::checkIntegerOnly(ModuleOp module) {
+  // Casts and reshapes are in float only for the sake of some other op.
+  Operation *culprit = nullptr;
+  auto computes = [](Operation *op) {
+    return isa<linalg::GenericOp, LayerOpInterface>(op->getParentOp()) &&
+           !isa<linalg::YieldOp>(op);
+  };
+
+  module.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (op->getNumResults() > 0 &&
+        isa<TensorType>(op->getResult(0).getType()) &&
+        isPlainConstant(op->getResult(0)))
+      return WalkResult::skip();
+    if (!isa<arith::ConstantOp>(op) &&
+        (llvm::any_of(op->getOperandTypes(), holdsFloats) ||
+         llvm::any_of(op->getResultTypes(), holdsFloats)) &&
+        (!culprit || computes(op) > computes(culprit) ||
+         isa_and_present<math::MathDialect>(op->getDialect())))
+      culprit = op;
+    return WalkResult::advance();
+  });
+  if (!culprit)
+    return success();
+  Operation *outer = computes(culprit) ? culprit->getParentOp() : culprit;
+  InFlightDiagnostic error = emitError(outer->getLoc(), "integer-only: '")
+                             << culprit->getName() << "'";
+  outer->getLoc()->walk([&](Location loc) {
+    if (auto name = dyn_cast<NameLoc>(loc))
+      error << " in '" << name.getName().getValue() << "'";
+    return WalkResult::advance();
+  });
+  error << " needs floating point";
+  if (isa<QuantCastOpInterface>(culprit))
+    error << "; scheme=tflite quantizes every tensor";
+  return error;
 }

@@ -11,10 +11,7 @@
 #include "QuantOpt/Transforms/Transforms.h"
 
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
-#include "mlir/Dialect/MemRef/Transforms/Transforms.h"
-#include "mlir/Dialect/Tensor/Transforms/Transforms.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::quantopt {
 #define GEN_PASS_DEF_NORMALIZEPASS
@@ -209,24 +206,6 @@ static void populateNormalizePatterns(RewritePatternSet &patterns) {
         return isa<tensor::ExpandShapeOp>(operand->getOwner()) &&
                isBroadcastResult(operand->get());
       });
-}
-
-void quantopt::applyPatterns(Operation *op, ArrayRef<PopulateFn> sets) {
-  MLIRContext *context = op->getContext();
-  RewritePatternSet patterns(context);
-  for (PopulateFn populate : sets)
-    populate(patterns);
-  populateConstantLayoutPatterns(patterns);
-  linalg::populateEraseUnusedOperandsAndResultsPatterns(patterns);
-  memref::populateResolveRankedShapedTypeResultDimsPatterns(patterns);
-  tensor::populateFoldTensorEmptyPatterns(patterns);
-  for (Dialect *dialect : context->getLoadedDialects())
-    dialect->getCanonicalizationPatterns(patterns);
-  for (RegisteredOperationName name : context->getRegisteredOperations())
-    name.getCanonicalizationPatterns(patterns, context);
-  // The IR is valid wherever the driver stops.
-  (void)applyPatternsGreedily(op, std::move(patterns),
-                              GreedyRewriteConfig().setUseTopDownTraversal());
 }
 
 LogicalResult quantopt::normalize(ModuleOp module) {

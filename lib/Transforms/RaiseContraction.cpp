@@ -11,6 +11,7 @@
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "QuantOpt/Transforms/Transforms.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -93,6 +94,27 @@ Value quantopt::flattenBias(OpBuilder &builder, Value bias) {
                   ReassociationIndices(llvm::to_vector(llvm::seq(rank))));
 }
 
+/// Linalg takes the number of windows from the result, and a layer from its
+/// input.
+static void checkWindowCounts(OpBuilder &builder,
+                              const Contraction &contraction,
+                              LayerOpInterface layer) {
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPoint(layer);
+  TensorBuilder b(builder, layer.getLoc());
+  for (size_t dim = 1; dim <= contraction.strides.size(); ++dim) {
+    if (!layer.getOutput().getType().isDynamicDim(dim))
+      continue;
+    Value windows = cast<Value>(layer.buildOutputSizes(builder)[dim]);
+    Value wanted = b.create<tensor::DimOp>(contraction.init.get(),
+                                           contraction.init.dims[dim].front());
+    b.create<cf::AssertOp>(
+        b.create<arith::CmpIOp>(arith::CmpIPredicate::eq, windows, wanted),
+        "the dynamic size of a convolution's result is not its number of "
+        "windows");
+  }
+}
+
 Value quantopt::buildLayer(OpBuilder &builder, const Contraction &contraction,
                            const LayerOperands &operands) {
   Location loc = contraction.op->getLoc();
@@ -119,10 +141,8 @@ Value quantopt::buildLayer(OpBuilder &builder, const Contraction &contraction,
   }
   if (Attribute notes = contraction.op->getAttr(QuantOptDialect::kRepairsAttr))
     layer->setAttr(QuantOptDialect::kRepairsAttr, notes);
-  OpBuilder::InsertionGuard guard(builder);
-  Block *epilogue = builder.createBlock(&layer->getRegion(0), {},
-                                        operands.accumulatorType, loc);
-  b.create<YieldOp>(epilogue->getArgument(0));
+  b.addEmptyEpilogue(cast<LayerOpInterface>(layer), operands.accumulatorType);
+  checkWindowCounts(builder, contraction, cast<LayerOpInterface>(layer));
   return layer->getResult(0);
 }
 

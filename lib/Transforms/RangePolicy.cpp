@@ -80,6 +80,11 @@ RangePolicy::parse(const FoldQParamsPassOptions &options) {
   if (options.headroom != "auto" && options.headroom != "none")
     return llvm::createStringError("unknown headroom '" + options.headroom +
                                    "'; expected auto or none");
+  if (options.strict &&
+      !llvm::is_contained({"u8", "i8", "i16"}, StringRef(options.activations)))
+    return llvm::createStringError(
+        "scheme 'tflite' takes activations of u8, i8 or i16, but got '" +
+        options.activations + "'");
   RangePolicy policy;
   policy.options = options;
   policy.usedOverrides.resize(options.overrides.size());
@@ -142,43 +147,4 @@ llvm::Error RangePolicy::checkOverrides() const {
   return llvm::createStringError(
       "override '" + options.overrides[usedOverrides.find_first_unset()] +
       "' does not name a tensor or a layer, and then a method or a type");
-}
-
-/// Annotation puts a mark ahead of these.
-static bool followsMark(Operation *op) {
-  return isa_and_present<tensor::PadOp, tensor::ExpandShapeOp>(op) &&
-         op->hasOneUse();
-}
-
-std::optional<Contraction> quantopt::findReader(OpOperand &use) {
-  Operation *user = use.getOwner();
-  while (followsMark(user))
-    user = *user->user_begin();
-  return matchContraction(user);
-}
-
-OpOperand *quantopt::findMarkedUse(const Contraction::Operand &operand) {
-  OpOperand *use = operand.use;
-  while (followsMark(use->get().getDefiningOp()))
-    use = &use->get().getDefiningOp()->getOpOperand(0);
-  return use->get().getDefiningOp<CalibrateOp>() ? use : nullptr;
-}
-
-bool quantopt::allowsPerToken(const Contraction &layer) {
-  return !layer.isConv() && ShapedType::isStatic(layer.getDepth()) &&
-         layer.input.getType().getElementType().isF32() &&
-         isKnownAtCompileTime(layer.weights.get());
-}
-
-Value quantopt::buildPerTokenCast(OpBuilder &builder, Value input,
-                                  const Contraction &layer) {
-  RankedTensorType type = layer.input.getType();
-  SmallVector<int64_t> block(type.getRank(), 1);
-  for (int64_t axis : layer.input.getChannelAxes())
-    block[axis] = type.getDimSize(axis);
-  Location loc = layer.op->getLoc();
-  auto cast = QuantizeBlocksOp::create(builder, loc, input, CodeFormat::Int8,
-                                       BlockLayout{block});
-  return DequantizeBlocksOp::create(builder, loc, type, cast.getCodes(),
-                                    cast.getScales(), CodeFormat::Int8, block);
 }

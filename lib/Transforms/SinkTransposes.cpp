@@ -35,17 +35,18 @@ static auto toSourceOrder(linalg::TransposeOp transpose, const Range &values) {
 static void replaceWithTranspose(PatternRewriter &rewriter, Operation *op,
                                  Value source, ArrayRef<int64_t> permutation) {
   TensorBuilder b(rewriter, op->getLoc());
-  rewriter.replaceOp(op, rewriter.createOrFold<tensor::CastOp>(
-                             op->getLoc(), op->getResult(0).getType(),
-                             b.transpose(source, permutation)));
+  rewriter.replaceOp(op, b.castTo(b.transpose(source, permutation),
+                                  op->getResult(0).getType()));
 }
 
 /// For casts and `calibrate`.
 template <typename OpTy>
 static LogicalResult sinkThroughUnary(OpTy op, PatternRewriter &rewriter) {
   linalg::TransposeOp transpose = getTranspose(op.getInput());
-  if (!transpose || op->hasAttr("channel_axes"))
+  if (!transpose)
     return rewriter.notifyMatchFailure(op, "the input is no transpose");
+  if (auto mark = dyn_cast<CalibrateOp>(*op); mark && mark.getChannelAxes())
+    return rewriter.notifyMatchFailure(op, "weights keep their axes");
   ArrayRef<int64_t> permutation = transpose.getPermutation();
   Operation *clone = rewriter.clone(*op);
   clone->setOperand(0, transpose.getInput());

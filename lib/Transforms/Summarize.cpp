@@ -37,6 +37,15 @@ static std::string formatSize(int64_t bytes) {
                     : llvm::formatv("{0:F1} MB", size / 1e6).str();
 }
 
+static std::string describeSamples(int64_t count) {
+  constexpr int64_t kFew = 8;
+  if (count >= kFew)
+    return llvm::formatv(" from {0} samples", count);
+  return llvm::formatv(
+      " from only {0} distinct sample{1} (it may be much worse on others)",
+      count, count == 1 ? "" : "s");
+}
+
 namespace {
 
 struct SummarizePass : quantopt::impl::SummarizePassBase<SummarizePass> {
@@ -45,7 +54,14 @@ struct SummarizePass : quantopt::impl::SummarizePassBase<SummarizePass> {
     int64_t numLayers = 0, numInt8 = 0, numFP8 = 0;
     module.walk([&](Operation *op) {
       auto layer = dyn_cast<LayerOpInterface>(op);
-      numLayers += layer || matchContraction(op);
+      if (!layer && !matchContraction(op))
+        return;
+      // An FP8 layer may leave part of its work to a float product.
+      auto name = op->getAttrOfType<StringAttr>(QuantOptDialect::kNameAttr);
+      numLayers += !name || llvm::none_of(op->getUsers(), [&](Operation *user) {
+        return isa<LayerOpInterface>(user) &&
+               cast<LayerOpInterface>(user).getName() == name.getValue();
+      });
       if (layer && getElementTypeOrSelf(layer.getInput()).isInteger(8) &&
           getElementTypeOrSelf(layer.getWeights()).isInteger(8))
         ++(layer.isFP8() ? numFP8 : numInt8);
@@ -55,24 +71,26 @@ struct SummarizePass : quantopt::impl::SummarizePassBase<SummarizePass> {
         numFP8 ? numFP8 : numInt8, numLayers, numFP8 ? "FP8" : "int8",
         formatSize(countConstantBytes(module)));
 
-    Location nowhere = UnknownLoc::get(&getContext());
     auto sqnr = module->getAttrOfType<FloatAttr>(QuantOptDialect::kSQNRAttr);
+    line +=
+        sqnr ? llvm::formatv("output SQNR {0:F1} dB", sqnr.getValueAsDouble())
+                   .str()
+             : "output error not measured";
+    if (auto samples = module->getAttrOfType<IntegerAttr>(
+            QuantOptDialect::kNumSamplesAttr))
+      line += describeSamples(samples.getValue().getSExtValue());
+
+    Location nowhere = UnknownLoc::get(&getContext());
     auto budget =
         module->getAttrOfType<FloatAttr>(QuantOptDialect::kMinSQNRAttr);
-    if (!sqnr) {
-      emitRemark(nowhere, line) << "output error not measured without samples";
-    } else if (line +=
-               llvm::formatv("output SQNR {0:F1} dB", sqnr.getValueAsDouble());
-               !budget ||
-               sqnr.getValueAsDouble() >= budget.getValueAsDouble()) {
-      emitRemark(nowhere, line);
-    } else {
+    if (sqnr && budget && sqnr.getValueAsDouble() < budget.getValueAsDouble())
       emitWarning(nowhere, line)
           << llvm::formatv(", which misses min-sqnr={0:F1}: the model may "
                            "answer differently",
                            budget.getValueAsDouble())
                  .str();
-    }
+    else
+      emitRemark(nowhere, line);
     markAllAnalysesPreserved();
   }
 };

@@ -8,6 +8,7 @@
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -64,6 +65,11 @@ Value TensorBuilder::empty(ArrayRef<OpFoldResult> sizes, Type elementType) {
 Value TensorBuilder::fill(ArrayRef<OpFoldResult> sizes, Value scalar) {
   return create<linalg::FillOp>(scalar, empty(sizes, scalar.getType()))
       .getResult(0);
+}
+
+Value TensorBuilder::castTo(Value tensor, Type type) {
+  return tensor.getType() == type ? tensor
+                                  : create<tensor::CastOp>(type, tensor);
 }
 
 Value TensorBuilder::transpose(Value tensor, ArrayRef<int64_t> permutation) {
@@ -160,4 +166,27 @@ Value TensorBuilder::map(Value tensor, ArrayRef<MappedValue> others,
 Value TensorBuilder::addTo(Value tensor, MappedValue addend) {
   return map(tensor, addend, getElementTypeOrSelf(tensor),
              [&](ValueRange args) { return add(args[0], args[1]); });
+}
+
+Value TensorBuilder::inlineBody(Block &body, ValueRange arguments) {
+  IRMapping mapping;
+  mapping.map(body.getArguments(), arguments);
+  for (Operation &op : body.without_terminator())
+    builder.clone(op, mapping);
+  return mapping.lookupOrDefault(body.getTerminator()->getOperand(0));
+}
+
+void TensorBuilder::addEmptyEpilogue(LayerOpInterface layer, Type sumType) {
+  OpBuilder::InsertionGuard guard(builder);
+  create<YieldOp>(builder.createBlock(&layer.getEpilogue(), {}, sumType, loc)
+                      ->getArgument(0));
+}
+
+void TensorBuilder::addToSum(LayerOpInterface layer,
+                             function_ref<Value()> build) {
+  OpBuilder::InsertionGuard guard(builder);
+  BlockArgument partial = layer.getEpilogue().getArgument(0);
+  builder.setInsertionPointToStart(partial.getOwner());
+  Value whole = add(partial, build());
+  partial.replaceAllUsesExcept(whole, whole.getDefiningOp());
 }

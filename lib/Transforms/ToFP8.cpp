@@ -77,10 +77,10 @@ static void splitRowMeans(MatmulOp layer) {
       [&](ValueRange args) {
         return b.add(args[2], b.multiply(args[0], args[1]));
       });
+  common.getDefiningOp()->setAttr(QuantOptDialect::kNameAttr,
+                                  layer.getNameAttr());
   Value element = LayerOpInterface(layer).addExtra(common, rows);
-  Operation *yield = layer.getBody()->getTerminator();
-  builder.setInsertionPoint(yield);
-  yield->setOperand(0, b.add(yield->getOperand(0), element));
+  b.addToSum(layer, [&] { return element; });
 }
 
 static void quantizeOperands(MatmulOp layer) {

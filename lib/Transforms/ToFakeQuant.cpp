@@ -99,11 +99,7 @@ static Value buildFloatSums(RewriterBase &rewriter, LayerOpInterface layer) {
   sums.setWeightParamsAttr({});
   sums->getResult(0).setType(
       layer.getOutput().getType().clone(rewriter.getF32Type()));
-  OpBuilder::InsertionGuard guard(rewriter);
-  b.create<YieldOp>(rewriter
-                        .createBlock(&sums.getEpilogue(), {},
-                                     rewriter.getF32Type(), layer.getLoc())
-                        ->getArgument(0));
+  b.addEmptyEpilogue(sums, rewriter.getF32Type());
   return sums.getOutput();
 }
 
@@ -152,7 +148,7 @@ static void simulateLayer(RewriterBase &rewriter, LayerOpInterface layer) {
   };
   auto getWhole = [&](Value scalar) {
     if (tensors.lookup(scalar).map == identity)
-      return tensors[scalar].value;
+      return b.castTo(tensors[scalar].value, type.clone(scalar.getType()));
     return build(scalar, scalar.getType(), [&](IRMapping &mapping) {
       return mapping.lookupOrDefault(scalar);
     });

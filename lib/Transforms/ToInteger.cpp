@@ -7,10 +7,10 @@
 #include "QuantOpt/Transforms/RaiseContraction.h"
 
 #include "QuantOpt/Analysis/Elementwise.h"
+#include "QuantOpt/Analysis/Marks.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/Passes.h"
-#include "QuantOpt/Transforms/RangePolicy.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "QuantOpt/Transforms/Transforms.h"
 
@@ -270,7 +270,7 @@ static void convertContraction(RewriterBase &rewriter,
 }
 
 /// Whether `module` is as a front end gives a quantized model.
-static bool hasArrivedQuantized(ModuleOp module) {
+static bool isPrequantized(ModuleOp module) {
   bool hasCodes = false, hasContraction = false;
   WalkResult result = module.walk([&](Operation *op) {
     hasCodes |= isa<DequantizeOp>(op);
@@ -288,7 +288,7 @@ struct ToIntegerPass : quantopt::impl::ToIntegerPassBase<ToIntegerPass> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (onlyArrived && !hasArrivedQuantized(module))
+    if (ifPrequantized && !isPrequantized(module))
       return markAllAnalysesPreserved();
     if (failed(normalize(module)))
       return signalPassFailure();

@@ -38,9 +38,10 @@ static bool shouldWiden(func::FuncOp function) {
   });
   return hasHalves && !result.wasInterrupted() &&
          function.getBody().hasOneBlock() &&
-         llvm::none_of(llvm::concat<const Type>(function.getArgumentTypes(),
-                                                function.getResultTypes()),
-                       llvm::IsaPred<UnrankedTensorType, BaseMemRefType>);
+         llvm::none_of(
+             llvm::concat<const Type>(function.getArgumentTypes(),
+                                      function.getResultTypes()),
+             llvm::IsaPred<UnrankedTensorType, BaseMemRefType, VectorType>);
 }
 
 static void widenBody(Block &body) {

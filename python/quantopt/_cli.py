@@ -3,11 +3,14 @@
 import argparse
 import signal
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
 from ._core import Error
-from ._load import load
+from ._load import load, parse
+from ._model import format_pass
+from ._report import check_suffix
 from ._statistics import Statistics
 
 
@@ -16,9 +19,16 @@ def quantize(
 ) -> None:
     if output.suffix not in (".so", ".o", ".s", ".ptx", ".mlir", ".mlirbc"):
         raise Error(f"cannot tell what to write to '{output}'; see --help")
-    options["overrides"] = dict(text.rpartition(":")[::2] for text in options.get("overrides", []))
     if report and "data" not in options:
         raise Error("a report needs --data")
+    # These should not wait for the end of a long quantization.
+    if report:
+        check_suffix(report)
+    for path in filter(None, (output, report)):
+        if not path.parent.is_dir():
+            raise Error(f"there is no folder '{path.parent}' to write '{path.name}' to")
+    parse("").transform(format_pass("pack", {"target": target}))
+
     original = load(model)
     quantized = original.quantize(**options)
     if output.suffix in (".mlir", ".mlirbc"):
@@ -39,8 +49,8 @@ def report(
         result.save(output)
 
 
-def calibrate(model: Path, output: Path, data: str, function: str = "") -> None:
-    load(model).calibrate(data, function=function).save(output)
+def calibrate(model: Path, output: Path, data: str, **options: Any) -> None:
+    load(model).calibrate(data, **options).save(output)
 
 
 def merge(shards: list[Path], output: Path) -> None:
@@ -67,13 +77,13 @@ def make_parser() -> argparse.ArgumentParser:
                 "model", type=Path, help="an .onnx, .tflite, .mlir or .mlirbc file"
             )
             command.add_argument(
-                "--data", required=action is not quantize, help="a .npy or .npz file"
+                "--data", required=action is not quantize, help="a .npy or .npz file, or a folder"
             )
             command.add_argument("--function", help="its name, if the model has several")
         return command.add_argument
 
     add = add_command(quantize, "quantize a model", "a .so, .o, .s, .ptx, .mlir or .mlirbc file")
-    add("--target", help="a CPU such as avx2, or a GPU such as sm_90")
+    add("--target", help="for native code: a CPU such as avx2, or a GPU such as sm_90")
     add("--scheme", help="int8 or tflite; or dynamic or fp8, which need no samples")
     add("--integer-io", action="store_true", help="take and give codes in place of floats")
     add("--integer-only", action="store_true", help="leave no floating-point arithmetic")
@@ -98,7 +108,8 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("quantized", type=Path, help="the .mlir or .mlirbc file that was made from it")
     add("--target", help="the CPU or GPU whose kernels to name")
-    add_command(calibrate, "collect a model's statistics", "a statistics file")
+    add = add_command(calibrate, "collect a model's statistics", "a statistics file")
+    add("--scheme", help="the one that they are for")
     add = add_command(merge, "merge shards of statistics", "a statistics file")
     add("shards", type=Path, nargs="+", help="statistics files of one model")
     return parser
@@ -107,6 +118,7 @@ def make_parser() -> argparse.ArgumentParser:
 def main() -> int:
     # Stops native code at once too. Outputs appear only when they are complete.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     arguments = vars(make_parser().parse_args())
     try:
         arguments.pop("action")(**arguments)

@@ -16,10 +16,11 @@ from ._function import Function
 from ._report import Report
 from ._statistics import Statistics
 
-Shard: TypeAlias = Statistics | str | os.PathLike[str]
+StatisticsSource: TypeAlias = Statistics | str | os.PathLike[str]
 
 REMARK = "remark: "
 SCHEMES = ("int8", "dynamic", "tflite", "fp8")
+FOREIGN_SUFFIXES = (".onnx", ".tflite", ".pt", ".pth", ".so", ".o", ".s", ".ptx")
 
 
 class Model:
@@ -38,7 +39,7 @@ class Model:
         samples: Samples | None = None,
         *,
         data: Samples | None = None,
-        stats: Shard | Sequence[Shard] = (),
+        stats: StatisticsSource | Sequence[StatisticsSource] = (),
         executor: Executor | None = None,
         function: str = "",
         scheme: str = "int8",
@@ -59,8 +60,6 @@ class Model:
         """
         if scheme not in SCHEMES:
             raise Error(f"unknown scheme {scheme!r}; expected one of: {', '.join(SCHEMES)}")
-        if scheme == "fp8" and (chosen := [name for name, value in options.items() if value]):
-            raise Error(f"option '{chosen[0]}' does not apply to scheme 'fp8'")
         options |= {"scheme": scheme, "function": function}
         if samples is not None and data is not None:
             raise Error("expected either samples or 'data', but got both")
@@ -70,7 +69,7 @@ class Model:
         if samples is not None and (len(shards) > 1 or len(paths) < len(shards)):
             raise Error("with samples, 'stats' is the one path to write to")
         # A mistyped option should not cost a whole calibration.
-        _core.parse(b"").transform(format_pass("convert", options | {"overrides": {}}))
+        _core.parse(b"").transform(format_pass("convert", options | {"overrides": None}))
 
         module = self._module.transform(format_pass("mark", options))
         convert = format_pass("convert", options)
@@ -84,6 +83,7 @@ class Model:
             statistics, calibrator = calibrate(module, function, target, samples, executor)
             module = calibrator.attach_samples(module)
         module = module.attach(statistics._handle)
+        # Ahead of the rest, so that a failure there does not cost the calibration.
         if samples is not None and paths:
             statistics.save(paths[0])
         return Model(module.transform(convert))
@@ -99,7 +99,7 @@ class Model:
 
         It reads `samples` once, and measures on a few. The kernels named are those for `target`.
         """
-        annotated = model._annotate(function)
+        annotated = model._annotate(function, "int8")
         _, calibrator = calibrate(annotated, function, "host", samples, None)
         return Report(self._module.report(calibrator.attach_samples(annotated), function, target))
 
@@ -109,16 +109,18 @@ class Model:
         *,
         executor: Executor | None = None,
         function: str = "",
+        scheme: str = "int8",
         target: str = "host",
     ) -> Statistics:
         """Runs the float model on `samples`, and returns the histograms of its activations.
 
         `samples` is any iterable, and is read once. An item is an array, a tuple
         with an array for each input, or a dict of them. One array, one dict or
-        the path of a `.npy` or `.npz` file will do too. An `executor` gets the
+        the path of a sample file or folder will do too. An `executor` gets the
         samples in shards, and gives the same result. `target` may be a GPU.
+        The scheme `tflite` counts more tensors than the others.
         """
-        return calibrate(self._annotate(function), function, target, samples, executor)[0]
+        return calibrate(self._annotate(function, scheme), function, target, samples, executor)[0]
 
     def compile(
         self, target: str = "host", threads: int | None = None, *, function: str = ""
@@ -134,6 +136,8 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes MLIR text, or bytecode if the name ends in `.mlirbc`."""
+        if (suffix := Path(path).suffix.lower()) in FOREIGN_SUFFIXES:
+            raise Error(f"save writes MLIR, not {suffix}; for native code, use export")
         self._module.save(os.fspath(path), Path(path).suffix == ".mlirbc")
 
     def export(self, path: str | os.PathLike[str], target: str = "host") -> None:
@@ -143,8 +147,8 @@ class Model:
     def __str__(self) -> str:
         return self._module.text()
 
-    def _annotate(self, function: str) -> _core.Module:
-        return self._module.transform(format_pass("mark", {"function": function}))
+    def _annotate(self, function: str, scheme: str) -> _core.Module:
+        return self._module.transform(format_pass("mark", {"function": function, "scheme": scheme}))
 
 
 def format_overrides(overrides: Mapping[str, Any]) -> list[str]:
@@ -161,11 +165,15 @@ def format_pass(name: str, options: Mapping[str, Any]) -> str:
     """Spells a pass with keywords as its options."""
     words = []
     for option, value in options.items():
-        items = format_overrides(value) if isinstance(value, Mapping) else [str(value)]
+        if value is None:
+            continue
+        value = format_overrides(value) if isinstance(value, Mapping) else value
+        is_list = isinstance(value, list | tuple)
+        items = list(map(str, value)) if is_list else [str(value)]
         if not option.isidentifier() or re.search(r"""["{}]""", "".join(items)):
             raise Error(f"option '{option}' cannot be {value!r}")
         # The parser of enumerations keeps quotes.
         text = ",".join(item if item.isalnum() else f'"{item}"' for item in items)
         if any(items):
-            words.append(f"{option.replace('_', '-')}={text if len(items) == 1 else f'{{{text}}}'}")
+            words.append(f"{option.replace('_', '-')}={f'{{{text}}}' if is_list else text}")
     return f"quantopt-{name}{{{' '.join(words)}}}"

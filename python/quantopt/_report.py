@@ -34,9 +34,7 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.json` file, or an `.html` page that needs nothing else."""
-        suffix = Path(path).suffix.lower()
-        if suffix not in (".html", ".json"):
-            raise Error(f"cannot tell what to write to '{path}'; expected .html or .json")
+        suffix = check_suffix(path)
         text = self._render(is_page=True) if suffix == ".html" else json.dumps(self._data, indent=1)
         _core.write_file(os.fspath(path), text)
 
@@ -67,10 +65,17 @@ class Report:
             (make_row(layer), harm / (sum(harms) or 1), draw_histogram(layer))
             for layer, harm in zip(self.layers, harms, strict=True)
         ]
-        pages = jinja2.Environment(loader=jinja2.PackageLoader("quantopt", "."), autoescape=True)
-        return pages.get_template("report.html").render(
+        jinja = jinja2.Environment(loader=jinja2.PackageLoader("quantopt", "."), autoescape=True)
+        return jinja.get_template("report.html").render(
             is_page=is_page, summary=self._summarize(), columns=COLUMNS, rows=rows
         )
+
+
+def check_suffix(path: str | os.PathLike[str]) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".html", ".json"):
+        raise Error(f"cannot tell what to write to '{path}'; expected .html or .json")
+    return suffix
 
 
 def format_size(size: int) -> str:

@@ -31,7 +31,11 @@ def split(array: Array, port: Port) -> Array | None:
     return array.reshape(len(array) // rows, rows, *array.shape[1:])
 
 
-def suggest_layout(array: Array, port: Port) -> str:
+def suggest_fix(array: Array, port: Port) -> str:
+    if port.dtype.kind == "f" and array.dtype.kind in "iu":
+        return "; convert the samples to floats, normalized as the model expects"
+    if array.dtype.kind == "U":
+        return "; for files, give the path of one, or of a folder of them"
     rank = len(port.shape) - 1
     for place, axes in {"first": (-1, -rank), "last": (-rank, -1)}.items():
         if 2 <= rank <= array.ndim and split(np.moveaxis(array, *axes), port) is not None:
@@ -66,11 +70,20 @@ def fits(value: Any, port: Port) -> bool:
 
 def bind(item: Any, ports: Sequence[Port], where: str) -> list[Any]:
     """One value for each port. Surplus ones, such as labels, are left out."""
+    # `numpy.savez` numbers the arrays that it is given by position.
+    if isinstance(item, Mapping) and list(item) == [f"arr_{i}" for i in range(len(item))]:
+        item = list(item.values())
     if isinstance(item, Mapping):
         return bind_mapping(item, ports, where)
     values = list(item) if isinstance(item, tuple | list) else [item]
     if len(values) < len(ports):
         raise Error(f"{where} has nothing for input '{ports[len(values)].name}'")
+    # Labels come once. Many arrays like the bound one are more samples.
+    if len(ports) == 1 and len(values) > 2 and all(fits(value, ports[0]) for value in values):
+        raise Error(
+            f"{where} holds {len(values)} arrays that fit input '{ports[0].name}'; "
+            "stack the samples into one"
+        )
     return values[: len(ports)]
 
 
@@ -78,13 +91,20 @@ def check_values(array: Array, port: Port, where: str) -> None:
     if get_kind(array) == "f":
         if np.isnan(array).any():
             raise Error(f"input '{port.name}' is NaN in {where}")
-    elif array.itemsize > port.dtype.itemsize and (array.astype(port.dtype) != array).any():
-        raise Error(f"input '{port.name}' has values beyond {port.dtype.name} in {where}")
+    elif array.size and array.dtype != port.dtype:
+        limits = np.iinfo(port.dtype) if port.dtype.kind != "b" else None
+        low, high = (limits.min, limits.max) if limits else (0, 1)
+        # MLIR's integers have no sign, unless the port gives them one.
+        high = high - low if port.scale is None else high
+        if int(array.min()) < low or int(array.max()) > high:
+            raise Error(f"input '{port.name}' has values beyond {port.dtype.name} in {where}")
 
 
 def batches(item: Any, ports: Sequence[Port], where: str) -> Iterator[list[Array]]:
     """The batches in one item. An input with a single batch is part of them all."""
     stacks = []
+    # For each batch size, the rows of the inputs that are cut into such batches.
+    rows: dict[int | None, int] = {}
     for port, value in zip(ports, bind(item, ports, where), strict=True):
         array = as_array(value, f"input '{port.name}' of {where}")
         stack = split(array, port)
@@ -92,8 +112,12 @@ def batches(item: Any, ports: Sequence[Port], where: str) -> Iterator[list[Array
             raise Error(
                 f"input '{port.name}' expects {port}, or several such batches along the first "
                 f"axis, but {where} is {describe(array.dtype, array.shape)}"
-                + suggest_layout(array, port)
+                + suggest_fix(array, port)
             )
+        if array.ndim == len(port.shape) and not port.fits(array.shape):
+            earlier = rows.setdefault(port.shape[0], len(array))
+            if earlier != len(array):
+                raise Error(f"the inputs in {where} hold {earlier} and {len(array)} rows")
         stacks.append(stack)
     counts = {len(stack) for stack in stacks} - {1}
     if len(counts) > 1:

@@ -14,7 +14,7 @@ from ._core import Error
 
 def read(path: str | os.PathLike[str]) -> _core.Statistics:
     try:
-        return _core.parse_statistics(Path(path).read_text("utf-8-sig", "replace"), os.fspath(path))
+        return _core.parse_statistics(Path(path).read_text("utf-8", "replace"), os.fspath(path))
     except OSError as error:
         raise Error(str(error)) from error
 

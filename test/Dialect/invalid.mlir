@@ -468,3 +468,63 @@ func.func @quantize_c4_rounding(%x: f32) {
   %0 = quantopt.quantize fixed_point %x <u8, scale = 1.0> : f32 to i8
   return
 }
+
+// -----
+
+func.func @matmul_c6_empty_yield(%x: tensor<2x2xf32>) {
+  // expected-error @+1 {{expected the epilogue to yield}}
+  %0 = quantopt.matmul "m" %x, %x
+      : tensor<2x2xf32>, tensor<2x2xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    "quantopt.yield"() : () -> ()
+  }
+  return
+}
+
+// -----
+
+func.func @matmul_c4_type(%x: tensor<2x2xf32>, %b: tensor<2xi32>) {
+  // expected-error @+1 {{expected a bias of type}}
+  %0 = quantopt.matmul "m" %x, %x bias(%b : tensor<2xi32>)
+      : tensor<2x2xf32>, tensor<2x2xf32> -> tensor<2x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @conv_c8_dynamic(%x: tensor<1x4x2xf32>, %w: tensor<?x2x2xf32>) {
+  // expected-error @+1 {{expected static weights}}
+  %0 = quantopt.conv "c" %x, %w {strides = array<i64: 1>, dilations = array<i64: 1>,
+      pad_low = array<i64: 0>, pad_high = array<i64: 0>}
+      : tensor<1x4x2xf32>, tensor<?x2x2xf32> -> tensor<1x?x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+func.func @conv_c9_no_window(%x: tensor<1x4x2xf32>, %w: tensor<9x2x2xf32>) {
+  // expected-error @+1 {{expected the window to fit along axis 1}}
+  %0 = quantopt.conv "c" %x, %w {strides = array<i64: 1>, dilations = array<i64: 1>,
+      pad_low = array<i64: 0>, pad_high = array<i64: 0>}
+      : tensor<1x4x2xf32>, tensor<9x2x2xf32> -> tensor<1x?x2xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  }
+  return
+}
+
+// -----
+
+// expected-error @+1 {{on a port, but got "quantopt.nmae"}}
+func.func private @misspelt(f32 {quantopt.nmae = "x"})
+
+// -----
+
+// expected-error @+1 {{on a port, but got "quantopt.params" = 3}}
+func.func private @no_params() -> (i8 {quantopt.params = 3})

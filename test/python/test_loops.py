@@ -5,7 +5,17 @@ import math
 import numpy as np
 import pytest
 from emulator import compile_for
-from support import Params, constant, each_target, function, signless, tensor, type_of, zeros
+from support import (
+    CPU_TARGETS,
+    Params,
+    constant,
+    each_target,
+    function,
+    signless,
+    tensor,
+    type_of,
+    zeros,
+)
 
 import quantopt
 
@@ -163,3 +173,58 @@ def test_results_that_are_inputs_constants_or_repeated(target):
         }}""")
     results = compile_for(model, target)(np.float32([5, 7]), np.float32(3))
     assert [r.tolist() for r in results] == [[5, 7], [1, 2], [6, 9], [6, 9], -3]
+
+
+@each_target
+def test_powers_of_any_sign(target):
+    x = np.float32([-2, -2, -2, 0, 0, 1, 3, -0.5])
+    y = np.float32([3, 2, 0.5, 0, 2, np.inf, -1.5, -3])
+    t = type_of(x)
+    actual = run(target, {"x": t, "p": t}, t, f"%y = math.powf %x, %p : {t}", x, y)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(actual, x**y, rtol=1e-5, atol=1e-30)
+
+
+@pytest.mark.parametrize("target", CPU_TARGETS)
+def test_sums_of_an_odd_width(target):
+    x = rng.integers(-99, 99, (64, 64), np.int16)
+    sums = "tensor<64x64xi48>"
+    body = f"""
+        %zeros = arith.constant dense<0> : {sums}
+        %sums = linalg.matmul ins(%x, %x : {type_of(x)}, {type_of(x)}) outs(%zeros : {sums})
+            -> {sums}
+        %y = arith.extsi %sums : {sums} to tensor<64x64xi64>"""
+    actual = run(target, {"x": type_of(x)}, "tensor<64x64xi64>", body, x)
+    np.testing.assert_array_equal(actual, np.int64(x) @ x)
+
+
+@pytest.mark.parametrize("target", CPU_TARGETS)
+def test_a_loop_that_stores_stays_on_one_thread(target):
+    ids = rng.integers(0, 4, 10**6)
+    t, buffer = type_of(ids), "memref<1000000xi64>"
+    body = f"""
+        %counts = memref.alloc() : memref<4xf32>
+        %zero = arith.constant 0.0 : f32
+        %one = arith.constant 1.0 : f32
+        linalg.fill ins(%zero : f32) outs(%counts : memref<4xf32>)
+        %ids = bufferization.to_buffer %x read_only : {t} to {buffer}
+        linalg.generic {{indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["reduction"]}}
+            ins(%ids : {buffer}) {{
+        ^bb0(%id: i64):
+          %i = arith.index_cast %id : i64 to index
+          %old = memref.load %counts[%i] : memref<4xf32>
+          %new = arith.addf %old, %one : f32
+          memref.store %new, %counts[%i] : memref<4xf32>
+          linalg.yield
+        }}
+        %y = bufferization.to_tensor %counts : memref<4xf32> to tensor<4xf32>"""
+    actual = run(target, {"x": t}, "tensor<4xf32>", body, ids)
+    np.testing.assert_array_equal(actual, np.bincount(ids))
+
+
+def test_equal_entry_points_all_stay():
+    t = "tensor<?xf32>"
+    text = function({"x": t}, t, f"%y = arith.negf %x : {t}")
+    model = quantopt.parse(text + text.replace("@main", "@twin"))
+    for name in ("main", "twin"):
+        assert model.compile(function=name)(np.float32([2])) == [-2]

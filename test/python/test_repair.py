@@ -110,12 +110,89 @@ def test_the_samples_stay_out_of_the_model(rng, capsys):
     x = rng.standard_normal((3000, 16), np.float32)
     text = str(model.quantize(iter(np.split(x, 30))))
     assert re.fullmatch(
-        r"quantopt: 1 of 1 layers in int8, 0\.\d kB of constants, output SQNR \d\d\.\d dB\n",
+        r"quantopt: 1 of 1 layers in int8, 0\.\d kB of constants, output SQNR \d\d\.\d dB "
+        r"from 1024 samples\n",
         capsys.readouterr().err,
     )
     assert len(text) < 4000
     # Which of them are kept depends on neither their order nor their batching.
     assert str(model.quantize(np.split(x[::-1], 4))) == text
+
+
+def get_sqnr(model):
+    return float(re.search(r"quantopt.sqnr = (\S+)", str(model))[1])
+
+
+def measure_sqnr(model, quantized, batches):
+    exact, actual = (np.concatenate(list(map(m.compile(), batches))) for m in (model, quantized))
+    return -20 * np.log10(relative_error(actual, exact))
+
+
+def test_a_sequence_is_not_cut_into_samples(rng):
+    """The result is the step from each row to the next, so one row alone has none."""
+    t = "tensor<?x4xf32>"
+    steps = f"""
+        %c1 = arith.constant 1 : index
+        %n = arith.subi %rows, %c1 : index
+        %early = tensor.extract_slice %y[0, 0] [%n, 4] [1, 1] : {t} to {t}
+        %late = tensor.extract_slice %y[1, 0] [%n, 4] [1, 1] : {t} to {t}
+        %steps = arith.subf %late, %early : {t}
+        return %steps"""
+    text = linear(rng.standard_normal((16, 4)), rows=None).replace("return %y", steps)
+    model = quantopt.parse(text)
+    walks = list(np.float32(rng.standard_normal((40, 200, 16)).cumsum(1)))
+    quantized = model.quantize(walks, min_sqnr=0)
+    assert get_sqnr(quantized) == pytest.approx(measure_sqnr(model, quantized, walks), abs=3)
+
+
+@pytest.mark.parametrize("mean", [1, 1 / 16], ids=["L2 normalization", "RMSNorm"])
+def test_fixed_ranges_are_checked_and_measured(rng, mean):
+    b, x = Builder(), Tensor("%x", (8, 16))
+    b.location = quote("norm")
+    factor = b.constant(np.float32([mean]))
+    squares = b.map("%s = arith.mulf %a, %a : f32\n%y = arith.mulf %s, %b : f32", x, factor)
+    sums = b.reduce(squares, [1], "addf", 0)
+    y = b.map("%root = math.sqrt %b : f32\n%y = arith.divf %a, %root : f32", x, sums)
+    model = quantopt.parse(b.finish(f"%x: {x.type}", [y]))
+    samples = rng.standard_normal((40, 8, 16), np.float32)
+    quantized = model.quantize(samples, scheme="tflite")
+    assert ("scale = 7.8125" in str(quantized)) == (mean == 1)
+    assert get_sqnr(quantized) == pytest.approx(measure_sqnr(model, quantized, samples), abs=1)
+    assert get_sqnr(quantized) > 35
+
+
+def test_few_samples_are_pointed_out(rng, capsys):
+    chain(rng.standard_normal((16, 4))).quantize(np.zeros((80, 16), np.float32))
+    assert "only 1 distinct sample" in capsys.readouterr().err
+
+
+def test_quantizing_again_keeps_the_measured_error(rng):
+    x = rng.standard_normal((80, 16), np.float32)
+    once = chain(rng.standard_normal((16, 4))).quantize(x)
+    assert get_sqnr(once.quantize(x)) == get_sqnr(once) < 60
+
+
+def test_an_infinite_sample_does_not_undo_quantization(rng):
+    x = rng.standard_normal((80, 16), np.float32)
+    x[::8, 0] = np.inf
+    assert count_layers(chain(rng.standard_normal((16, 4))).quantize(x)) == 1
+
+
+def test_overrides_take_any_name(rng):
+    model = chain(*rng.standard_normal((2, 16, 16)), names=["a, b:c", "d"])
+    x = rng.standard_normal((80, 16), np.float32)
+    assert count_layers(model.quantize(x, overrides={"a, b:c": "float"})) == 1
+    assert count_layers(model.quantize(x, overrides=["d:minmax", "d:float"])) == 1
+
+
+def test_a_report_on_fp8_and_on_swapped_models(rng):
+    model, x = chain(rng.standard_normal((16, 4))), rng.standard_normal((80, 16), np.float32)
+    quantized = model.quantize(scheme="fp8")
+    report = quantized.report(model, x)
+    assert report.layers[0]["precision"] == "e4m3 x e4m3"
+    assert 20 < report.sqnr < 40
+    with pytest.raises(quantopt.Error, match="give the float one"):
+        model.report(quantized, x)
 
 
 def test_the_dynamic_scheme_needs_no_samples(rng, capsys):

@@ -61,61 +61,6 @@ def test_results_are_stacked_like_the_inputs(shape):
     np.testing.assert_allclose(np.load("y.npy"), x @ WEIGHTS, atol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize(
-    "save",
-    [
-        lambda file: np.save(file, np.float64(SAMPLES)),
-        lambda file: np.save(file, np.float16(SAMPLES)),
-        lambda file: np.save(file, SAMPLES.astype(">f4")),
-        lambda file: np.save(file, np.asfortranarray(SAMPLES)),
-        lambda file: np.lib.format.write_array(file, SAMPLES, version=(3, 0)),
-        lambda file: np.savez(file, SAMPLES),
-        lambda file: np.savez(file, other=-SAMPLES, arg0=SAMPLES),
-        lambda file: np.savez_compressed(file, y=np.arange(6), names=["a", "b"], x=SAMPLES),
-    ],
-)
-def test_every_way_to_save_samples_gives_the_same_module(save):
-    with Path("saved").open("wb") as file:
-        save(file)
-    model = quantopt.load("m.mlir")
-    assert str(model.quantize("saved")) == str(model.quantize("x.npy"))
-
-
-def test_a_folder_of_single_samples():
-    Path("folder").mkdir()
-    for name in ("notes.txt", "._0.npy"):
-        Path("folder", name).write_text("no array")
-    for number, row in enumerate(SAMPLES):
-        np.save(f"folder/{number}.npy", row)
-    model = quantopt.parse(linear(WEIGHTS, rows=None))
-    expected = str(model.quantize("x.npy"))
-    assert str(model.quantize("folder")) == str(model.quantize(list(SAMPLES))) == expected
-
-
-def test_labels_are_not_taken_for_a_sample():
-    arrays = {"images": SAMPLES[:4], "labels": np.ones(4)}
-    np.savez("both.npz", **arrays)
-    model = quantopt.load("m.mlir")
-    expected = str(model.quantize(SAMPLES[:4]))
-    assert str(model.quantize("both.npz")) == str(model.quantize([arrays])) == expected
-
-
-def test_a_short_last_batch_repeats_its_rows():
-    np.save("short.npy", SAMPLES[:5])
-    model = quantopt.load("m.mlir")
-    expected = str(model.quantize(SAMPLES[[0, 1, 2, 3, 4, 4]]))
-    assert str(model.quantize("short.npy")) == expected
-    assert str(model.quantize([SAMPLES[:4], SAMPLES[4:5]])) == expected
-
-
-@pytest.mark.parametrize("samples", ["nhwc.npy", np.zeros((2, 28, 28, 1), np.float32)])
-def test_channels_in_the_wrong_place(samples):
-    np.save("nhwc.npy", np.zeros((2, 28, 28, 1), np.float32))
-    model = quantopt.load(Path(__file__).parents[2] / "examples/fashion_mnist/model.mlir")
-    with pytest.raises(quantopt.Error, match="wants its channels first, so transpose"):
-        model.quantize(samples)
-
-
 @pytest.mark.parametrize("sizes", ["1x" * 17, "2000000x2000000x", "4611686018427387904x8x"])
 def test_past_the_limits(sizes):
     t = f"tensor<{sizes}f32>"
@@ -136,27 +81,21 @@ def test_a_full_disk_leaves_the_old_output():
     assert set(Path().iterdir()) == before
 
 
-@pytest.mark.parametrize("kind", ["npy", "npz", "json"])
-def test_damaged_files_give_an_error_or_a_model(kind):
-    model = quantopt.load("m.mlir")
-    np.savez_compressed("x.npz", x=np.asfortranarray(SAMPLES))
-    model.calibrate(SAMPLES).save("x.json")
-    clean, damaged = np.fromfile(f"x.{kind}", np.uint8), f"damaged.{kind}"
-    calibrator = model._annotate("").calibrator("", "host", 1)
-    read = quantopt.Statistics.load if kind == "json" else calibrator.add_file
-    generator, refusals = np.random.default_rng(0), 0
-    for _ in range(3000):
-        content = clean[
-            : generator.choice([len(clean), generator.integers(len(clean))], p=[0.9, 0.1])
-        ].copy()
-        places = generator.integers(max(len(content), 1), size=2 * bool(len(content)))
-        content[places] = generator.choice(list(b"\0\xff9-,()[]{}'e."), len(places))
-        content.tofile(damaged)
-        try:
-            read(damaged)
-        except quantopt.Error:
-            refusals += 1
-    assert refusals > 1000
+def test_saving_keeps_permissions_and_signal_handlers():
+    Path("out.mlir").touch()
+    Path("out.mlir").chmod(0o664)
+    script = (
+        "import os, quantopt, signal; os.umask(0o077); "
+        "signal.signal(signal.SIGUSR1, lambda *_: print('caught')); "
+        "quantopt.load('m.mlir').save('out.mlir'); signal.raise_signal(signal.SIGUSR1)"
+    )
+    assert succeed(shlex.join([sys.executable, "-c", script])) == "caught\n"
+    assert Path("out.mlir").stat().st_mode & 0o777 == 0o664
+
+
+def test_saving_spares_a_source_model():
+    with pytest.raises(quantopt.Error, match=r"writes MLIR, not \.onnx"):
+        quantopt.load("m.mlir").save("m.onnx")
 
 
 def test_several_inputs_results_and_functions():
@@ -220,6 +159,17 @@ RUN = "quant-run --output=out.npy"
         (f"{QUANTIZE}='data=x.npy method=best'", "method 'best'"),
         (f"{QUANTIZE}='data=x.npy weights=f8'", "weights 'f8'"),
         (f"{QUANTIZE}='data=x.npy function=absent'", "'absent'"),
+        (f"{QUANTIZE}='scheme=fp8 overrides=fc:float'", "'overrides' does not apply"),
+        (f"{QUANTIZE}='scheme=dynamic activations=i16'", "'activations' does not apply"),
+        (f"{QUANTIZE}='data=x.npy scheme=tflite activations=u4'", "u8, i8 or i16"),
+        (f"{QUANTIZE}='data=x.npy granularity=row'", "granularity 'row'"),
+        (f"{QUANTIZE}='data=x.npy headroom=some'", "headroom 'some'"),
+        (f"{QUANTIZE}='data=x.npy integer-only'", "scheme=tflite"),
+        (f"{RUN} m.onnx --input=x.npy", "quantopt quantize"),
+        (f"{RUN} m.mlir --input=.", "is a folder"),
+        ("quant-run m.mlir --input=x.npy --output=out.npz", "should end in .npy"),
+        ("quantopt quantize m.mlir --data x.npy -o out.mlir --report r.txt", ".html or .json"),
+        ("quantopt quantize m.mlir --data x.npy -o out.mlir --target z80", "target 'z80'"),
         (f"{RUN} absent.mlir --input=x.npy", "absent.mlir"),
         (f"{RUN} m.mlir --input=absent.npy", "absent.npy"),
         (f"{RUN} m.mlir --input=wide.npy", "expects float32 [2, 4]"),

@@ -23,7 +23,8 @@ int main(int argc, char **argv) {
       registerAndParseCLIOptions(argc, argv, "QuantOpt optimizer\n", registry);
 
   std::unique_ptr<llvm::MemoryBuffer> input;
-  if (failed(quantopt::report(quantopt::readFile(inputPath).moveInto(input))))
+  if (failed(
+          quantopt::printError(quantopt::readFile(inputPath).moveInto(input))))
     return EXIT_FAILURE;
 
   // Upstream's driver would empty the output file before the passes run.
@@ -31,5 +32,5 @@ int main(int argc, char **argv) {
   llvm::raw_string_ostream stream(output.contents);
   return failed(MlirOptMain(stream, std::move(input), registry,
                             MlirOptMainConfig::createFromCLOptions())) ||
-         failed(quantopt::report(quantopt::writeFiles(output)));
+         failed(quantopt::printError(quantopt::writeFiles(output)));
 }

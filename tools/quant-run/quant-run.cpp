@@ -24,6 +24,10 @@ static llvm::Error run(Session &session, const EntryPoint &entry,
     return llvm::createStringError(
         "'" + entry.name + "' needs " + Twine(entry.results.size()) +
         " --output, one for each result, but got " + Twine(outputs.size()));
+  for (StringRef path : outputs)
+    if (path.ends_with(".npz"))
+      return llvm::createStringError("each result is one array, so '" + path +
+                                     "' should end in .npy");
   if (inputs.size() > entry.inputs.size())
     return llvm::createStringError("'" + entry.name + "' takes at most " +
                                    Twine(entry.inputs.size()) +
@@ -118,9 +122,9 @@ int main(int argc, char **argv) {
     Session session(*executable, static_cast<int>(threads));
     const EntryPoint &compiled = executable->getEntryPoint(entry->getName());
     if ((!profile || !outputs.empty()) &&
-        failed(report(run(session, compiled, inputs, outputs))))
+        failed(printError(run(session, compiled, inputs, outputs))))
       return failure();
-    return profile ? report(printProfile(session, compiled, inputs))
+    return profile ? printError(printProfile(session, compiled, inputs))
                    : success();
   });
 }

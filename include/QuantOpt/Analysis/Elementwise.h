@@ -46,9 +46,15 @@ struct Clamp {
 /// They differ only on NaN, which the caller must rule out.
 std::optional<Clamp> matchClamp(Operation *op);
 
+/// Whether `op` gives its first operand another ranked shape.
+bool isReshape(Operation *op);
+/// Whether `op` is a reshape, a slice or a transpose.
+bool movesData(Operation *op);
+
 /// Whether `op` takes the maximum of windows of its first input, starting from
 /// a constant.
 bool isMaxPool(Operation *op);
+bool isMaxPoolOfCodes(Operation *op, bool isSigned);
 
 } // namespace mlir::quantopt
 

@@ -7,21 +7,20 @@
 #ifndef QUANTOPT_ANALYSIS_FIXEDRANGES_H
 #define QUANTOPT_ANALYSIS_FIXEDRANGES_H
 
-#include "QuantOpt/Numerics/Grid.h"
-#include "mlir/IR/Value.h"
+#include "QuantOpt/Dialect/QuantOptOps.h"
 #include "llvm/ADT/DenseSet.h"
 
 namespace mlir::quantopt {
 
-/// Of logistic and softmax; of tanh and L2 normalization; of log-softmax.
-enum class FixedRange : uint8_t { Probability, Unit, LogProbability };
-
 /// Recognises the functions whose results TFLite gives a fixed range, and adds
-/// the tensors inside them to `interior`.
+/// the tensors inside them to `interior`. It goes by their outline, so it also
+/// takes some that only resemble them, such as RMSNorm.
 std::optional<FixedRange> matchFixedRange(Value tensor,
                                           DenseSet<Value> &interior);
 
-Grid getFixedGrid(FixedRange range, CodeType type);
+/// Gives nothing if the `values` that were seen do not fit in the range.
+std::optional<Grid> getFixedGrid(FixedRange range, CodeType type,
+                                 const Histogram &values);
 
 } // namespace mlir::quantopt
 

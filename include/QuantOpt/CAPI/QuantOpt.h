@@ -10,8 +10,8 @@
 // A function that can fail returns an error, which the caller destroys, or
 // NULL. Each handle keeps alive what it was made from, so handles can be
 // destroyed in any order. All may be used from several threads, except that
-// statistics, a
-// session or a calibrator serves one call at a time. Text is UTF-8.
+// statistics, a session or a calibrator serves one call at a time. Text is
+// UTF-8.
 
 // NOLINTBEGIN(modernize-*): this is C.
 #include <stdbool.h>

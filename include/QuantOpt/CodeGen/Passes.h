@@ -1,4 +1,4 @@
-//===- Passes.h - Passes that generate CPU code ---------------------------===//
+//===- Passes.h - Passes that generate code -------------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //

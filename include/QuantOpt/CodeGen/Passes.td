@@ -1,4 +1,4 @@
-//===- Passes.td - Passes that generate CPU code --------------------------===//
+//===- Passes.td - Passes that generate code ------------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //

@@ -1,4 +1,4 @@
-//===- Target.h - What a CPU target offers --------------------------------===//
+//===- Target.h - What a target offers ------------------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //

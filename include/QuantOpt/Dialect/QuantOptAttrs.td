@@ -31,6 +31,13 @@ def QuantOpt_CodeFormat : I32EnumAttr<"CodeFormat", "what a byte stands for", [
   let cppNamespace = "::mlir::quantopt";
 }
 
+def QuantOpt_FixedRange : I32EnumAttr<"FixedRange", "a range that TFLite fixes", [
+    I32EnumAttrCase<"Probability", 0, "probability">,
+    I32EnumAttrCase<"Unit", 1, "unit">,
+    I32EnumAttrCase<"LogProbability", 2, "log_probability">]> {
+  let cppNamespace = "::mlir::quantopt";
+}
+
 def QuantOpt_FormatAttr : QuantOpt_Attr<"Format", "format"> {
   let summary = "The format version of a saved module";
   let description = [{

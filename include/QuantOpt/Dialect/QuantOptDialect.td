@@ -29,13 +29,19 @@ def QuantOpt_Dialect : Dialect {
     | `quantopt.params` | an argument or a result | what its integers stand for |
     | `quantopt.samples` | a calibrated module | the samples kept for measuring; folding removes them |
     | `quantopt.sqnr`, `quantopt.min_sqnr` | a module | its measured output error and the budget for that, in dB |
+    | `quantopt.num_samples` | a module | how many distinct samples that error comes from |
     | `quantopt.repairs`, `quantopt.per_token` | a layer | how its input and its bias were changed, for reports |
+
+    The back end adds notes of its own under the same prefix. They are not part
+    of the saved format.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::tensor::TensorDialect"
   ];
   let useDefaultAttributePrinterParser = 1;
   let hasConstantMaterializer = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
   let extraClassDeclaration = [{
     static constexpr ::llvm::StringLiteral kFormatAttr = "quantopt.format";
     static constexpr ::llvm::StringLiteral kNameAttr = "quantopt.name";
@@ -44,6 +50,7 @@ def QuantOpt_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kSamplesAttr = "quantopt.samples";
     static constexpr ::llvm::StringLiteral kSQNRAttr = "quantopt.sqnr";
     static constexpr ::llvm::StringLiteral kMinSQNRAttr = "quantopt.min_sqnr";
+    static constexpr ::llvm::StringLiteral kNumSamplesAttr = "quantopt.num_samples";
     static constexpr ::llvm::StringLiteral kRepairsAttr = "quantopt.repairs";
     static constexpr ::llvm::StringLiteral kPerTokenAttr = "quantopt.per_token";
 

@@ -39,6 +39,8 @@ inline Ties getTies(Rounding rounding) {
 
 /// Whether `op` can stand in an epilogue: it is pure, and works on scalars.
 bool isEpilogueOp(Operation *op);
+/// Whether `op` is an integer division by anything but a positive constant.
+bool mayTrap(Operation *op);
 
 namespace detail {
 LogicalResult verifyCast(QuantCastOpInterface op);

@@ -45,6 +45,10 @@ def QuantOpt_CalibrateOp : QuantOpt_Op<"calibrate", [
     the axes that make up their output channels. The first `group_rank` of them
     count a convolution's groups.
 
+    A `fixed` range takes the place of the search, if the histogram fits in it:
+    `probability` for logistic and softmax, `unit` for tanh and L2 normalization,
+    or `log_probability`.
+
     ```mlir
     %y = quantopt.calibrate "fc1.input" %x : tensor<?x4xf32>
     ```
@@ -57,9 +61,15 @@ def QuantOpt_CalibrateOp : QuantOpt_Op<"calibrate", [
   let arguments = (ins RankedTensorOf<FloatTypes>:$input, StrAttr:$name,
                        OptionalAttr<DenseI64ArrayAttr>:$channel_axes,
                        OptionalAttr<QuantOpt_HistogramAttr>:$histogram,
-                       DefaultValuedAttr<I64Attr, "0">:$group_rank);
+                       DefaultValuedAttr<I64Attr, "0">:$group_rank,
+                       OptionalAttr<QuantOpt_FixedRange>:$fixed);
   let results = (outs RankedTensorOf<FloatTypes>:$output);
-  let assemblyFormat = "$name $input attr-dict `:` type($input)";
+  let builders = [
+    OpBuilder<(ins "Value":$input, "StringRef":$name), [{
+      build($_builder, $_state, input, name, nullptr, nullptr, 0, nullptr);
+    }]>
+  ];
+  let assemblyFormat = "$name $input (`fixed` $fixed^)? attr-dict `:` type($input)";
   let hasVerifier = 1;
 }
 

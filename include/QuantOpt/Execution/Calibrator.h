@@ -27,8 +27,9 @@ public:
   /// them.
   llvm::Error addFiles(ArrayRef<std::string> paths);
 
-  /// Offers a batch to the kept samples, as `add` does too, without running it.
-  void keep(ArrayRef<TensorRef> batch) { samples.add(entry.inputs, batch); }
+  /// Offers a batch to the kept samples, as `add` does too, without counting
+  /// it.
+  void keep(ArrayRef<TensorRef> batch);
   const KeptSamples &getSamples() const { return samples; }
 
   /// Returns what has been counted since the last call.
@@ -38,6 +39,7 @@ private:
   Calibrator(Executable compiled, StringRef function, Statistics empty,
              int threads);
 
+  bool treatsRowsApart(ArrayRef<TensorRef> batch);
   llvm::Error addStream(ArrayRef<std::string> paths);
 
   Executable executable;
@@ -45,6 +47,8 @@ private:
   Session session;
   Statistics statistics;
   KeptSamples samples;
+  /// Whether the first axis counts samples, once a batch has shown that.
+  std::optional<bool> hasBatchAxis;
 };
 
 } // namespace mlir::quantopt

@@ -26,6 +26,8 @@ struct TensorRef {
   ArrayRef<int64_t> shape;
 };
 
+StringRef getBytes(TensorRef tensor, const Port &port);
+
 /// A row-major tensor in the host's memory.
 struct HostTensor {
   /// Static.

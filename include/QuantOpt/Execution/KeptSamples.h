@@ -16,11 +16,11 @@ namespace mlir::quantopt {
 /// One tensor for each input of a function.
 using Sample = SmallVector<TensorRef>;
 
-/// Keeps a bounded part of a stream of batches. It takes the samples with the
-/// lowest hashes, so their order and their batching make no difference.
+/// Keeps a bounded part of a stream of samples. It takes those with the
+/// lowest hashes, so their order makes no difference.
 class KeptSamples {
 public:
-  void add(ArrayRef<Port> ports, ArrayRef<TensorRef> batch);
+  void add(ArrayRef<Port> ports, ArrayRef<TensorRef> tensors);
 
   /// Stores the samples, by hash, in an attribute of `module`.
   void attach(ModuleOp module) const;
@@ -34,8 +34,6 @@ private:
     RankedTensorType type;
     std::string bytes;
   };
-  void addSample(std::vector<Tensor> sample);
-
   std::map<uint64_t, std::vector<Tensor>> samples;
   size_t totalBytes = 0;
   /// The lowest hash that has been dropped.

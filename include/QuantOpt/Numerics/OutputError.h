@@ -20,7 +20,7 @@ namespace mlir::quantopt {
 /// with the mean of each row removed, and the worse of the two counts.
 class OutputError {
 public:
-  /// Rows have `rowSize` values. Equal infinities are no error.
+  /// Rows have `rowSize` values. Exact values that are not finite are left out.
   void add(llvm::ArrayRef<float> exact, llvm::ArrayRef<float> actual,
            int64_t rowSize);
   /// The error's energy over the signal's, between 1e-20 and 1e20.

@@ -17,7 +17,7 @@ namespace mlir::quantopt {
 
 /// How the inputs of a layer with one group vary together. Only blocks along
 /// the diagonal are kept, each for all taps of a few channels, so time and
-/// memory are linear in the layer's depth.
+/// memory are linear in the layer's channels.
 class Covariance {
 public:
   /// `means` has one value for each element of a row.

@@ -14,7 +14,13 @@ namespace mlir::quantopt {
 enum class Scheme : uint8_t { Int8, Dynamic, TFLite, FP8 };
 
 struct QuantizeOptions {
-  Scheme scheme = Scheme::Int8;
+  /// Takes the defaults of the scheme, some of which follow the type of the
+  /// `activations`.
+  explicit QuantizeOptions(Scheme scheme = Scheme::Int8,
+                           StringRef activations = {});
+
+  Scheme scheme;
+  /// Its `function` applies to all stages.
   CalibratePassOptions calibration;
   RepairPassOptions ranges;
   ToIntegerPassOptions integers;

@@ -18,7 +18,7 @@ int runOnModuleFile(StringRef path,
                     function_ref<LogicalResult(ModuleOp)> action);
 
 /// Prints `error`, if it is one, as a diagnostic without a location.
-LogicalResult report(llvm::Error error);
+LogicalResult printError(llvm::Error error);
 
 } // namespace mlir::quantopt
 

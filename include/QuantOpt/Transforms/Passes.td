@@ -21,7 +21,8 @@ def ImportPass : Pass<"quantopt-import", "ModuleOp"> {
     Replaces `quant.qcast`, `quant.dcast` and `quant.scast` with QuantOpt's
     casts, and `!quant.uniform` types with their storage types. This must come
     before any folding, because upstream folds `dcast(qcast(x))` to `x`.
-    Reports a resource whose data was elided.
+    Sparse constants become dense. Reports a resource whose data was elided, and
+    a tensor past the limits.
   }];
   let dependentDialects = ["quantopt::QuantOptDialect"];
 }
@@ -81,11 +82,9 @@ def AnnotateAllPass : Pass<"quantopt-annotate-all", "ModuleOp"> {
     of each operator: the ops that a front end gave one name, or else one op.
     Operators that move, select, pool or resize data share their input's mark,
     and so its grid. Logistic, tanh, softmax, log-softmax and L2 normalization get
-    a `fake_quant` with their fixed range.
+    a `fixed` range.
   }];
   let options = [
-    Option<"activations", "activations", "std::string", [{"i8"}],
-           "The code type: u8, i8 or i16">,
     Option<"function", "function", "std::string", "",
            "The function to annotate, if the module has several">
   ];
@@ -123,8 +122,8 @@ def ToIntegerPass : Pass<"quantopt-to-integer", "ModuleOp"> {
            "Have quantized arguments and results be their codes">,
     Option<"integerOnly", "integer-only", "bool", "false",
            "Leave no floating-point arithmetic">,
-    Option<"onlyArrived", "only-arrived", "bool", "false",
-           "Do nothing unless the module has arrived quantized, and has no layer yet">
+    Option<"ifPrequantized", "if-prequantized", "bool", "false",
+           "Do nothing unless another tool has quantized the module, and it has no layer yet">
   ];
   let dependentDialects = GraphDialects;
 }
@@ -134,8 +133,9 @@ def ToFakeQuantPass : Pass<"quantopt-to-fake-quant", "ModuleOp"> {
   let description = [{
     Each activation becomes float, followed by a `fake_quant`. Quantized
     constants keep their integers behind a `dequantize`. Quantized arguments and
-    results become `f32`. Names and locations stay. Packed layers, and the
-    arithmetic that `integer-only` has written, stay as they are between casts.
+    results become `f32`; an integer argument that is only scaled to floats, such
+    as an image's bytes, counts as one. Names and locations stay. Packed layers, and
+    the arithmetic that `integer-only` has written, stay as they are between casts.
   }];
   let dependentDialects = GraphDialects;
 }

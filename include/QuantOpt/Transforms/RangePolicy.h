@@ -7,7 +7,7 @@
 #ifndef QUANTOPT_TRANSFORMS_RANGEPOLICY_H
 #define QUANTOPT_TRANSFORMS_RANGEPOLICY_H
 
-#include "QuantOpt/Analysis/Contraction.h"
+#include "QuantOpt/Analysis/Marks.h"
 #include "QuantOpt/Numerics/RangeSearch.h"
 #include "QuantOpt/Transforms/Passes.h"
 #include "llvm/ADT/BitVector.h"
@@ -28,19 +28,19 @@ struct Precision {
 /// them.
 template <typename Source>
 FoldQParamsPassOptions getRangeOptions(const Source &from) {
-  return {from.method,
-          from.weightMethod,
-          from.activations,
-          from.weights,
-          from.symmetric,
-          from.granularity,
-          from.headroom,
-          from.powerOfTwo,
-          from.minScale,
-          from.percentile,
-          from.strict,
-          from.tables,
-          llvm::to_vector(from.overrides)};
+  return {.method = from.method,
+          .weightMethod = from.weightMethod,
+          .activations = from.activations,
+          .weights = from.weights,
+          .symmetric = from.symmetric,
+          .granularity = from.granularity,
+          .headroom = from.headroom,
+          .powerOfTwo = from.powerOfTwo,
+          .minScale = from.minScale,
+          .percentile = from.percentile,
+          .strict = from.strict,
+          .tables = from.tables,
+          .overrides = llvm::to_vector(from.overrides)};
 }
 
 /// The options of `--quantopt-fold-qparams`, checked.
@@ -65,30 +65,6 @@ private:
   Precision activations, weights;
   llvm::BitVector usedOverrides;
 };
-
-/// Follows a use of a mark, through padding and reshapes, to its contraction.
-std::optional<Contraction> findReader(OpOperand &use);
-
-/// The mark on an operand of a contraction, and the use that leads from it
-/// there.
-OpOperand *findMarkedUse(const Contraction::Operand &operand);
-
-/// Whether the input of `layer` can have a scale for each row.
-bool allowsPerToken(const Contraction &layer);
-
-/// Rounds each row of `input`, which is laid out as that of `layer`, to int8
-/// with a scale of its own.
-Value buildPerTokenCast(OpBuilder &builder, Value input,
-                        const Contraction &layer);
-
-/// Reports a mark that has no histogram, and returns null.
-ParamsAttr chooseActivationParams(CalibrateOp op, const RangeOptions &options);
-
-/// What `--quantopt-fold-qparams` does to the marks that are left in `module`.
-LogicalResult foldMarks(ModuleOp module, RangePolicy &policy);
-
-/// Stores embedding tables in int8, with a scale for each row.
-void quantizeTables(ModuleOp module);
 
 } // namespace mlir::quantopt
 

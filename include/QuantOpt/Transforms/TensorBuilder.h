@@ -48,6 +48,8 @@ public:
   AffineMap getIdentity(Value tensor);
   Value empty(ArrayRef<OpFoldResult> sizes, Type elementType);
   Value fill(ArrayRef<OpFoldResult> sizes, Value scalar);
+  /// Restates which sizes are static.
+  Value castTo(Value tensor, Type type);
   Value transpose(Value tensor, ArrayRef<int64_t> permutation);
   /// From `[..., G * N]` to `[..., G, N]`, and back. Only one group may be
   /// dynamic.
@@ -66,6 +68,14 @@ public:
             BodyFn body);
   /// Adds `addend`, indexed through its map, to each element of `tensor`.
   Value addTo(Value tensor, MappedValue addend);
+
+  /// Copies the ops of `body` for its first `arguments`, and returns what it
+  /// yields first.
+  Value inlineBody(Block &body, ValueRange arguments);
+  /// Gives a layer without an epilogue one that yields the sum.
+  void addEmptyEpilogue(LayerOpInterface layer, Type sumType);
+  /// Has the epilogue start from the sum plus what `build` gives.
+  void addToSum(LayerOpInterface layer, function_ref<Value()> build);
 
 private:
   OpBuilder &builder;

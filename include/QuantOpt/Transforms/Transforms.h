@@ -46,8 +46,7 @@ void populateHoistQuantizePatterns(RewritePatternSet &patterns);
 /// parameters whose range of codes does their work.
 std::pair<Value, ParamsAttr> absorbClamps(QuantizeOp op);
 
-/// The reverse of both: moves `dequantize` ahead of ops that move or select
-/// codes.
+/// Moves `dequantize` ahead of ops that move or select codes.
 void populateHoistDequantizePatterns(RewritePatternSet &patterns);
 
 /// Give elementwise ops between casts TFLite's integer arithmetic, or a table.

@@ -17,9 +17,6 @@ using namespace mlir::quantopt;
 
 using Values = Emitter::Values;
 
-/// Enough work to hide the cost of handing out a task.
-static constexpr int64_t kElementsPerTask = 1 << 15;
-
 namespace {
 
 class BlockKernel : BlockFrame {
@@ -107,7 +104,7 @@ void BlockKernel::dequantize(ArrayRef<Value> position) {
 
 void BlockKernel::emit() {
   int64_t chunk =
-      llvm::divideCeilSigned(kElementsPerTask, llvm::product_of(block));
+      llvm::divideCeilSigned(cpu::kElementsPerTask, llvm::product_of(block));
   Value total = e.product(numBlocks);
   e.tasks(e.ceilDiv(total, chunk), [&](ArrayRef<Value> task) {
     Value begin = e.mul(task[0], chunk);

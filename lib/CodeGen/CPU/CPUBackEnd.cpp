@@ -137,7 +137,7 @@ void CPUBackEnd::outline(scf::ParallelOp tasks, Value context) {
   e.setInsertionPointToStart(entry);
   Value fields =
       LLVM::LoadOp::create(e, closure.getType(), entry->getArgument(2));
-  closure.bind(e, e.unpack(fields));
+  closure.bind(e, e.getFields(fields));
   tasks.getBody()->getTerminator()->erase();
   IRRewriter(e).mergeBlocks(tasks.getBody(), entry, entry->getArgument(1));
   e.setInsertionPointToEnd(entry);

@@ -12,6 +12,9 @@
 
 namespace mlir::quantopt::cpu {
 
+/// Enough work to hide the cost of handing out a task.
+inline constexpr int64_t kElementsPerTask = 1 << 15;
+
 // Each replaces its op with tasks for the thread pool.
 
 void emitPanelLayer(LayerOpInterface layer, const Target &target,

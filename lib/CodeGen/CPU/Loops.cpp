@@ -12,9 +12,6 @@ using namespace mlir::quantopt;
 
 using Values = Emitter::Values;
 
-/// Enough work to hide the cost of handing out a task.
-static constexpr int64_t kIterationsPerTask = 1 << 15;
-
 /// An innermost loop this short would leave most lanes idle.
 static constexpr int64_t kMaxUnrolled = 4;
 
@@ -135,14 +132,14 @@ void VectorLoops::emit() {
   size_t split = parallel.size() - 1;
   for (; split > 0; --split) {
     int64_t size = std::max<int64_t>(1, estimateSize(sizes[parallel[split]]));
-    if (work * size > kIterationsPerTask)
+    if (work * size > cpu::kElementsPerTask)
       break;
     work *= size;
   }
   size_t chunked = parallel[split];
   size_t innermost = parallel.back();
   int64_t lanes = laneCombiner ? 1 : maxLanes;
-  int64_t chunk = llvm::divideCeilSigned(kIterationsPerTask, work);
+  int64_t chunk = llvm::divideCeilSigned(cpu::kElementsPerTask, work);
   if (chunked == innermost)
     chunk = llvm::divideCeilSigned(chunk, lanes) * lanes;
   ArrayRef<size_t> outer = ArrayRef(parallel).take_front(split);

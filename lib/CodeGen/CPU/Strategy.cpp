@@ -27,15 +27,16 @@ static constexpr int64_t kMaxDepthwiseTaps = 128;
 // Cycles for each weight and row, as measured on Zen 3.
 static constexpr double kWordCost = 1.25 / 32;
 static constexpr double kRunCosts[Runs::kMaxSteps] = {1.0 / 32, 0.8 / 32};
-bool cpu::isByteLayer(LayerOpInterface layer) {
+
+static bool isByteLayer(LayerOpInterface layer) {
   return layer.getInputParamsAttr() &&
          getElementTypeOrSelf(layer.getInput()).isInteger(8) &&
          layer.getAccumulatorType().isInteger(32);
 }
 
 static bool hasConstantWeights(LayerOpInterface layer) {
-  return matchPattern(layer.getWeights(), m_Constant()) &&
-         (!layer.getBias() || matchPattern(layer.getBias(), m_Constant()));
+  return ConstantData::get(layer.getWeights()) &&
+         (!layer.getBias() || ConstantData::get(layer.getBias()));
 }
 
 static int64_t getColumns(LayerOpInterface layer) {
@@ -102,15 +103,8 @@ static double getOutlierCost(LayerOpInterface layer, double share) {
   if (share == 0)
     return 0;
   LayerGeometry geometry = layer.getGeometry();
-  auto estimate = [](ArrayRef<int64_t> sizes) {
-    int64_t product = 1;
-    for (int64_t size : sizes)
-      product *= ShapedType::isStatic(size) ? std::max<int64_t>(size, 1)
-                                            : kTypicalSize;
-    return product;
-  };
   auto inner = [&](TypedValue<RankedTensorType> tensor) {
-    return estimate(
+    return estimateProduct(
         tensor.getType().getShape().drop_front(geometry.batchRank).drop_back());
   };
   auto depth = static_cast<double>(inner(layer.getWeights()));

@@ -44,8 +44,6 @@ struct Strategy {
   static Strategy recall(LayerOpInterface layer, const Target &target);
 };
 
-/// Whether a layer multiplies 8-bit codes into 32-bit sums.
-bool isByteLayer(LayerOpInterface layer);
 bool isDepthwise(LayerOpInterface layer, const Target &target);
 
 } // namespace mlir::quantopt::cpu

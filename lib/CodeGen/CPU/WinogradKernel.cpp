@@ -84,7 +84,7 @@ WinogradKernel::WinogradKernel(Emitter &e, LayerOpInterface layer,
                  e.ceilDiv(rowSizes[2], kTile)},
       numTiles(e.product(tileCounts)),
       groupTiles(dot.chooseTileRows(numTiles)) {
-  // Of the two largest groups, the one that leaves fewer rows idle.
+  // A smaller group is slower, so it has to save a twentieth of the rows.
   if (int64_t tiles = getConstantIntValue(numTiles).value_or(0))
     for (int64_t size = groupTiles - 1; size >= 4; --size)
       if (llvm::alignTo(tiles, size) * 21 <

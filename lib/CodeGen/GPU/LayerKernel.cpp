@@ -51,17 +51,11 @@ int64_t gpu_kernels::choosePanelWidth(LayerOpInterface layer,
                                       const Target &target) {
   LayerGeometry geometry = layer.getGeometry();
   ArrayRef<int64_t> shape = layer.getOutput().getType().getShape();
-  auto estimate = [](ArrayRef<int64_t> sizes) {
-    int64_t product = 1;
-    for (int64_t size : sizes)
-      product *= ShapedType::isStatic(size) ? size : kTypicalSize;
-    return product;
-  };
-  int64_t columns = estimate(shape.back()) / geometry.groups;
+  int64_t columns = estimateProduct(shape.back()) / geometry.groups;
   int64_t rowTiles =
-      estimate(shape.take_front(geometry.batchRank)) * geometry.groups *
+      estimateProduct(shape.take_front(geometry.batchRank)) * geometry.groups *
       llvm::divideCeilSigned(
-          estimate(shape.drop_front(geometry.batchRank).drop_back()),
+          estimateProduct(shape.drop_front(geometry.batchRank).drop_back()),
           Stage::kRows);
   int64_t width = getMaxWidth(layer, target);
   while (width > kMinWidth &&

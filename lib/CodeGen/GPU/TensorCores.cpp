@@ -70,7 +70,7 @@ private:
 } // namespace
 
 Values MMA::loadMatrices(Value stage, Value offset) {
-  return e.unpack(NVVM::LdMatrixOp::create(
+  return e.getFields(NVVM::LdMatrixOp::create(
       e, e.getStructType(e.getI32Type(), 4),
       e.advance(stage, e.getI8Type(), offset), 4, NVVM::MMALayout::row,
       e.getAttr<NVVM::LdStMatrixShapeAttr>(8, 8),
@@ -122,7 +122,7 @@ Values MMA::multiply(Value stage, ValueRange sums,
           ArrayRef(weights).slice(offsets[i].column / kFragmentColumns * 2, 2));
       llvm::append_range(operands, ArrayRef(next).slice(i, kSumsPerFragment));
       llvm::copy(
-          e.unpack(e.callIntrinsic(getIntrinsic(), resultType, operands)),
+          e.getFields(e.callIntrinsic(getIntrinsic(), resultType, operands)),
           &next[i]);
     }
   }
@@ -191,7 +191,7 @@ Values WGMMA::multiply(Value stage, ValueRange sums,
   Value registers = sums.empty()
                         ? LLVM::UndefOp::create(
                               e, e.getStructType(shape.sumType, offsets.size()))
-                        : e.pack(sums);
+                        : e.makeStruct(sums);
   NVVM::WgmmaFenceAlignedOp::create(e);
   for (int64_t chunk = 0; chunk < Stage::kChunks;
        chunk += kChunksPerInstruction) {
@@ -210,7 +210,7 @@ Values WGMMA::multiply(Value stage, ValueRange sums,
   }
   NVVM::WgmmaGroupSyncAlignedOp::create(e);
   meanwhile();
-  return e.unpack(registers);
+  return e.getFields(registers);
 }
 
 /// The sums pass through the wait, so that no use of them moves ahead of it.
@@ -225,7 +225,7 @@ Values WGMMA::wait(ValueRange sums, int64_t pending) {
       llvm::join(constraints, ","), /*has_side_effects=*/true,
       /*is_align_stack=*/false, LLVM::TailCallKind::None,
       /*asm_dialect=*/nullptr, /*operand_attrs=*/nullptr);
-  return e.unpack(op.getResult(0));
+  return e.getFields(op.getResult(0));
 }
 
 std::unique_ptr<TensorCores>

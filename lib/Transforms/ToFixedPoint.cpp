@@ -1,4 +1,4 @@
-//===- FixedPoint.cpp - Float tensors as scaled integers ------------------===//
+//===- ToFixedPoint.cpp - Computes float tensors with scaled integers -----===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -18,8 +18,69 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-static bool holdsFloats(Type type) {
-  return isa<FloatType>(getElementTypeOrSelf(type));
+/// The indices that `op` reads `operand` at, on the axes that are not of
+/// size 1.
+static SmallVector<AffineExpr> getIndices(linalg::GenericOp op,
+                                          OpOperand &operand) {
+  SmallVector<AffineExpr> indices;
+  for (auto [index, size] :
+       llvm::zip_equal(op.getMatchingIndexingMap(&operand).getResults(),
+                       op.getShape(&operand)))
+    if (size != 1)
+      indices.push_back(index);
+  return indices;
+}
+
+/// The map with which `op` reads the tensor that `reduced` is a reduction of;
+/// null unless there is just one.
+static AffineMap findSourceMap(linalg::GenericOp op,
+                               ArrayRef<std::optional<Scaled>> twins,
+                               const Scaled &reduced) {
+  SetVector<AffineMap> maps;
+  for (auto [twin, map] : llvm::zip_equal(twins, op.getIndexingMapsArray()))
+    if (twin && (twin->integers == reduced.maximumOf ||
+                 twin->integers == reduced.sumOf))
+      maps.insert(map);
+  return maps.size() == 1 ? maps[0] : AffineMap();
+}
+
+/// A maximum or a sum bounds only the elements that went into it.
+static void checkReductions(linalg::GenericOp op,
+                            MutableArrayRef<std::optional<Scaled>> twins) {
+  for (auto [twin, operand] : llvm::zip_equal(twins, op->getOpOperands())) {
+    AffineMap source = twin ? findSourceMap(op, twins, *twin) : AffineMap();
+    if (twin && (!source || source.getSubMap(twin->keptAxes).getResults() !=
+                                ArrayRef(getIndices(op, operand))))
+      twin->forgetReduction();
+  }
+}
+
+/// Records which elements went into each of `result`.
+static void recordReduction(linalg::GenericOp op,
+                            ArrayRef<std::optional<Scaled>> twins,
+                            OpOperand &init, Scaled &result) {
+  AffineMap source = findSourceMap(op, twins, result);
+  if (!source || !source.isPermutation() ||
+      !op.payloadUsesValueFromOperand(&init) ||
+      !op.getMatchingIndexingMap(&init).isProjectedPermutation(
+          /*allowZeroInResults=*/true))
+    return result.forgetReduction();
+  result.keptAxes.clear();
+  for (AffineExpr index : getIndices(op, init)) {
+    std::optional<unsigned> axis = source.getResultPosition(index);
+    if (!axis)
+      return result.forgetReduction();
+    result.keptAxes.push_back(*axis);
+  }
+}
+
+static bool changesOnlyUnitAxes(Operation *op) {
+  auto squeeze = [](Value tensor) {
+    return llvm::filter_to_vector(cast<ShapedType>(tensor.getType()).getShape(),
+                                  [](int64_t size) { return size != 1; });
+  };
+  return isa<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op) &&
+         squeeze(op->getOperand(0)) == squeeze(op->getResult(0));
 }
 
 namespace {
@@ -110,8 +171,8 @@ void FixedPointConverter::convertQuantize(QuantizeOp op) {
         Value steps = body.rescale(value, to.getGrid().scale).integers;
         return IntegerBuilder(rewriter, op.getLoc()).encode(steps, to);
       });
-  rewriter.replaceAllUsesWith(op, rewriter.createOrFold<tensor::CastOp>(
-                                      op.getLoc(), op.getType(), codes));
+  rewriter.replaceAllUsesWith(
+      op, TensorBuilder(rewriter, op.getLoc()).castTo(codes, op.getType()));
 }
 
 /// Moves the integers as they are, if all operands have the same grid and that
@@ -171,6 +232,8 @@ void FixedPointConverter::convertMovement(Operation *op) {
   clone->getResult(0).setType(
       cast<ShapedType>(op->getResult(0).getType()).clone(type));
   result.integers = clone->getResult(0);
+  if (!changesOnlyUnitAxes(op))
+    result.forgetReduction();
   tensors[op->getResult(0)] = result;
 }
 
@@ -196,6 +259,7 @@ void FixedPointConverter::convertGeneric(linalg::GenericOp op) {
       return;
     operands.push_back(twin ? twin->integers : b.empty(b.getSizes(value), i32));
   }
+  checkReductions(op, twins);
   int64_t numTerms = 1;
   for (auto [size, kind] :
        llvm::zip_equal(op.getStaticLoopRanges(), op.getIteratorTypesArray()))
@@ -239,6 +303,8 @@ void FixedPointConverter::convertGeneric(linalg::GenericOp op) {
     if (!result)
       return rewriter.eraseOp(clone);
     yielded.push_back(b.resize(result->integers, i32));
+    recordReduction(op, twins, op->getOpOperand(init.getOperandNumber()),
+                    *result);
     if (element.use_empty())
       continue;
     // A reduction keeps its scale, and starts from zero or an infinity.
@@ -246,7 +312,7 @@ void FixedPointConverter::convertGeneric(linalg::GenericOp op) {
         cast<FloatAttr>(getUniform(op->getOperand(init.getOperandNumber())))
             .getValueAsDouble();
     if (body.lookUp(element).value_or(Scaled{{}, 0}).scale != result->scale ||
-        !(start == 0 || std::abs(start) > 1e30))
+        !(start == 0 || std::abs(start) > Scaled::kHuge))
       return rewriter.eraseOp(clone);
     OpBuilder::InsertionGuard guard(rewriter);
     rewriter.setInsertionPoint(clone);
@@ -275,6 +341,7 @@ void FixedPointConverter::convert(Operation *op) {
       input->integers =
           TensorBuilder(rewriter, op->getLoc())
               .transpose(input->integers, transpose.getPermutation());
+      input->forgetReduction();
       tensors[op->getResult(0)] = *input;
     }
   } else if (auto dequantize = dyn_cast<DequantizeOp>(op)) {
@@ -286,9 +353,7 @@ void FixedPointConverter::convert(Operation *op) {
     if (llvm::any_of(getDependencies(op),
                      [&](Value value) { return tensors.contains(value); }))
       convertGeneric(generic);
-  } else if (isa<tensor::CastOp, tensor::CollapseShapeOp, tensor::ConcatOp,
-                 tensor::ExpandShapeOp, tensor::ExtractSliceOp, tensor::PadOp,
-                 tensor::ReshapeOp>(op) &&
+  } else if ((movesData(op) || isa<tensor::ConcatOp, tensor::PadOp>(op)) &&
              holdsFloats(op->getResult(0).getType())) {
     convertMovement(op);
   }
@@ -303,38 +368,4 @@ void quantopt::convertToFixedPoint(ModuleOp module) {
         if (llvm::any_of(op.getResultTypes(), llvm::IsaPred<TensorType>))
           converter.convert(&op);
   applyPatterns(module, {});
-}
-
-LogicalResult quantopt::checkIntegerOnly(ModuleOp module) {
-  // Casts and reshapes are in float only for the sake of some other op.
-  Operation *culprit = nullptr;
-  auto computes = [](Operation *op) {
-    return isa<linalg::GenericOp, LayerOpInterface>(op->getParentOp()) &&
-           !isa<linalg::YieldOp>(op);
-  };
-
-  module.walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (op->getNumResults() > 0 &&
-        isa<TensorType>(op->getResult(0).getType()) &&
-        isPlainConstant(op->getResult(0)))
-      return WalkResult::skip();
-    if (!isa<arith::ConstantOp>(op) &&
-        (llvm::any_of(op->getOperandTypes(), holdsFloats) ||
-         llvm::any_of(op->getResultTypes(), holdsFloats)) &&
-        (!culprit || computes(op) > computes(culprit) ||
-         isa_and_present<math::MathDialect>(op->getDialect())))
-      culprit = op;
-    return WalkResult::advance();
-  });
-  if (!culprit)
-    return success();
-  Operation *outer = computes(culprit) ? culprit->getParentOp() : culprit;
-  InFlightDiagnostic error = emitError(outer->getLoc(), "integer-only: '")
-                             << culprit->getName() << "'";
-  outer->getLoc()->walk([&](Location loc) {
-    if (auto name = dyn_cast<NameLoc>(loc))
-      error << " in '" << name.getName().getValue() << "'";
-    return WalkResult::advance();
-  });
-  return error << " needs floating point";
 }

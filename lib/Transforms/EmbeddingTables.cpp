@@ -1,10 +1,10 @@
-//===- Tables.cpp - Embedding tables in int8 ------------------------------===//
+//===- EmbeddingTables.cpp - Stores embeddings in int8 --------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-#include "QuantOpt/Transforms/RangePolicy.h"
+#include "QuantOpt/Transforms/FoldMarks.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "QuantOpt/Transforms/Weights.h"
 

@@ -1,0 +1,132 @@
+//===- ExpandMath.cpp - Math functions without a library ------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Steps.h"
+
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+/// From 2^23 on, an `f32` has no fraction, so adding that much rounds.
+/// Upstream's expansion adds a half, which takes 0.49999997 to 1.
+static LogicalResult expandRoundEven(math::RoundEvenOp op,
+                                     PatternRewriter &rewriter) {
+  if (!getElementTypeOrSelf(op.getType()).isF32())
+    return rewriter.notifyMatchFailure(op, "not f32");
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value limit = createScalarOrSplatConstant(b, op.getLoc(), op.getType(),
+                                            APFloat(0x1p23f));
+  Value size = math::AbsFOp::create(b, op.getOperand());
+  Value rounded =
+      arith::SubFOp::create(b, arith::AddFOp::create(b, size, limit), limit);
+  Value hasFraction =
+      arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, size, limit);
+  rewriter.replaceOpWithNewOp<math::CopySignOp>(
+      op, arith::SelectOp::create(b, hasFraction, rounded, size),
+      op.getOperand());
+  return success();
+}
+
+/// One instruction rounds and converts.
+static LogicalResult fuseRounding(arith::FPToSIOp op,
+                                  PatternRewriter &rewriter) {
+  auto round = op.getIn().getDefiningOp<math::RoundEvenOp>();
+  if (!round || !getElementTypeOrSelf(op.getIn()).isF32() ||
+      !getElementTypeOrSelf(op.getType()).isInteger(32))
+    return rewriter.notifyMatchFailure(op, "does not round f32 to i32");
+  rewriter.replaceOpWithNewOp<LLVM::CallIntrinsicOp>(
+      op, op.getType(), rewriter.getStringAttr("llvm.lrint"),
+      round.getOperand());
+  return success();
+}
+
+/// Keeps vector loops free of calls to libm. The scalars in their tails get the
+/// same treatment, so that no result depends on its position.
+void quantopt::expandMath(ModuleOp module, const Target &target) {
+  RewritePatternSet patterns(module.getContext());
+  populateMathAlgebraicSimplificationPatterns(patterns);
+  populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
+    return llvm::is_contained(
+        {math::ErfOp::getOperationName(), math::ExpOp::getOperationName(),
+         math::LogOp::getOperationName(), math::TanhOp::getOperationName()},
+        name);
+  });
+  // An architecture's baseline may lack these instructions.
+  if (target.features.empty()) {
+    math::populateExpansionPatterns(patterns, {"fma"});
+    patterns.add(expandRoundEven);
+  } else {
+    patterns.add(fuseRounding);
+  }
+  (void)applyPatternsGreedily(module, std::move(patterns));
+}
+
+/// Upstream's expansion takes the logarithm of any base.
+static LogicalResult expandPower(math::PowFOp op, PatternRewriter &rewriter) {
+  using enum arith::CmpFPredicate;
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  auto constant = [&](double value) {
+    auto attr = b.getFloatAttr(getElementTypeOrSelf(op.getType()), value);
+    return createScalarOrSplatConstant(b, op.getLoc(), op.getType(),
+                                       attr.getValue());
+  };
+  auto compare = [&](arith::CmpFPredicate predicate, Value lhs,
+                     Value rhs) -> Value {
+    return arith::CmpFOp::create(b, predicate, lhs, rhs);
+  };
+  auto isWhole = [&](Value x) {
+    return compare(OEQ, x, math::FloorOp::create(b, x));
+  };
+  auto select = [&](Value condition, Value ifTrue, Value ifFalse) -> Value {
+    return arith::SelectOp::create(b, condition, ifTrue, ifFalse);
+  };
+  Value base = op.getLhs(), exponent = op.getRhs();
+  Value zero = constant(0), one = constant(1), nan = constant(NAN);
+  Value logarithm = math::LogOp::create(b, math::AbsFOp::create(b, base));
+  Value size =
+      math::ExpOp::create(b, arith::MulFOp::create(b, exponent, logarithm));
+  Value isEven = isWhole(arith::MulFOp::create(b, exponent, constant(0.5)));
+  Value ifWhole = select(isEven, size, math::CopySignOp::create(b, size, base));
+  Value otherwise = select(compare(OLT, base, zero), nan, size);
+  Value power = select(isWhole(exponent), ifWhole, otherwise);
+  power = select(compare(OEQ, exponent, zero), one, power);
+  rewriter.replaceOp(op, select(compare(OEQ, base, one), one, power));
+  return success();
+}
+
+/// There is no libm on a GPU, and libdevice would need the CUDA toolkit.
+LogicalResult quantopt::expandDeviceMath(gpu::GPUModuleOp kernels) {
+  RewritePatternSet patterns(kernels.getContext());
+  populateMathAlgebraicSimplificationPatterns(patterns);
+  populateMathPolynomialApproximationPatterns(patterns);
+  math::populateExpansionPatterns(patterns,
+                                  {"sinh", "cosh", "tan", "asinh", "acosh",
+                                   "atanh", "exp2", "fpowi", "clampf"});
+  patterns.add(expandPower, /*benefit=*/0);
+  (void)applyPatternsGreedily(kernels, std::move(patterns));
+
+  WalkResult result = kernels.walk([](Operation *op) -> WalkResult {
+    // LLVM's remainder for PTX is wrong once the quotient is large.
+    if (!(isa<arith::RemFOp>(op) ||
+          isa_and_present<math::MathDialect>(op->getDialect())) ||
+        isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp,
+            math::CtPopOp, math::FloorOp, math::FmaOp, math::IsFiniteOp,
+            math::IsInfOp, math::IsNaNOp, math::RoundEvenOp, math::RoundOp,
+            math::RsqrtOp, math::SqrtOp, math::TruncOp>(op))
+      return success();
+    return emitError(op->getLoc(), "cannot lower '")
+           << op->getName() << "' on " << getElementTypeOrSelf(op->getResult(0))
+           << " to GPU code";
+  });
+  return failure(result.wasInterrupted());
+}

@@ -1,0 +1,57 @@
+//===- SizesFunction.cpp - Computes the sizes of results alone ------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Steps.h"
+
+#include "QuantOpt/Transforms/Transforms.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Tensor/Utils/Utils.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+LogicalResult quantopt::addSizesFunction(func::FuncOp function,
+                                         StringRef name) {
+  ImplicitLocOpBuilder b(function.getLoc(), function);
+  auto sizes = cast<func::FuncOp>(b.clone(*function));
+  sizes.setName(name);
+  sizes->setAttr(kSizesOnlyAttr, b.getUnitAttr());
+  sizes.removeResAttrsAttr();
+  // Assertions, and loops that fill buffers, would keep the data alive.
+  sizes.getBody().walk([](Operation *op) {
+    if (op->getNumResults() == 0 && !op->hasTrait<OpTrait::IsTerminator>())
+      op->erase();
+  });
+
+  Operation *terminator = sizes.front().getTerminator();
+  b.setInsertionPoint(terminator);
+  SmallVector<Value> results;
+  for (Value result : terminator->getOperands())
+    if (isa<TensorType>(result.getType()))
+      llvm::append_range(results,
+                         tensor::createDynamicDimValues(b, b.getLoc(), result));
+  for (Value size : results)
+    cf::AssertOp::create(
+        b,
+        arith::CmpIOp::create(b, arith::CmpIPredicate::sge, size,
+                              arith::ConstantIndexOp::create(b, 0)),
+        "an input is too small for the model");
+  terminator->setOperands(results);
+  sizes.setType(b.getFunctionType(sizes.getArgumentTypes(),
+                                  ValueRange(results).getTypes()));
+
+  applyPatterns(sizes, {});
+  SmallVector<Value> data(sizes.getArguments());
+  sizes.walk([&](memref::AllocOp op) { data.push_back(op); });
+  for (Value value : data)
+    for (Operation *user : value.getUsers())
+      if (!isa<tensor::DimOp>(user))
+        return emitError(user->getLoc(), "cannot lower '")
+               << function.getName()
+               << "': the size of a result depends on the data that '"
+               << user->getName() << "' reads";
+  return success();
+}
