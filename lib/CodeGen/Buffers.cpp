@@ -10,13 +10,12 @@
 
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
+#include "QuantOpt/Transforms/Transforms.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotModuleBufferize.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/IR/Dominance.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "mlir/Transforms/CSE.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -87,10 +86,21 @@ static void lowerConstant(arith::ConstantOp op, Runtime &runtime) {
 static void carryInPlace(scf::ForOp loop) {
   Operation *yield = loop.getBody()->getTerminator();
   OpBuilder builder(yield);
+  // One of several may be read from where another is about to go.
+  auto isStatic = [](Type type) {
+    return isa<RankedTensorType>(type) &&
+           cast<ShapedType>(type).hasStaticShape();
+  };
+  if (llvm::count_if(yield->getOperandTypes(), isStatic) > 1)
+    for (OpOperand &next : yield->getOpOperands())
+      if (isStatic(next.get().getType()))
+        next.set(bufferization::AllocTensorOp::create(
+            builder, loop.getLoc(),
+            cast<RankedTensorType>(next.get().getType()), ValueRange(),
+            next.get()));
   for (auto [next, current] :
        llvm::zip_equal(yield->getOpOperands(), loop.getRegionIterArgs()))
-    if (auto type = dyn_cast<RankedTensorType>(current.getType());
-        type && type.hasStaticShape())
+    if (isStatic(current.getType()))
       next.set(bufferization::MaterializeInDestinationOp::create(
                    builder, loop.getLoc(), next.get(), current)
                    .getResult());
@@ -131,9 +141,7 @@ LogicalResult quantopt::bufferize(ModuleOp module, Runtime &runtime) {
     return failure();
 
   // A slice that was computed in place is copied onto itself.
-  IRRewriter rewriter(module);
-  DominanceInfo dominance;
-  eliminateCommonSubExpressions(rewriter, dominance, module);
+  mergeDuplicates(module);
   module.walk([](linalg::CopyOp op) {
     if (op.getInputs()[0] == op.getOutputs()[0])
       op.erase();

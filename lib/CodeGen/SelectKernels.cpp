@@ -12,10 +12,8 @@
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "QuantOpt/Transforms/Transforms.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
-#include "mlir/IR/Dominance.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "mlir/Transforms/CSE.h"
 
 namespace mlir::quantopt {
 #define GEN_PASS_DEF_SELECTKERNELSPASS
@@ -167,8 +165,7 @@ struct EvaluateCast : OpInterfaceRewritePattern<QuantCastOpInterface> {
 static void selectFastKernels(ModuleOp module, const Target &target) {
   IRRewriter rewriter(module);
   auto fuse = [&] {
-    DominanceInfo dominance;
-    eliminateCommonSubExpressions(rewriter, dominance, module);
+    mergeDuplicates(module);
     applyPatterns(module, {populateElementwiseFusionPatterns,
                            populateReshapeFusionPatterns});
   };

@@ -9,6 +9,8 @@
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/MemRef/Transforms/Transforms.h"
 #include "mlir/Dialect/Tensor/Transforms/Transforms.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 using namespace mlir;
@@ -30,4 +32,9 @@ void quantopt::applyPatterns(Operation *op, ArrayRef<PopulateFn> sets) {
   // The IR is valid wherever the driver stops.
   (void)applyPatternsGreedily(op, std::move(patterns),
                               GreedyRewriteConfig().setUseTopDownTraversal());
+}
+void quantopt::mergeDuplicates(Operation *op) {
+  IRRewriter rewriter(op->getContext());
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, op);
 }

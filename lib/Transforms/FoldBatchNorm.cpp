@@ -14,6 +14,7 @@
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Transforms/Passes.h"
+#include "QuantOpt/Transforms/RaiseContraction.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "QuantOpt/Transforms/Transforms.h"
 
@@ -202,16 +203,42 @@ static LogicalResult foldAffineUser(linalg::GenericOp op,
   return rewriter.notifyMatchFailure(op, "not affine in a layer's channels");
 }
 
+/// A grouped convolution merges its groups before the batch norm.
+static bool followsMergedGroups(OpOperand *operand) {
+  auto merge = operand->get().getDefiningOp<tensor::CollapseShapeOp>();
+  auto user = dyn_cast<linalg::GenericOp>(operand->getOwner());
+  return merge && user && merge->hasOneUse() &&
+         matchLinearLayer(merge.getSrc()) && isAffineIn(user, operand);
+}
+
+/// Upstream cannot move the merge past an op that indexes a coefficient with 0.
+static LogicalResult flattenCoefficient(linalg::GenericOp op,
+                                        PatternRewriter &rewriter) {
+  if (llvm::none_of(op.getDpsInputOperands(), followsMergedGroups))
+    return rewriter.notifyMatchFailure(op, "follows no grouped convolution");
+  for (OpOperand *input : op.getDpsInputOperands()) {
+    SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+    AffineMap &map = maps[input->getOperandNumber()];
+    AffineMap flat = map.dropZeroResults();
+    if (flat == map || flat.getNumResults() != 1 ||
+        llvm::count(op.getShape(input), 1) + 1 < map.getNumResults())
+      continue;
+    Value vector = flattenBias(rewriter, input->get());
+    map = flat;
+    rewriter.modifyOpInPlace(op, [&] {
+      input->set(vector);
+      op.setIndexingMapsAttr(rewriter.getAffineMapArrayAttr(maps));
+    });
+    return success();
+  }
+  return rewriter.notifyMatchFailure(op, "all coefficients are flat");
+}
+
 static void populateFoldBatchNormPatterns(RewritePatternSet &patterns) {
   patterns.add(foldAffineUser);
-  // A grouped convolution merges its groups before the batch norm.
-  linalg::populateFoldReshapeOpsByExpansionPatterns(
-      patterns, [](OpOperand *operand) {
-        auto merge = operand->get().getDefiningOp<tensor::CollapseShapeOp>();
-        auto user = dyn_cast<linalg::GenericOp>(operand->getOwner());
-        return merge && user && merge->hasOneUse() &&
-               matchLinearLayer(merge.getSrc()) && isAffineIn(user, operand);
-      });
+  patterns.add(flattenCoefficient);
+  linalg::populateFoldReshapeOpsByExpansionPatterns(patterns,
+                                                    followsMergedGroups);
 }
 
 namespace {

@@ -4,6 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "QuantOpt/Analysis/Contraction.h"
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/Passes.h"
 #include "QuantOpt/Transforms/Transforms.h"
@@ -161,6 +163,13 @@ LogicalResult quantopt::importModule(ModuleOp module) {
                                         /*replaceTypes=*/true);
   module.walk([](quant::StorageCastOp cast) {
     IRRewriter(cast).replaceOp(cast, cast->getOperand(0));
+  });
+  // Locations are not printed, so a saved module would lose these names.
+  module.walk([](linalg::LinalgOp op) {
+    if (StringRef name = getLayerName(op);
+        !name.empty() && matchContraction(op))
+      op->setAttr(QuantOptDialect::kNameAttr,
+                  StringAttr::get(op->getContext(), name));
   });
   return verify(module);
 }

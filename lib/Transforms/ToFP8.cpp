@@ -11,9 +11,7 @@
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "QuantOpt/Transforms/Transforms.h"
 
-#include "mlir/IR/Dominance.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "mlir/Transforms/CSE.h"
 
 #include <cmath>
 
@@ -128,8 +126,7 @@ struct ToFP8Pass : quantopt::impl::ToFP8PassBase<ToFP8Pass> {
       }
     });
 
-    DominanceInfo dominance;
-    eliminateCommonSubExpressions(rewriter, dominance, module);
+    mergeDuplicates(module);
     applyPatterns(module, populateElementwiseFusionPatterns);
     applyPatterns(module, populateEpilogueFusionPatterns);
   }

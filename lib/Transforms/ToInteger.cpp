@@ -14,10 +14,8 @@
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "QuantOpt/Transforms/Transforms.h"
 
-#include "mlir/IR/Dominance.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "mlir/Transforms/CSE.h"
 #include "llvm/Support/Error.h"
 
 namespace mlir::quantopt {
@@ -295,6 +293,8 @@ struct ToIntegerPass : quantopt::impl::ToIntegerPassBase<ToIntegerPass> {
     QuantOptDialect::stampFormat(module);
     applyPatterns(module,
                   {[](RewritePatternSet &set) { set.add(splitFakeQuant); }});
+    // A cast can move ahead of its producer only as the one user.
+    mergeDuplicates(module);
     if (integerIO || integerOnly)
       makePortsInteger(module);
     applyPatterns(
@@ -323,8 +323,7 @@ struct ToIntegerPass : quantopt::impl::ToIntegerPassBase<ToIntegerPass> {
       applyPatterns(module, {populateSinkTransposePatterns,
                              populateHoistQuantizePatterns});
     }
-    DominanceInfo dominance;
-    eliminateCommonSubExpressions(rewriter, dominance, module);
+    mergeDuplicates(module);
     applyPatterns(module, populateElementwiseFusionPatterns);
     applyPatterns(module, {populateEpilogueFusionPatterns,
                            populatePaddingFusionPatterns});

@@ -7,6 +7,7 @@
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/Passes.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
+#include "QuantOpt/Transforms/Transforms.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -114,6 +115,8 @@ namespace {
 
 struct WidenFloatsPass : quantopt::impl::WidenFloatsPassBase<WidenFloatsPass> {
   void runOnOperation() override {
+    if (failed(importModule(getOperation())))
+      return signalPassFailure();
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (shouldWiden(function))
         widen(function);

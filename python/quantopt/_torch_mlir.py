@@ -71,4 +71,4 @@ def lower(module: Any, to_torch_backend: str) -> _core.Module:
         )  # fmt: skip
         if process.returncode:
             raise Error(explain(process.stderr))
-        return _core.load(str(lowered))
+        return _core.load(str(lowered)).transform("quantopt-import")

@@ -38,6 +38,7 @@ func.func @static_mismatch(%a: tensor<?x400xf32>, %b: tensor<?x2xf32>) -> tensor
   %0 = linalg.add ins(%a, %b : tensor<?x400xf32>, tensor<?x2xf32>) outs(%a : tensor<?x400xf32>) -> tensor<?x400xf32>
   return %0 : tensor<?x400xf32>
 }
+
 func.func @some_windows(%x: tensor<?xf32>, %like: tensor<?xf32>) -> tensor<f32> {
   %w = arith.constant dense<[1.0, 2.0, 3.0]> : tensor<3xf32>
   %c = arith.constant 0.0 : f32

@@ -3,12 +3,13 @@
 import ctypes
 import functools
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 GPU_TARGETS = ["sm_80", "sm_89", "sm_90"]
-LIBRARY = Path(__file__).parents[2] / "build/lib/emulator/libcuda.so.1"
+LIBRARY = Path(shutil.which("quant-opt")).parents[1] / "lib/emulator/libcuda.so.1"
 
 
 @functools.cache

@@ -55,7 +55,12 @@ def test_a_downstream_project_builds_against_a_moved_package():
     prefix = Path("installed").rename("moved").resolve()
     settings = [
         f"-D{name}={CACHE[name]}"
-        for name in ("CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER", "CMAKE_EXE_LINKER_FLAGS")
+        for name in (
+            "CMAKE_C_COMPILER",
+            "CMAKE_CXX_COMPILER",
+            "CMAKE_CXX_FLAGS",
+            "CMAKE_EXE_LINKER_FLAGS",
+        )
     ]
     example = ROOT / "examples/compiler"
     run("cmake", "-GNinja", "-S", example, "-B", "toy", f"-DCMAKE_PREFIX_PATH={prefix}", *settings)

@@ -49,9 +49,10 @@ def test_cnn_with_any_batch():
     example = (torch.randn(2, 3, 20, 20),)
     model = quantopt.from_torch(module, example, dynamic_shapes=[{0: torch.export.Dim("batch")}])
     assert module.training
+    assert 'quantopt.name = "body.0"' in str(model)
     text = str(check(module, model, (torch.randn(5, 3, 20, 20),), layers=5))
     # Batch norm is gone, the activations stay channels-last, and pooling is on codes.
-    assert "sqrt" not in text
+    assert "sqrt" not in text and "arith.subf" not in text
     assert text.count("bias(") == 5
     assert text.count("linalg.transpose") == 1
     assert "arith.maxui" in text

@@ -21,8 +21,8 @@ def ImportPass : Pass<"quantopt-import", "ModuleOp"> {
     Replaces `quant.qcast`, `quant.dcast` and `quant.scast` with QuantOpt's
     casts, and `!quant.uniform` types with their storage types. This must come
     before any folding, because upstream folds `dcast(qcast(x))` to `x`.
-    Sparse constants become dense. Reports a resource whose data was elided, and
-    a tensor past the limits.
+    Sparse constants become dense, and contractions take the name in their location.
+    Reports a resource whose data was elided, and a tensor past the limits.
   }];
   let dependentDialects = ["quantopt::QuantOptDialect"];
 }

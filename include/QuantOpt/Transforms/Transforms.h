@@ -25,6 +25,9 @@ using PopulateFn = void (*)(RewritePatternSet &);
 /// folding, upstream's canonicalizations and the folding of constant layouts.
 void applyPatterns(Operation *op, ArrayRef<PopulateFn> sets);
 
+/// Eliminates common subexpressions.
+void mergeDuplicates(Operation *op);
+
 /// Folds transposes and reshapes of constants, resources included.
 void populateConstantLayoutPatterns(RewritePatternSet &patterns);
 
