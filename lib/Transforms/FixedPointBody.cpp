@@ -142,7 +142,7 @@ std::optional<Scaled> FixedPointBody::add(Operation *op, bool subtracts) {
                  a.low - b.high, isBelowMaximum ? 0 : a.high - b.low});
 }
 
-Scaled FixedPointBody::multiplyBy(Scaled value, double factor) {
+Scaled FixedPointBody::multiplyBy(const Scaled &value, double factor) {
   if (factor > 0)
     return {value.integers, value.scale * factor, value.low, value.high};
   if (factor == 0)

@@ -73,7 +73,7 @@ private:
   /// Brings two floats to one scale.
   std::optional<std::pair<Scaled, Scaled>> align(Value lhs, Value rhs);
   Scaled shrink(Scaled value, int64_t limit = Scaled::kLimit);
-  Scaled multiplyBy(Scaled value, double factor);
+  Scaled multiplyBy(const Scaled &value, double factor);
   std::optional<Scaled> add(Operation *op, bool subtracts);
   std::optional<Scaled> multiply(Value lhs, Value rhs);
   std::optional<Scaled> divide(Value lhs, Value rhs);

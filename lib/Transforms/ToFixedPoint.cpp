@@ -96,7 +96,7 @@ private:
   std::optional<Scaled> lookUp(Value tensor);
   /// Maps a tensor's integers through `fn`, which yields the `type`.
   Value map(const Scaled &tensor, Type type,
-            function_ref<Value(FixedPointBody &, Scaled)> fn);
+            function_ref<Value(FixedPointBody &, const Scaled &)> fn);
   void convertDequantize(DequantizeOp op);
   void convertQuantize(QuantizeOp op);
   void convertMovement(Operation *op);
@@ -137,7 +137,7 @@ std::optional<Scaled> FixedPointConverter::lookUp(Value tensor) {
 
 Value FixedPointConverter::map(
     const Scaled &tensor, Type type,
-    function_ref<Value(FixedPointBody &, Scaled)> fn) {
+    function_ref<Value(FixedPointBody &, const Scaled &)> fn) {
   Location loc = tensor.integers.getLoc();
   return TensorBuilder(rewriter, loc)
       .map(tensor.integers, {}, type, [&](ValueRange args) {
@@ -167,10 +167,11 @@ void FixedPointConverter::convertQuantize(QuantizeOp op) {
   if (!input || !to.isPerTensor())
     return;
   Value codes =
-      map(*input, to.getStorageType(), [&](FixedPointBody &body, Scaled value) {
-        Value steps = body.rescale(value, to.getGrid().scale).integers;
-        return IntegerBuilder(rewriter, op.getLoc()).encode(steps, to);
-      });
+      map(*input, to.getStorageType(),
+          [&](FixedPointBody &body, const Scaled &value) {
+            Value steps = body.rescale(value, to.getGrid().scale).integers;
+            return IntegerBuilder(rewriter, op.getLoc()).encode(steps, to);
+          });
   rewriter.replaceAllUsesWith(
       op, TensorBuilder(rewriter, op.getLoc()).castTo(codes, op.getType()));
 }
@@ -215,13 +216,14 @@ void FixedPointConverter::convertMovement(Operation *op) {
       widens ? rewriter.getI32Type() : getElementTypeOrSelf(result.integers);
   IRMapping mapping;
   for (auto &[operand, input] : inputs)
-    mapping.map(operand,
-                !widens
-                    ? input.integers
-                    : map(input, type, [&](FixedPointBody &body, Scaled value) {
-                        return b.resize(
-                            body.rescale(value, result.scale).integers, type);
-                      }));
+    mapping.map(
+        operand,
+        !widens
+            ? input.integers
+            : map(input, type, [&](FixedPointBody &body, const Scaled &value) {
+                return b.resize(body.rescale(value, result.scale).integers,
+                                type);
+              }));
   int64_t code =
       std::clamp(result.encode(real), std::min<int64_t>(result.low, 0),
                  std::max<int64_t>(result.high, 0));

@@ -1,8 +1,11 @@
 // Calls a compiled model with every buffer, its scratch memory included,
 // against a page that cannot be touched:
 //
-//   guarded front|back INPUT_BYTES RESULT_BYTES < input > result
+//   guarded front|back RESULT_BYTES [bytes N | size N]... < inputs > result
+//
+// Each pair gives one argument: an input of that many bytes, or a dynamic size.
 
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +15,8 @@
 // NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier): the
 // names are the model's and the linker's.
 void *model_create(int threads);
-int model_main(void *context, const void *input, void *result);
+// Both architectures let a caller pass more words than a function takes.
+int model_main(void *context, ...);
 
 static int guardsFront;
 
@@ -36,10 +40,19 @@ void __wrap_free(void *memory) {}
 
 int main(int argc, char **argv) {
   guardsFront = strcmp(argv[1], "front") == 0;
-  size_t inputSize = strtoul(argv[2], NULL, 10);
-  size_t resultSize = strtoul(argv[3], NULL, 10);
-  void *input = allocate(inputSize), *result = allocate(resultSize);
-  return fread(input, 1, inputSize, stdin) != inputSize ||
-         model_main(model_create(2), input, result) != 0 ||
+  intptr_t words[12] = {0}, *next = words;
+  for (int i = 3; i + 1 < argc; i += 2, ++next) {
+    size_t size = strtoul(argv[i + 1], NULL, 10);
+    void *input = strcmp(argv[i], "bytes") == 0 ? allocate(size) : NULL;
+    if (input && fread(input, 1, size, stdin) != size)
+      return 1;
+    *next = input ? (intptr_t)input : (intptr_t)size;
+  }
+  size_t resultSize = strtoul(argv[2], NULL, 10);
+  void *result = allocate(resultSize);
+  *next = (intptr_t)result;
+  return model_main(model_create(2), words[0], words[1], words[2], words[3],
+                    words[4], words[5], words[6], words[7], words[8], words[9],
+                    words[10], words[11]) != 0 ||
          fwrite(result, 1, resultSize, stdout) != resultSize;
 }

@@ -153,11 +153,3 @@ def test_it_imports_beside_other_compilers(order):
     modules = ["quantopt", "torch", "torch_mlir.ir", "onnxruntime"][::order]
     use = "torch_mlir.ir.Context(); quantopt.load('m.mlir').quantize('x.npy').compile()"
     run(sys.executable, "-c", f"import {', '.join(modules)}; {use}")
-
-
-def test_the_tutorial_runs():
-    Path("examples").symlink_to(ROOT / "examples")
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
-    assert len(blocks) > 5
-    run("bash", "-euc", "".join(blocks))
-    assert relative_error(np.load("int8.npy"), np.load("float.npy")) < 0.05

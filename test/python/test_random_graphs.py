@@ -4,12 +4,10 @@ Their float ops are those that every target rounds alike. `QUANTOPT_GRAPHS` sets
 """
 
 import os
-import shutil
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
+from guarded import check_guarded, needs_aarch64
 from support import VECTOR_TARGETS, VNNI_TARGETS
 
 import quantopt
@@ -100,47 +98,21 @@ class Graph:
         return model, 2 * samples[0], model.compile("reference")(2 * samples[0])
 
 
-def check_guarded(model, x, expected, folder, target, compiler, runner=()):
-    model.export(folder / "model.o", target)
-    link = [
-        "-static",
-        "-Wl,--wrap=aligned_alloc,--wrap=free",
-        "-lgomp",
-        "-lm",
-        "-ldl",
-        "-o",
-        "guarded",
-    ]
-    source = Path(__file__).with_name("guarded.c")
-    subprocess.run(
-        [compiler, source, "model.o", *link], cwd=folder, check=True, capture_output=True
-    )
-    for side in ("front", "back"):
-        command = [*runner, folder / "guarded", side, str(x.nbytes), str(expected.nbytes)]
-        result = subprocess.run(command, input=x.tobytes(), capture_output=True, check=True).stdout
-        np.testing.assert_array_equal(np.frombuffer(result, expected.dtype), expected.ravel())
-
-
 @pytest.mark.parametrize("seed", SEEDS)
-def test_targets_agree(seed, tmp_path):
+def test_targets_agree(seed):
     model, x, expected = Graph(seed).quantize()
     for target in (*VECTOR_TARGETS, VNNI_TARGETS[seed % 2]):
         np.testing.assert_array_equal(model.compile(target, 1 + seed % 2)(x), expected)
-    check_guarded(model, x, expected, tmp_path, "host", "cc")
+    check_guarded(model, model.compile().inputs, [x], expected)
     lowered = quantopt.parse(str(model.transform("quantopt-lower-to-linalg")))
     np.testing.assert_array_equal(lowered.compile()(x), expected)
     assert model.to_fake_quant().compile()(x).shape == expected.shape
 
 
-@pytest.mark.skipif(
-    not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")),
-    reason="needs gcc-aarch64-linux-gnu and qemu-user",
-)
+@needs_aarch64
 @pytest.mark.parametrize("seed", SEEDS)
-def test_aarch64(seed, tmp_path):
+def test_aarch64(seed):
     model, x, expected = Graph(seed + 10**6).quantize()
-    check_guarded(
-        model, x, expected, tmp_path, "aarch64", "aarch64-linux-gnu-gcc", ["qemu-aarch64"]
-    )
+    check_guarded(model, model.compile().inputs, [x], expected, "aarch64")
     with pytest.raises(quantopt.Error, match="only for export"):
         model.compile("aarch64")

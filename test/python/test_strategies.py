@@ -7,7 +7,9 @@ import subprocess
 
 import numpy as np
 import pytest
+from guarded import check_guarded
 from support import (
+    HAS_AVX2,
     VECTOR_TARGETS,
     VNNI_TARGETS,
     Params,
@@ -66,6 +68,8 @@ def check(strategy, x, w, options="", **window):
     runs += [model.compile(target, 1) for target in (*VECTOR_TARGETS, *VNNI_TARGETS)]
     for run in runs:
         np.testing.assert_array_equal(run(signless(x)), expected)
+    if HAS_AVX2:
+        check_guarded(packed, runs[0].inputs, [x], expected, "avx2")
     return packed
 
 
