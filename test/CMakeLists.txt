@@ -15,6 +15,8 @@ add_library(QuantOptEmulator SHARED
   Emulator/Module.cpp
 )
 target_link_libraries(QuantOptEmulator PRIVATE QuantOptUpstream)
+# Its fibers never return, and their frames would clog ASan's record of the stack.
+target_compile_options(QuantOptEmulator PRIVATE -fno-sanitize=address)
 set_target_properties(QuantOptEmulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/emulator)
 

@@ -75,7 +75,9 @@ def test_nan_in_a_sample_is_named(tmp_path):
             model.quantize(source)
 
 
-def test_memory_does_not_grow_with_the_samples(tmp_path):
+def test_memory_does_not_grow_with_the_samples(tmp_path, monkeypatch):
+    # ASan would hold on to freed memory.
+    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0", prepend=":")
     width = 50000
     (tmp_path / "m.mlir").write_text(linear(np.ones((width, 1))))
     row = np.random.default_rng(0).random(width, np.float32)

@@ -240,13 +240,15 @@ def run_c_program(*emulator):
 def test_a_c_program_needs_no_llvm(output):
     build_c_program(output, "host")
     assert run_c_program().stdout == quantopt.load("q.mlirbc").compile()(SAMPLES).tobytes()
-    assert not any(name in succeed("ldd main").lower() for name in ("llvm", "mlir"))
+    libraries = succeed("env -u LD_PRELOAD ldd main").lower()
+    assert not any(name in libraries for name in ("llvm", "mlir"))
 
 
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"),
     reason="needs qemu-user on x86-64, to emulate a CPU without AVX2",
 )
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="qemu cannot map ASan's shadow memory")
 def test_a_cpu_without_avx2():
     old_cpu = ["qemu-x86_64", "-cpu", "Nehalem"]
     build_c_program("net.so", "avx2")
