@@ -1,20 +1,23 @@
 """Times each stage from a PyTorch ResNet-50 to a callable int8 function."""
 
+import argparse
 import resource
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import models
-import numpy as np
 from timing import describe_cpu
 
-NAME = "timm/resnet50.a1_in1k"
+NAME = models.RESNET50
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of evaluation data")
+    images = models.read_photos(parser.parse_args().data, NAME)[0][:64].copy()
     module = models.download(NAME)
-    images = np.random.default_rng(0).standard_normal((64, 1, 3, 224, 224), np.float32)
     print(f"{describe_cpu()}\n\n| Stage | Seconds |\n| --- | --- |")
 
     @contextmanager
