@@ -6,6 +6,7 @@
 
 #include "LoopNest.h"
 
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -63,9 +64,7 @@ std::optional<Combiner> LoopNest::getCombiner(int64_t minSize) {
 
 LogicalResult LoopNest::plan() {
   // Iterations that store by themselves have to keep their order.
-  if (op.getNumDpsInits() == 0 || op->walk([](memref::StoreOp) {
-                                      return WalkResult::interrupt();
-                                    }).wasInterrupted())
+  if (op.getNumDpsInits() == 0 || containsOp<memref::StoreOp>(op))
     return failure();
   for (OpOperand &operand : op->getOpOperands()) {
     if (!isa<MemRefType>(operand.get().getType())) {

@@ -149,9 +149,8 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
 
   /// Refuses an option that the scheme would ignore.
   llvm::Expected<QuantizeOptions> get() const {
-    QuantizeOptions options(scheme);
-    if (activations.hasValue())
-      options = QuantizeOptions(scheme, activations.getValue());
+    QuantizeOptions options(
+        scheme, activations.hasValue() ? activations.getValue() : "");
     options.calibration = {llvm::to_vector(data), llvm::to_vector(stats),
                            function, target};
     RepairPassOptions &ranges = options.ranges;

@@ -329,15 +329,9 @@ struct RepairPass : quantopt::impl::RepairPassBase<RepairPass> {
         module->getAttrOfType<ArrayAttr>(QuantOptDialect::kSamplesAttr);
     // What has arrived quantized, and has nothing left to quantize, would only
     // be compared with itself.
-    auto holds = [&](auto isWanted) {
-      return module
-          .walk(
-              [&](Operation *op) { return WalkResult(failure(isWanted(op))); })
-          .wasInterrupted();
-    };
     if (!samples || samples.empty() ||
-        (holds(llvm::IsaPred<LayerOpInterface, DequantizeOp>) &&
-         !holds(llvm::IsaPred<CalibrateOp>))) {
+        (containsOp<LayerOpInterface, DequantizeOp>(module) &&
+         !containsOp<CalibrateOp>(module))) {
       if (failed(foldMarks(module, policy)))
         return signalPassFailure();
       if (policy.quantizesTables())

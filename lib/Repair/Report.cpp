@@ -154,8 +154,7 @@ FailureOr<std::string> quantopt::makeReport(ModuleOp quantized,
   FailureOr<func::FuncOp> function = findEntryPoint(quantized, name);
   if (failed(function))
     return failure();
-  if (original->walk([](LayerOpInterface) { return WalkResult::interrupt(); })
-          .wasInterrupted())
+  if (containsOp<LayerOpInterface>(*original))
     return emitError(
         annotated.getLoc(),
         "the model to compare with is quantized itself; give the float one");

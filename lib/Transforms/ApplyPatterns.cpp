@@ -33,6 +33,7 @@ void quantopt::applyPatterns(Operation *op, ArrayRef<PopulateFn> sets) {
   (void)applyPatternsGreedily(op, std::move(patterns),
                               GreedyRewriteConfig().setUseTopDownTraversal());
 }
+
 void quantopt::mergeDuplicates(Operation *op) {
   IRRewriter rewriter(op->getContext());
   DominanceInfo dominance;

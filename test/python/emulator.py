@@ -3,13 +3,12 @@
 import ctypes
 import functools
 import os
-import shutil
-from pathlib import Path
 
 import pytest
+from paths import BUILD
 
 GPU_TARGETS = ["sm_80", "sm_89", "sm_90"]
-LIBRARY = Path(shutil.which("quant-opt")).parents[1] / "lib/emulator/libcuda.so.1"
+LIBRARY = BUILD / "lib/emulator/libcuda.so.1"
 
 
 @functools.cache

@@ -2,21 +2,18 @@
 
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from paths import BUILD, LLVM, ROOT
 from support import relative_error
 
 import quantopt
 
 torch = pytest.importorskip("torch", reason="needs quantopt[torch]")
 
-ROOT = Path(__file__).parents[2]
-BUILD = Path(shutil.which("quant-opt")).parents[1]
-MLIR_DIR = Path(re.search(r"^MLIR_DIR:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1])
 # These set the project up, or need a cluster, a GPU or a pretrained model.
 NOT_RUN = re.compile(r"scripts/|benchmarks/|distributed\.|bert|mobilenet")
 
@@ -29,7 +26,7 @@ def read_blocks(page, language):
 def run_shell(page):
     blocks = read_blocks(page, "sh")
     assert blocks
-    path = os.pathsep.join([os.environ["PATH"], str(MLIR_DIR.parents[2] / "bin")])
+    path = os.pathsep.join([os.environ["PATH"], str(LLVM / "bin")])
     subprocess.run(["bash", "-euc", "".join(blocks)], env={**os.environ, "PATH": path}, check=True)
 
 
@@ -94,5 +91,6 @@ def test_python(page, names):
 def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
+    assert len(read_blocks("docs/tutorial.md", "sh")) > 5
     run_shell("docs/tutorial.md")
     assert relative_error(np.load("int8.npy"), np.load("float.npy")) < 0.05

@@ -1,32 +1,23 @@
 """QuantOpt inside other tools: stock mlir-opt, a downstream compiler, C, and IREE."""
 
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import linear, relative_error
+from paths import BUILD, CACHE, LLVM, ROOT
+from small_model import make_folder_fixture
+from support import relative_error
 
 import quantopt
 
-ROOT = Path(__file__).parents[2]
-BUILD = Path(shutil.which("quant-opt")).parents[1]
-CACHE = dict(re.findall(r"^(\w+):\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.M))
-LLVM = Path(CACHE["MLIR_DIR"]).parents[2]
 rng = np.random.default_rng(0)
 WEIGHTS = rng.standard_normal((64, 20), np.float32)
 X = rng.standard_normal((2, 64), np.float32)
 IMAGES = rng.random((16, 1, 28, 28), np.float32)
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("m.mlir").write_text(linear(WEIGHTS, rows=2))
-    np.save("x.npy", X)
+folder = make_folder_fixture(WEIGHTS, X)
 
 
 def run(*command):

@@ -4,21 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from paths import ROOT
+from small_model import SAMPLES, WEIGHTS, make_folder_fixture
 from support import function, linear
 
 import quantopt
 
-rng = np.random.default_rng(0)
-# Exact in float16, so that every way to save them gives the same values.
-SAMPLES = np.float32(rng.integers(-99, 99, (6, 4)) / 32)
-WEIGHTS = rng.standard_normal((4, 3), np.float32)
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("m.mlir").write_text(linear(WEIGHTS, rows=2))
-    np.save("x.npy", SAMPLES)
+folder = make_folder_fixture()
 
 
 @pytest.mark.parametrize(
@@ -71,7 +63,7 @@ def test_a_short_last_batch_repeats_its_rows():
 @pytest.mark.parametrize("samples", ["nhwc.npy", np.zeros((2, 28, 28, 1), np.float32)])
 def test_channels_in_the_wrong_place(samples):
     np.save("nhwc.npy", np.zeros((2, 28, 28, 1), np.float32))
-    model = quantopt.load(Path(__file__).parents[2] / "examples/fashion_mnist/model.mlir")
+    model = quantopt.load(ROOT / "examples/fashion_mnist/model.mlir")
     with pytest.raises(quantopt.Error, match="wants its channels first, so transpose"):
         model.quantize(samples)
 

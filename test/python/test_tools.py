@@ -10,22 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from paths import ROOT
+from small_model import SAMPLES, WEIGHTS, make_folder_fixture
 from support import function, linear
 
 import quantopt
 
-ROOT = Path(__file__).parents[2]
-rng = np.random.default_rng(0)
-# Exact in float16, so that every way to save them gives the same values.
-SAMPLES = np.float32(rng.integers(-99, 99, (6, 4)) / 32)
-WEIGHTS = rng.standard_normal((4, 3), np.float32)
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("m.mlir").write_text(linear(WEIGHTS, rows=2))
-    np.save("x.npy", SAMPLES)
+folder = make_folder_fixture()
 
 
 def shell(command):

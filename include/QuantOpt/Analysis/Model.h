@@ -27,6 +27,15 @@ std::string getArgumentName(func::FuncOp function, unsigned index);
 /// The name of a layer, from `quantopt.name` or its location; may be empty.
 StringRef getLayerName(Operation *op);
 
+/// Whether `root`, or an op in it, is one of `OpTys`.
+template <typename... OpTys>
+bool containsOp(Operation *root) {
+  auto visit = [](Operation *op) {
+    return isa<OpTys...>(op) ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  return root->walk(visit).wasInterrupted();
+}
+
 /// Whether the results of `op` depend on nothing but its operands and the
 /// values that its regions capture.
 bool isEvaluable(Operation *op);

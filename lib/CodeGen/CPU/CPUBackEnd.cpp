@@ -9,6 +9,7 @@
 #include "Closure.h"
 #include "Steps.h"
 
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Support/NumPy.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -151,8 +152,7 @@ void CPUBackEnd::outline(scf::ParallelOp tasks, Value context) {
       runtime.call(e, "quantopt_parallel",
                    {context, callee, memory, tasks.getUpperBound()[0]});
   // The task's own message is the first, and so the one that stays.
-  if (task.walk([](cf::AssertOp) { return WalkResult::interrupt(); })
-          .wasInterrupted())
+  if (containsOp<cf::AssertOp>(task))
     Runtime::require(e, succeeded, Status::InvalidInput, "");
   tasks.erase();
 }
