@@ -145,7 +145,11 @@ def test_a_function_outlives_its_model():
     np.testing.assert_allclose(run(X), X @ WEIGHTS, atol=1e-4)
 
 
-def test_ctrl_c_leaves_the_model_usable(model, quantized):
+def test_ctrl_c_leaves_the_model_usable(model, quantized, request):
+    # A shell has its background jobs ignore the signal.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def samples():
         yield X * 100
         signal.raise_signal(signal.SIGINT)
