@@ -102,6 +102,16 @@ static void bindModule(nb::module_ &m) {
     return create<Module>(quantoptModuleParse, view.data(), view.size());
   });
   m.def(
+      "assemble",
+      [](const std::string &text, const Inputs &arrays) {
+        std::vector<QuantOptBytes> constants;
+        for (const auto &array : arrays)
+          constants.push_back({array.data(), array.nbytes()});
+        return create<Module>(quantoptModuleAssemble, text.data(), text.size(),
+                              constants.data(), constants.size());
+      },
+      WithoutGIL());
+  m.def(
       "load",
       [](const char *path) { return create<Module>(quantoptModuleLoad, path); },
       WithoutGIL());

@@ -6,10 +6,13 @@
 
 #include "Handles.h"
 
+#include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Execution/Export.h"
 #include "QuantOpt/Pipelines/Pipelines.h"
 #include "QuantOpt/Support/Files.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/Support/SourceMgr.h"
@@ -94,6 +97,45 @@ QuantOptError *quantoptModuleLoad(const char *path, QuantOptModule **result) {
   if (!buffer)
     return wrapError(buffer.takeError());
   return parse(std::move(*buffer), result);
+}
+
+/// Gives `op` its data, if it stands for one of `constants`.
+static LogicalResult fillConstant(arith::ConstantOp op,
+                                  ArrayRef<QuantOptBytes> constants) {
+  auto resource = dyn_cast<DenseResourceElementsAttr>(op.getValue());
+  if (!resource)
+    return success();
+  ShapedType type = resource.getType();
+  StringRef key = resource.getRawHandle().getKey();
+  size_t index = 0;
+  if (key.drop_front().getAsInteger(10, index) || index >= constants.size() ||
+      constants[index].size !=
+          type.getNumElements() * getElementSize(type.getElementType()))
+    return emitError(op.getLoc(), "no data of the right size was given for '")
+           << key << "'";
+  op.setValueAttr(makeConstant(type, [&](MutableArrayRef<char> bytes) {
+    std::copy_n(static_cast<const char *>(constants[index].data), bytes.size(),
+                bytes.begin());
+  }));
+  return success();
+}
+
+QuantOptError *quantoptModuleAssemble(const char *text, size_t size,
+                                      const QuantOptBytes *constants,
+                                      size_t numConstants,
+                                      QuantOptModule **result) {
+  auto workspace = std::make_shared<Workspace>();
+  auto assemble = [&]() -> OwningOpRef<ModuleOp> {
+    OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(
+        std::string(text, size), &workspace->context, "<text>");
+    auto fill = [&](arith::ConstantOp op) -> WalkResult {
+      return fillConstant(op, {constants, numConstants});
+    };
+    if (!module || module->walk(fill).wasInterrupted())
+      return {};
+    return module;
+  };
+  return QuantOptModule::create(workspace, assemble, result);
 }
 
 void quantoptModuleDestroy(QuantOptModule *module) { delete module; }

@@ -87,20 +87,17 @@ static void carryInPlace(scf::ForOp loop) {
   Operation *yield = loop.getBody()->getTerminator();
   OpBuilder builder(yield);
   // One of several may be read from where another is about to go.
-  auto isStatic = [](Type type) {
-    return isa<RankedTensorType>(type) &&
-           cast<ShapedType>(type).hasStaticShape();
-  };
-  if (llvm::count_if(yield->getOperandTypes(), isStatic) > 1)
+  auto isTensor = llvm::IsaPred<RankedTensorType>;
+  if (llvm::count_if(yield->getOperandTypes(), isTensor) > 1)
     for (OpOperand &next : yield->getOpOperands())
-      if (isStatic(next.get().getType()))
+      if (isTensor(next.get().getType()))
         next.set(bufferization::AllocTensorOp::create(
             builder, loop.getLoc(),
             cast<RankedTensorType>(next.get().getType()), ValueRange(),
             next.get()));
   for (auto [next, current] :
        llvm::zip_equal(yield->getOpOperands(), loop.getRegionIterArgs()))
-    if (isStatic(current.getType()))
+    if (isTensor(current.getType()))
       next.set(bufferization::MaterializeInDestinationOp::create(
                    builder, loop.getLoc(), next.get(), current)
                    .getResult());

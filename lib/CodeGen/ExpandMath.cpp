@@ -17,6 +17,17 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
+static Value createFloat(ImplicitLocOpBuilder &b, Type type, double value) {
+  auto attr = b.getFloatAttr(getElementTypeOrSelf(type), value);
+  return createScalarOrSplatConstant(b, b.getLoc(), type, attr.getValue());
+}
+
+static Value selectIfEqual(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
+                           Value ifEqual, Value otherwise) {
+  Value isEqual = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, lhs, rhs);
+  return arith::SelectOp::create(b, isEqual, ifEqual, otherwise);
+}
+
 /// From 2^23 on, an `f32` has no fraction, so adding that much rounds.
 /// Upstream's expansion adds a half, which takes 0.49999997 to 1.
 static LogicalResult expandRoundEven(math::RoundEvenOp op,
@@ -50,6 +61,37 @@ static LogicalResult fuseRounding(arith::FPToSIOp op,
   return success();
 }
 
+/// Upstream lowers `log1p(x)` to `log(1 + x)`, which loses all of a small `x`.
+/// The rounded `u = 1 + x` is off by as much as its logarithm is, so
+/// `log(u) * x / (u - 1)` is accurate.
+static LogicalResult expandLog1p(math::Log1pOp op, PatternRewriter &rewriter) {
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value x = op.getOperand(), one = createFloat(b, op.getType(), 1);
+  Value u = arith::AddFOp::create(b, x, one);
+  Value ratio = arith::DivFOp::create(b, x, arith::SubFOp::create(b, u, one));
+  Value result = arith::MulFOp::create(b, math::LogOp::create(b, u), ratio);
+  result =
+      selectIfEqual(b, u, createFloat(b, op.getType(), INFINITY), u, result);
+  rewriter.replaceOp(op, selectIfEqual(b, u, one, x, result));
+  return success();
+}
+
+/// Likewise, with `u = exp(x)`, it is `(u - 1) * x / log(u)`. From a magnitude
+/// of 1 on, nothing cancels in `u - 1`.
+static LogicalResult expandExpM1(math::ExpM1Op op, PatternRewriter &rewriter) {
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value x = op.getOperand(), one = createFloat(b, op.getType(), 1);
+  Value u = math::ExpOp::create(b, x);
+  Value plain = arith::SubFOp::create(b, u, one);
+  Value ratio = arith::DivFOp::create(b, x, math::LogOp::create(b, u));
+  Value corrected =
+      selectIfEqual(b, u, one, x, arith::MulFOp::create(b, plain, ratio));
+  Value isSmall = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT,
+                                        math::AbsFOp::create(b, x), one);
+  rewriter.replaceOpWithNewOp<arith::SelectOp>(op, isSmall, corrected, plain);
+  return success();
+}
+
 /// Keeps vector loops free of calls to libm. The scalars in their tails get the
 /// same treatment, so that no result depends on its position.
 void quantopt::expandMath(ModuleOp module, const Target &target) {
@@ -61,6 +103,8 @@ void quantopt::expandMath(ModuleOp module, const Target &target) {
          math::LogOp::getOperationName(), math::TanhOp::getOperationName()},
         name);
   });
+  patterns.add(expandLog1p);
+  patterns.add(expandExpM1);
   // An architecture's baseline may lack these instructions.
   if (target.features.empty()) {
     math::populateExpansionPatterns(patterns, {"fma"});
@@ -76,9 +120,7 @@ static LogicalResult expandPower(math::PowFOp op, PatternRewriter &rewriter) {
   using enum arith::CmpFPredicate;
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   auto constant = [&](double value) {
-    auto attr = b.getFloatAttr(getElementTypeOrSelf(op.getType()), value);
-    return createScalarOrSplatConstant(b, op.getLoc(), op.getType(),
-                                       attr.getValue());
+    return createFloat(b, op.getType(), value);
   };
   auto compare = [&](arith::CmpFPredicate predicate, Value lhs,
                      Value rhs) -> Value {

@@ -59,8 +59,11 @@ static LogicalResult addPorts(func::FuncOp function, EntryPoint &entry) {
     entry.inputs.push_back(*port);
   }
   for (auto [index, type] : llvm::enumerate(function.getResultTypes())) {
-    FailureOr<Port> port = getPort(function, "result" + std::to_string(index),
-                                   type, function.getResultAttrDict(index));
+    auto name = function.getResultAttrOfType<StringAttr>(
+        index, QuantOptDialect::kNameAttr);
+    FailureOr<Port> port =
+        getPort(function, name ? name.str() : "result" + std::to_string(index),
+                type, function.getResultAttrDict(index));
     if (failed(port))
       return failure();
 

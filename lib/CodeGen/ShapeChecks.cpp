@@ -6,9 +6,11 @@
 
 #include "Steps.h"
 
+#include "QuantOpt/Analysis/Model.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -20,7 +22,8 @@ namespace {
 
 class ShapeChecker {
 public:
-  explicit ShapeChecker(Operation *op) : b(op->getLoc(), op) {}
+  explicit ShapeChecker(Operation *op)
+      : b(op->getLoc(), op), layer(getLayerName(op)) {}
 
   void check(linalg::LinalgOp op);
   void check(LayerOpInterface op);
@@ -33,6 +36,7 @@ public:
   void check(memref::CopyOp op) {
     requireEqual(getSizes(op.getSource()), getSizes(op.getTarget()));
   }
+  void check(scf::YieldOp op);
   void check(tensor::PadOp op);
   void check(tensor::ConcatOp op);
   void check(tensor::ExpandShapeOp op);
@@ -72,6 +76,12 @@ private:
     return affine::makeComposedFoldedAffineApply(
         b, b.getLoc(), AffineMap::get(operands.size(), 0, expr), operands);
   }
+  void require(Value condition, StringRef problem) {
+    cf::AssertOp::create(b, condition,
+                         layer.empty()
+                             ? problem.str()
+                             : (problem + ", at '" + layer + "'").str());
+  }
   void require(OpFoldResult lhs, arith::CmpIPredicate predicate,
                OpFoldResult rhs);
   void requireEqual(OpFoldResult lhs, OpFoldResult rhs) {
@@ -86,6 +96,7 @@ private:
   }
 
   ImplicitLocOpBuilder b;
+  StringRef layer;
 };
 
 } // namespace
@@ -100,8 +111,8 @@ void ShapeChecker::require(OpFoldResult lhs, arith::CmpIPredicate predicate,
     return;
   Value left = getValueOrCreateConstantIndexOp(b, b.getLoc(), lhs);
   Value right = getValueOrCreateConstantIndexOp(b, b.getLoc(), rhs);
-  cf::AssertOp::create(b, arith::CmpIOp::create(b, predicate, left, right),
-                       "the sizes of the inputs do not fit the model");
+  require(arith::CmpIOp::create(b, predicate, left, right),
+          "the sizes of the inputs do not fit the model");
 }
 
 /// An index is highest where the loops that raise it end, and those that lower
@@ -210,6 +221,14 @@ void ShapeChecker::checkShape(Value shaped, ShapedType promised) {
         requireEqual(actual, b.getIndexAttr(size));
 }
 
+/// What a loop carries stays in one buffer.
+void ShapeChecker::check(scf::YieldOp op) {
+  if (auto loop = dyn_cast<scf::ForOp>(op->getParentOp()))
+    for (auto [next, current] :
+         llvm::zip_equal(op.getResults(), loop.getRegionIterArgs()))
+      requireEqual(getSizes(next), getSizes(current));
+}
+
 void ShapeChecker::check(tensor::PadOp op) {
   AffineExpr first, second, third;
   bindDims(b.getContext(), first, second, third);
@@ -265,9 +284,8 @@ void ShapeChecker::checkIndices(Value shaped, ValueRange indices) {
   for (auto [dim, index] : llvm::enumerate(indices)) {
     Value size = linalg::createOrFoldDimOp(b, b.getLoc(), shaped,
                                            static_cast<int64_t>(dim));
-    cf::AssertOp::create(
-        b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult, index, size),
-        "an index in the inputs is out of range");
+    require(arith::CmpIOp::create(b, arith::CmpIPredicate::ult, index, size),
+            "an index in the inputs is out of range");
   }
 }
 
@@ -317,7 +335,7 @@ void ShapeChecker::checkDivision(Operation *op) {
         arith::OrIOp::create(b, isLarger, differs(1, APInt::getAllOnes(bits)));
     isDefined = arith::AndIOp::create(b, isDefined, fits);
   }
-  cf::AssertOp::create(b, isDefined, "an integer division has no result");
+  require(isDefined, "an integer division has no result");
 }
 
 void quantopt::insertShapeChecks(ModuleOp module) {
@@ -327,7 +345,7 @@ void quantopt::insertShapeChecks(ModuleOp module) {
               tensor::CastOp, tensor::ConcatOp, tensor::ExpandShapeOp,
               tensor::PadOp, tensor::ReshapeOp, tensor::ExtractOp,
               tensor::InsertOp, memref::CastOp, memref::CopyOp, memref::LoadOp,
-              memref::StoreOp, OffsetSizeAndStrideOpInterface>(
+              memref::StoreOp, scf::YieldOp, OffsetSizeAndStrideOpInterface>(
             [](auto typed) { ShapeChecker(typed).check(typed); })
         .Default([](Operation *op) {
           if (mayTrap(op))

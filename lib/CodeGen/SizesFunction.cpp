@@ -13,6 +13,26 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
+/// The scalar ops and the assertions that depend on nothing but the sizes of
+/// the arguments.
+static DenseSet<Operation *> findOpsOnInputSizes(func::FuncOp function) {
+  DenseSet<Operation *> found;
+  auto isFound = [&](Value value) {
+    return found.contains(value.getDefiningOp());
+  };
+  for (Operation &op : function.front()) {
+    auto dim = dyn_cast<tensor::DimOp>(op);
+    bool isScalar =
+        op.getNumRegions() == 0 &&
+        llvm::none_of(op.getResultTypes(), llvm::IsaPred<ShapedType>);
+    if (dim ? isa<BlockArgument>(dim.getSource()) && isFound(dim.getIndex())
+            : isScalar && (isa<cf::AssertOp>(op) || isMemoryEffectFree(&op)) &&
+                  llvm::all_of(op.getOperands(), isFound))
+      found.insert(&op);
+  }
+  return found;
+}
+
 LogicalResult quantopt::addSizesFunction(func::FuncOp function,
                                          StringRef name) {
   ImplicitLocOpBuilder b(function.getLoc(), function);
@@ -20,9 +40,12 @@ LogicalResult quantopt::addSizesFunction(func::FuncOp function,
   sizes.setName(name);
   sizes->setAttr(kSizesOnlyAttr, b.getUnitAttr());
   sizes.removeResAttrsAttr();
-  // Assertions, and loops that fill buffers, would keep the data alive.
-  sizes.getBody().walk([](Operation *op) {
-    if (op->getNumResults() == 0 && !op->hasTrait<OpTrait::IsTerminator>())
+  // Loops that fill buffers, and most assertions, would keep the data alive.
+  // Those on the inputs' sizes stay, as they know best what is wrong.
+  DenseSet<Operation *> onSizes = findOpsOnInputSizes(sizes);
+  sizes.getBody().walk([&](Operation *op) {
+    if (op->getNumResults() == 0 && !op->hasTrait<OpTrait::IsTerminator>() &&
+        !onSizes.contains(op))
       op->erase();
   });
 

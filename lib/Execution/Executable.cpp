@@ -207,6 +207,20 @@ static llvm::Error passInputs(const EntryPoint &entry,
   return llvm::Error::success();
 }
 
+/// Compiled code has only fixed messages, so this adds the sizes that it got.
+static llvm::Error addShapes(llvm::Error error, const EntryPoint &entry,
+                             ArrayRef<TensorRef> inputs) {
+  if (!error)
+    return error;
+  std::string message = toString(std::move(error));
+  StringRef separator = "; got ";
+  for (auto [port, input] : llvm::zip_equal(entry.inputs, inputs))
+    if (!port.type.hasStaticShape())
+      message += std::exchange(separator, ", ").str() + "'" + port.name +
+                 "' of shape " + formatShape(input.shape);
+  return llvm::createStringError(message);
+}
+
 llvm::Expected<Session::Shapes>
 Session::getResultShapes(const EntryPoint &entry, ArrayRef<TensorRef> inputs) {
   Shapes shapes;
@@ -227,7 +241,7 @@ Session::getResultShapes(const EntryPoint &entry, ArrayRef<TensorRef> inputs) {
   llvm::append_range(arguments,
                      llvm::map_range(unknowns, toArgument<int64_t *>));
   if (llvm::Error error = call(entry.sizesSymbol, arguments))
-    return error;
+    return addShapes(std::move(error), entry, inputs);
   return shapes;
 }
 
@@ -240,7 +254,7 @@ llvm::Error Session::runInto(const EntryPoint &entry,
     return error;
   llvm::append_range(arguments, llvm::map_range(results, toArgument<void *>));
   llvm::SaveAndRestore restore(currentObserver, observer);
-  return call(entry.symbol, arguments);
+  return addShapes(call(entry.symbol, arguments), entry, inputs);
 }
 
 llvm::Expected<SmallVector<HostTensor>> Session::run(const EntryPoint &entry,

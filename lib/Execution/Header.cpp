@@ -111,11 +111,11 @@ static void declareEntryPoint(raw_ostream &os, StringRef prefix,
     llvm::append_range(parameters, declareSizes(port, "int64_t ", name));
     llvm::append_range(sizeParameters, declareSizes(port, "int64_t ", name));
   }
-  for (const Port &port : entry.results) {
-    describe(port.name, port);
-    parameters.push_back(getCType(port) + " *" + port.name);
-    llvm::append_range(sizeParameters,
-                       declareSizes(port, "int64_t *", port.name));
+  for (auto [index, port] : llvm::enumerate(entry.results)) {
+    std::string name = "result" + std::to_string(index);
+    describe(name, port);
+    parameters.push_back(getCType(port) + " *" + name);
+    llvm::append_range(sizeParameters, declareSizes(port, "int64_t *", name));
   }
   os << "\n*/\nint " << entry.symbol << '(' << llvm::join(parameters, ", ")
      << ");\n";

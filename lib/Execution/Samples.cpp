@@ -250,9 +250,17 @@ Expected<SampleStream> SampleStream::open(ArrayRef<std::string> paths,
       named[i] = take(pool, match);
   }
 
+  // Where some arrays are named for their inputs, the others are no inputs.
+  bool goesByName = !filePerPort && llvm::any_of(named, [](const auto &reader) {
+    return reader.has_value();
+  });
   SampleStream stream;
   for (auto [i, reader] : llvm::enumerate(named)) {
     std::vector<ArrayReader> &pool = pools[filePerPort ? i : 0];
+    if (!reader && goesByName)
+      return createStringError("the samples name some inputs, but no array is "
+                               "named '" +
+                               ports[i].name + "'");
     if (!reader) {
       Expected<size_t> index = choose(pool, ports[i], i);
       if (!index)

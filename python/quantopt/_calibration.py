@@ -12,6 +12,7 @@ from tqdm import tqdm
 from . import _core
 from ._arrays import Array, Port, make_ports
 from ._core import Error
+from ._function import Check
 from ._samples import batches
 from ._statistics import Statistics
 
@@ -97,7 +98,12 @@ def calibrate_on(
 
 
 def calibrate(
-    module: _core.Module, function: str, target: str, samples: Samples, executor: Executor | None
+    module: _core.Module,
+    function: str,
+    target: str,
+    samples: Samples,
+    executor: Executor | None,
+    check: Check | None = None,
 ) -> tuple[Statistics, _core.Calibrator]:
     """Takes an annotated module. The calibrator has kept a few of the samples."""
     calibrator = module.calibrator(function, target, 0)
@@ -107,6 +113,8 @@ def calibrate(
         calibrator.add_file(os.fspath(samples))
         return Statistics._wrap(calibrator.take_statistics()), calibrator
     source = stream(samples, make_ports(calibrator.signature()[0]))
+    if check:
+        source = map(check, source)
     if executor:
 
         def keep(batch: list[Array]) -> list[Array]:

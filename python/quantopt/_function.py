@@ -1,32 +1,62 @@
 """Compiled functions."""
 
+import copy
 import os
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from . import _core
 from ._arrays import Array, allocate, as_array, describe, from_memory, make_ports, to_memory
 from ._core import Error
 
+#: Compares an import with its source on some inputs, if that is still to do, and returns them.
+Check: TypeAlias = Callable[[list[Array]], list[Array]]
+
+
+class Results(tuple[Array, ...]):
+    """A tuple of results, which can also be read by name: `y.logits` or `y["logits"]`."""
+
+    names: Sequence[str] = ()
+
+    def keys(self) -> Sequence[str]:
+        return self.names
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str) and key not in self.names:
+            raise KeyError(f"no result is named '{key}'; there are: {', '.join(self.names)}")
+        return super().__getitem__(self.names.index(key) if isinstance(key, str) else key)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.names:
+            raise AttributeError(f"no result is named '{name}'; there are: {', '.join(self.names)}")
+        return self[name]
+
 
 class Function:
     """A function that `Model.compile` made. Several threads may call it at once."""
 
-    def __init__(self, module: _core.Module, name: str, target: str, threads: int) -> None:
+    def __init__(
+        self, module: _core.Module, name: str, target: str, threads: int, check: Check | None = None
+    ) -> None:
         self._module = module
+        self._check = check
         self._target = target
         self._threads = threads
         self._compiled = module.compile(name, target)
         inputs, results = self._compiled.signature()
         self.inputs = make_ports(inputs)
         self.results = make_ports(results)
+        self._names = [port.name for port in self.results]
         self._shapes = [shape for _, _, shape, _, _ in results]
         self._is_static = all(None not in port.shape for port in self.results)
         # Each call that is under way has taken one, with its scratch memory.
         self._idle_sessions: list[_core.Session] = []
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Takes NumPy or DLPack arrays, and returns a NumPy array or a tuple of them."""
+        """Takes NumPy or DLPack arrays, and returns a NumPy array or `Results`."""
         inputs = self._bind(args, kwargs)
+        if self._check:
+            self._check(inputs)
         try:
             session = self._idle_sessions.pop()
         except IndexError:
@@ -37,12 +67,20 @@ class Function:
             session.run(inputs, buffers)
         finally:
             self._idle_sessions.append(session)
-        results = tuple(map(from_memory, buffers, self.results))
-        return results[0] if len(results) == 1 else results
+        if len(buffers) == 1:
+            return from_memory(buffers[0], self.results[0])
+        results = Results(map(from_memory, buffers, self.results))
+        results.names = self._names
+        return results
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.so`, `.o` or `.s` file and its C header, as `quant-compile` does."""
         self._module.export(os.fspath(path), self._target)
+
+    def _with_threads(self, threads: int) -> "Function":
+        other = copy.copy(self)
+        other._threads, other._idle_sessions = threads, []
+        return other
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Array]:
         rest = [port.name for port in self.inputs[len(args) :]]

@@ -1,14 +1,17 @@
 """The ways to get a model."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _core
 from ._core import Error
 from ._model import Model
+
+if TYPE_CHECKING:
+    from .importers.source import Source
 
 
 def parse(text: str) -> Model:
@@ -16,30 +19,57 @@ def parse(text: str) -> Model:
     return Model(_core.parse(text.encode()))
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Reads an `.onnx` or `.tflite` file, or MLIR as text or bytecode."""
-    suffix = Path(path).suffix.lower()
+def load(path: str | os.PathLike[str], *, check: bool = True) -> Model:
+    """Reads an `.onnx` or `.tflite` file, or MLIR as text or bytecode.
+
+    Unless `check` is false, an import is compared with ONNX Runtime or LiteRT.
+    """
+    suffix, failure = Path(path).suffix.lower(), f"could not import '{path}'"
     if suffix == ".tflite":
         with needs_extra("tflite"):
-            from ._tflite import import_tflite
-        return Model(import_tflite(Path(path)))
+            from .importers.tflite import TfliteSource
+        return import_model(lambda: TfliteSource(Path(path), check), check, failure)
     if suffix != ".onnx":
         return Model(_core.load(os.fspath(path)))
     with needs_extra("onnx"):
-        from ._onnx import import_onnx
-    return Model(import_onnx(Path(path)))
+        from .importers.onnx import OnnxSource
+    return import_model(lambda: OnnxSource(Path(path), check), check, failure)
 
 
-def from_torch(module: Any, example: Any, *, dynamic_shapes: Any = None) -> Model:
+def from_torch(
+    module: Any, example: Any, *, dynamic_shapes: Any = None, check: bool = True
+) -> Model:
     """Exports a `torch.nn.Module`, in evaluation mode.
 
     `example` is a tuple of positional inputs or a dict of keyword inputs. Sizes
     are those of the example, unless `dynamic_shapes`, which goes to
-    `torch.export.export`, frees them.
+    `torch.export.export`, frees them. Unless `check` is false, the import is
+    compared with the module.
     """
     with needs_extra("torch"):
-        from ._torch import import_torch
-    return Model(import_torch(module, example, dynamic_shapes))
+        from .importers.torch import TorchSource
+    failure = "could not import the module"
+    return import_model(lambda: TorchSource(module, example, dynamic_shapes), check, failure)
+
+
+def import_model(open_source: Callable[[], "Source"], check: bool, failure: str) -> Model:
+    # These need SymPy, which comes with the extras.
+    from .importers.check import Checker
+    from .importers.source import translate
+
+    try:
+        with closing(open_source()) as source:
+            module, builders = translate(source)
+            if not check:
+                return Model(module)
+            checkers = [Checker(part, module, builder) for part, builder in builders.items()]
+            for checker in checkers:
+                checker.check_now()
+    except (Error, OSError) as error:
+        raise Error(f"{failure}: {error}") from error
+    if checkers[0].is_done:
+        return Model(module, compiled=checkers[0].function)
+    return Model(module, check=checkers[0].check_on)
 
 
 @contextmanager

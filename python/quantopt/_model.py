@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from . import _core
 from ._calibration import Samples, calibrate
 from ._core import Error
-from ._function import Function
+from ._function import Check, Function
 from ._report import Report
 from ._statistics import Statistics
 
@@ -26,8 +26,14 @@ FOREIGN_SUFFIXES = (".onnx", ".tflite", ".pt", ".pth", ".so", ".o", ".s", ".ptx"
 class Model:
     """An MLIR module, float or quantized. Its methods leave it unchanged."""
 
-    def __init__(self, module: _core.Module) -> None:
+    def __init__(
+        self, module: _core.Module, *, compiled: Function | None = None, check: Check | None = None
+    ) -> None:
         self._module = module
+        # What checking the import compiled, which the first `compile` can hand out.
+        self._compiled = compiled
+        # The check of an import whose source took no seeded inputs, and so waits for real ones.
+        self._check = check
         for line in module.warnings().splitlines():
             if line.startswith(REMARK):
                 print(f"quantopt: {line.removeprefix(REMARK)}", file=sys.stderr)
@@ -74,19 +80,21 @@ class Model:
         module = self._module.transform(format_pass("mark", options))
         convert = format_pass("convert", options)
         if scheme == "fp8" or (scheme == "dynamic" and samples is None):
-            return Model(module.transform(convert))
+            return Model(module.transform(convert), check=self._check)
         statistics = Statistics._wrap(module.empty_statistics())
         if samples is None:
             for shard in shards:
                 statistics.merge(shard)
         else:
-            statistics, calibrator = calibrate(module, function, target, samples, executor)
+            statistics, calibrator = calibrate(
+                module, function, target, samples, executor, self._get_check(function)
+            )
             module = calibrator.attach_samples(module)
         module = module.attach(statistics._handle)
         # Ahead of the rest, so that a failure there does not cost the calibration.
         if samples is not None and paths:
             statistics.save(paths[0])
-        return Model(module.transform(convert))
+        return Model(module.transform(convert), check=self._check)
 
     def to_fake_quant(self) -> "Model":
         """Returns a float model that simulates this quantized one."""
@@ -120,7 +128,10 @@ class Model:
         samples in shards, and gives the same result. `target` may be a GPU.
         The scheme `tflite` counts more tensors than the others.
         """
-        return calibrate(self._annotate(function, scheme), function, target, samples, executor)[0]
+        annotated = self._annotate(function, scheme)
+        return calibrate(annotated, function, target, samples, executor, self._get_check(function))[
+            0
+        ]
 
     def compile(
         self, target: str = "host", threads: int | None = None, *, function: str = ""
@@ -128,11 +139,14 @@ class Model:
         """Compiles for a CPU such as `avx2`, by default on all cores, or a GPU such as `sm_90`."""
         if threads is not None and not 1 <= threads < 2**31:
             raise Error(f"expected at least 1 thread, but got {threads}")
-        return Function(self._module, function, target, threads or 0)
+        if target == "host" and function in ("", "main") and (compiled := self._compiled):
+            self._compiled = None
+            return compiled._with_threads(threads or 0)
+        return Function(self._module, function, target, threads or 0, self._get_check(function))
 
     def transform(self, pipeline: str) -> "Model":
         """Runs QuantOpt's passes by name, such as `"quantopt-prepare,quantopt-annotate"`."""
-        return Model(self._module.transform(pipeline))
+        return Model(self._module.transform(pipeline), check=self._check)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes MLIR text, or bytecode if the name ends in `.mlirbc`."""
@@ -146,6 +160,9 @@ class Model:
 
     def __str__(self) -> str:
         return self._module.text()
+
+    def _get_check(self, function: str) -> Check | None:
+        return self._check if function in ("", "main") else None
 
     def _annotate(self, function: str, scheme: str) -> _core.Module:
         return self._module.transform(format_pass("mark", {"function": function, "scheme": scheme}))

@@ -63,9 +63,9 @@ def build(recipe, dtype):
     return serialize(recipe, operands, outputs), operands, outputs
 
 
-def load(content, tmp_path):
+def load(content, tmp_path, check=False):
     (tmp_path / "m.tflite").write_bytes(content)
-    return quantopt.load(tmp_path / "m.tflite")
+    return quantopt.load(tmp_path / "m.tflite", check=check)
 
 
 def run(model, inputs, target="host"):
@@ -117,7 +117,7 @@ def test_operator(recipe, dtype, tmp_path):
         expected = compute_in_float(recipe, operands, outputs)
     else:
         expected = run_litert(content, inputs)
-    model = load(content, tmp_path)
+    model = load(content, tmp_path, check=(recipe.op, dtype) != ("BATCH_MATMUL", "uint8"))
     assert_close(run(model, inputs), expected, steps=recipe.exact != "always")
     if dtype == "float32":
         return

@@ -42,6 +42,20 @@ QuantOptError *quantoptModuleParse(const char *data, size_t size,
 QuantOptError *quantoptModuleLoad(const char *path, QuantOptModule **result);
 void quantoptModuleDestroy(QuantOptModule *module);
 
+/// The elements of a constant, in row-major order. An `i1` takes a byte.
+typedef struct {
+  const void *data;
+  size_t size;
+} QuantOptBytes;
+
+/// Parses text in which `arith.constant dense_resource<c0>` stands for
+/// `constants[0]`, and so on, which spares an importer printing its weights.
+/// The data is copied.
+QuantOptError *quantoptModuleAssemble(const char *text, size_t size,
+                                      const QuantOptBytes *constants,
+                                      size_t numConstants,
+                                      QuantOptModule **result);
+
 /// Runs a pipeline such as `quantopt-prepare,quantopt-annotate` on a copy.
 QuantOptError *quantoptModuleTransform(const QuantOptModule *module,
                                        const char *pipeline,

@@ -1,0 +1,1 @@
+"""The front ends for ONNX, PyTorch and TFLite, and the check of what they import."""

@@ -1,0 +1,243 @@
+"""Compares an import with its source.
+
+Results that agree end the matter. Those that do not may still differ only by rounding, which a
+model can amplify without limit, as an argmax does. So each layer is then run on the source's own
+inputs to it, and judged alone.
+"""
+
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array
+from .._core import Error
+from .._function import Function
+from . import graph as g
+from .source import RejectedError, Source, UnavailableError, assemble
+from .trials import list_trials, read_sizes
+
+# Larger values are masks, and say nothing of a tensor's magnitude.
+MAX_TYPICAL = 1e8
+# The codes by which two right quantized kernels may differ.
+CODE_SLACK = 2
+# The noise that stands for rounding, as a share of the tolerance.
+NOISE = 1 / 30
+# A difference is rounding if that noise causes at least this share of it.
+MIN_EXPLAINED = 1 / 8
+
+
+def call(function: Function, inputs: Sequence[Array]) -> list[Array]:
+    results = function(*inputs)
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+def get_magnitude(values: Array) -> float:
+    typical = np.abs(values[np.abs(values) < MAX_TYPICAL].astype(np.float64))
+    return float(np.sqrt(np.mean(typical**2))) if typical.size else 0.0
+
+
+def get_gaps(first: Array, second: Array) -> Array:
+    """Runtimes differ in what they make of NaN, so there is no gap where `second` is one."""
+    with np.errstate(all="ignore"):
+        gaps = np.abs(first.astype(np.float64) - second.astype(np.float64))
+    return np.where((first == second) | (second != second), 0, np.nan_to_num(gaps, nan=np.inf))
+
+
+def describe_gap(actual: Array, expected: Array, tolerance: float, slack: float = 0) -> str | None:
+    """Says how `actual` is off by more than `slack` and the tolerance, if it is."""
+    if actual.shape != expected.shape:
+        return f"has the shape {list(actual.shape)} instead of {list(expected.shape)}"
+    allowed: Any = slack
+    if g.is_float(expected.dtype):
+        sizes = np.nan_to_num(np.abs(expected.astype(np.float64)), posinf=0)
+        allowed = slack + tolerance * (sizes + get_magnitude(expected))
+    excess = get_gaps(actual, expected) - allowed
+    if not (excess > 0).any():
+        return None
+    place = np.unravel_index(np.argmax(excess), excess.shape)
+    return f"is {actual[place]} instead of {expected[place]} at {list(map(int, place))}"
+
+
+@dataclass
+class Layer:
+    subject: str
+    tensor: g.Tensor
+    expected: Array
+
+
+class Checker:
+    def __init__(self, source: Source, module: _core.Module, builder: g.Builder) -> None:
+        self.source, self.module, self.builder = source, module, builder
+        self.tolerance = source.tolerance
+        #: The import, compiled with the default options.
+        self.function: Function | None = None
+        self.is_done = False
+
+    def check_now(self) -> None:
+        """Checks on the example or on seeded inputs. If the source takes none, it is not done."""
+        # The passes release the GIL, so they run while the source does.
+        with ThreadPoolExecutor(1) as pool, closing(self.source):
+            compiling = pool.submit(Function, self.module, self.source.function, "host", 0)
+            try:
+                trials = map(self.run_source, list_trials(self.builder, self.source.example))
+                outcomes = [outcome for outcome in trials if outcome]
+            except UnavailableError as error:
+                self.give_up(error)
+                return
+            self.function = compiling.result()
+        for inputs, expected in outcomes:
+            self.compare(inputs, expected)
+        self.is_done = bool(outcomes)
+
+    def check_on(self, inputs: list[Array]) -> list[Array]:
+        """Makes up for a check that is not done, on the first inputs that the user gives."""
+        if not self.is_done:
+            try:
+                with suppress(RejectedError):
+                    self.compare(inputs, self.source.run(inputs))
+                    self.is_done = True
+            except UnavailableError as error:
+                self.give_up(error)
+            finally:
+                self.source.close()
+        return inputs
+
+    def give_up(self, reason: Exception) -> None:
+        self.is_done = True
+        message = f"the import is unchecked, as {self.source.runtime} cannot load the model"
+        warnings.warn(f"{message}: {reason}", stacklevel=5)
+
+    def run_source(self, alternatives: Any) -> tuple[list[Array], list[Array]] | None:
+        """Prefers inputs that give no NaN, since that would hide everything else."""
+        outcome = None
+        for inputs in alternatives:
+            with suppress(RejectedError):
+                outcome = inputs, self.source.run(inputs)
+                if not any((result != result).any() for result in outcome[1]):
+                    break
+        return outcome
+
+    def get_slack(self, expected: Array) -> float:
+        """Narrow integers in a quantized model are codes."""
+        is_codes = expected.dtype.kind in "iu" and expected.dtype.itemsize <= 2
+        if not (is_codes and expected.size and "quantized" in self.source.precisions):
+            return 0
+        return CODE_SLACK + self.tolerance * float(expected.std())
+
+    def find_gap(self, actual: Array, expected: Array, noisy: Sequence[Array] = ()) -> str | None:
+        """`noisy` are two runs that show how much rounding can change."""
+        slack = self.get_slack(expected)
+        if noisy and noisy[0].size:
+            slack += float(get_gaps(noisy[0], noisy[1]).max()) / MIN_EXPLAINED
+        return describe_gap(actual, expected, self.tolerance, slack)
+
+    def fail(self, what: str) -> Error:
+        return Error(f"the import differs from {self.source.runtime}: {what}")
+
+    def compare(self, inputs: Sequence[Array], expected: list[Array]) -> None:
+        assert self.function
+        try:
+            actual = call(self.function, inputs)
+        except Error as error:
+            raise self.fail(f"it refuses inputs that the source takes: {error}") from error
+        if len(actual) != len(expected):
+            raise self.fail(f"it has {len(actual)} results instead of {len(expected)}")
+        if not any(map(self.find_gap, actual, expected)):
+            return
+        noisy = self.judge_layers(inputs)
+        for port, *results, first, second in zip(
+            self.function.results, actual, expected, *noisy, strict=True
+        ):
+            if gap := self.find_gap(results[0], results[1], (first, second)):
+                cause = self.source.explain(inputs) or "no layer differs by itself"
+                raise self.fail(f"{cause}, and '{port.name}' {gap}")
+
+    def read_layers(self, inputs: Sequence[Array]) -> dict[str, Layer]:
+        found: dict[str, tuple[str, g.Tensor]] = {}
+        with g.Builder().activate() as builder:
+
+            def collect(key: str, tensor: g.Tensor) -> g.Tensor:
+                found[key] = builder.constraints.subject, tensor
+                return tensor
+
+            self.source.write(collect)
+        # Weights are left out: whatever is wrong with them shows in the layer that reads them.
+        follows = builder.constraints.follows_from_inputs
+        keys = [key for key, (_, x) in found.items() if x.name or g.can_fold(x.shape)]
+        keys = [key for key in keys if all(map(follows, found[key][1].shape))]
+        values: dict[str, Array] = {}
+        with suppress(RejectedError, UnavailableError):
+            values = self.source.trace(inputs, keys)
+        layers = {key: Layer(*found[key], values[key]) for key in keys if key in values}
+        sizes = read_sizes(inputs, builder)
+        for layer in layers.values():
+            shape = [g.evaluate(size, sizes) for size in layer.tensor.shape]
+            if shape != list(layer.expected.shape):
+                actual = f"has the shape {shape} instead of {list(layer.expected.shape)}"
+                raise self.fail(f"the first layer to differ is {layer.subject}, which {actual}")
+        return layers
+
+    def instrument(self, layers: dict[str, Layer]) -> Function:
+        """Compiles the model with each layer as a further result, and as a further input.
+
+        One more input says whether those replace the layers' own values, or are added to them.
+        """
+        with g.Builder().activate() as builder:
+            replaces = builder.add_input("replaces", (), g.BOOL)
+            given = {
+                key: builder.add_input(f"given{number}", layer.tensor.shape, layer.tensor.dtype)
+                for number, (key, layer) in enumerate(layers.items())
+            }
+
+            def mix(own: g.Scalar, other: g.Scalar, replacing: g.Scalar) -> g.Scalar:
+                return g.where(replacing, other, own + other)
+
+            def tap(key: str, tensor: g.Tensor) -> g.Tensor:
+                if key not in layers:
+                    return tensor
+                builder.add_result("", tensor)
+                return g.each(mix, tensor, given[key], replaces) if tensor.name else tensor
+
+            self.source.write(tap)
+            module = assemble([builder.finish("main")], builder.constants)
+        return Function(module, "main", "host", 0)
+
+    def make_noise(self, layer: Layer, rng: Any) -> Array:
+        values = layer.expected.astype(layer.tensor.dtype)
+        signs = rng.choice([-1, 1], values.shape)
+        if g.is_float(values.dtype):
+            sizes = np.where(np.abs(values) < MAX_TYPICAL, np.abs(values), 0)
+            noise = signs * NOISE * self.tolerance * (sizes + get_magnitude(values) * (sizes > 0))
+        elif self.get_slack(values):
+            # Codes near the ends of their range would wrap around.
+            low, high = g.get_limits(values.dtype)
+            margin = (high - low) // 16
+            is_inside = (values > low + margin) & (values < high - margin)
+            noise = signs * is_inside * (rng.random(values.shape) < self.tolerance)
+        else:
+            noise = np.zeros(values.shape)
+        return np.asarray(noise).astype(values.dtype)
+
+    def judge_layers(self, inputs: Sequence[Array]) -> list[list[Array]]:
+        """Fails at the first layer that differs. Otherwise, returns the results of two noisy runs."""
+        layers = self.read_layers(inputs)
+        function, rng = self.instrument(layers), np.random.default_rng(0)
+        values = [layer.expected.astype(layer.tensor.dtype) for layer in layers.values()]
+        noises = [self.make_noise(layer, rng) for layer in layers.values()]
+        opposites = [noise if noise.dtype == g.BOOL else np.asarray(-noise) for noise in noises]
+
+        def run(replaces: bool, given: Any) -> list[Array]:
+            return call(function, [np.array(replaces), *map(np.asarray, given), *inputs])
+
+        alone = run(True, values)
+        disturbed = [run(True, map(np.add, values, own)) for own in (noises, opposites)]
+        for layer, actual, *noisy in zip(layers.values(), alone, *disturbed, strict=False):
+            if gap := self.find_gap(actual, layer.expected, noisy):
+                raise self.fail(f"the first layer to differ is {layer.subject}, which {gap}")
+        return [run(False, own)[len(layers) :] for own in (noises, opposites)]

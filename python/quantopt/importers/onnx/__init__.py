@@ -1,0 +1,5 @@
+"""The ONNX front end."""
+
+from .model import OnnxSource
+
+__all__ = ["OnnxSource"]

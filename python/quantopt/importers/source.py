@@ -1,0 +1,129 @@
+"""What the front ends have in common."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import _core
+from .._arrays import Array
+from .._core import Error
+from . import graph as g
+from .runtime_process import RuntimeProcess
+
+#: Sees the result of each layer under the source's name for it, and gives what to go on with.
+Tap: TypeAlias = Callable[[str, g.Tensor], g.Tensor]
+
+# How far right implementations may differ, as a share of a tensor's typical magnitude.
+TOLERANCES = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1, "quantized": 5e-2}
+
+
+class RejectedError(Exception):
+    """The source's own runtime does not take some inputs."""
+
+
+class UnavailableError(Exception):
+    """The source's own runtime cannot load the model."""
+
+
+class Source(ABC):
+    """A model in another format, which can be both translated and run as it is."""
+
+    #: Such as "ONNX Runtime".
+    runtime: str
+    #: The name of its function in the module.
+    function = "main"
+    #: Whether a quantized model gets its integer layers at once, rather than when it is compiled.
+    loads_as_integers = True
+    #: Inputs that the user gave.
+    example: list[Array] | None = None
+
+    def __init__(self) -> None:
+        #: The keys of `TOLERANCES` that apply. `write` adds to them.
+        self.precisions = {"float32"}
+
+    @property
+    def tolerance(self) -> float:
+        return max(TOLERANCES[name] for name in self.precisions)
+
+    @abstractmethod
+    def write(self, tap: Tap) -> None:
+        """Writes the model into the active builder."""
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """The results, as the source's own runtime computes them."""
+
+    @abstractmethod
+    def trace(self, inputs: Sequence[Array], layers: Sequence[str]) -> dict[str, Array]:
+        """The same for as many of the layers, named as for a `Tap`, as the runtime shows."""
+
+    def list_others(self) -> Sequence["Source"]:
+        """The further functions of the same model."""
+        return []
+
+    def explain(self, inputs: Sequence[Array]) -> str | None:
+        """Names the layer at which `run` and `trace` part, if they do."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Frees what the runs needed. It can still be run afterwards."""
+
+    def note_type(self, dtype: g.DType) -> None:
+        self.precisions |= {dtype.name} & TOLERANCES.keys()
+
+
+@contextmanager
+def layer(name: str, kind: str, fallback: str = "") -> Iterator[None]:
+    """The ops that are written inside are for this layer of the source, and so are the errors.
+
+    Messages call a layer that has no name by `fallback`.
+    """
+    builder = g.get_builder()
+    outer = builder.location, builder.constraints.subject
+    builder.location = f"{g.quote(name)}({g.quote(kind)})" if name else "unknown"
+    builder.constraints.subject = subject = f"{kind} '{name or fallback}'"
+    try:
+        yield
+    except Error as error:
+        raise Error(f"in {subject}, {error}") from error
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        # Files come from anywhere, and the ops do not check each rank and count by themselves.
+        raise Error(f"in {subject}, the operands or attributes are invalid ({error})") from error
+    finally:
+        builder.location, builder.constraints.subject = outer
+
+
+def assemble(functions: Sequence[str], constants: Sequence[Array]) -> _core.Module:
+    data = [array.ravel().view("uint8") for array in map(np.ascontiguousarray, constants)]
+    return _core.assemble("\n".join(functions), data).transform("quantopt-import")
+
+
+def translate(main: Source) -> tuple[_core.Module, dict[Source, g.Builder]]:
+    """Further functions that cannot be translated are left out, with a warning."""
+    constants: list[Array] = []
+    builders, functions = {}, []
+    for source in (main, *main.list_others()):
+        try:
+            with g.Builder(constants).activate() as builder:
+                source.write(lambda _, tensor: tensor)
+                functions.append(builder.finish(source.function))
+            builders[source] = builder
+        except Error as error:
+            if source is main:
+                raise
+            warnings.warn(f"the function '{source.function}' is left out: {error}", stacklevel=4)
+    module = assemble(functions, constants)
+    if main.loads_as_integers and "quantized" in main.precisions:
+        module = module.transform("quantopt-prepare,quantopt-to-integer")
+    return module, builders
+
+
+def run_in(process: RuntimeProcess, inputs: Any) -> list[Array]:
+    outcome, value = process.run(inputs)
+    if outcome != "done":
+        raise (RejectedError if outcome == "rejected" else UnavailableError)(value)
+    return list(value)

@@ -1,0 +1,5 @@
+"""The TFLite front end."""
+
+from .model import TfliteSource
+
+__all__ = ["TfliteSource"]

@@ -1,0 +1,5 @@
+"""The PyTorch front end."""
+
+from .module import TorchSource
+
+__all__ = ["TorchSource"]
