@@ -57,17 +57,19 @@ def download(name: str) -> Any:
     return module.eval()
 
 
-def convert(name: str, module: Any) -> quantopt.Model:
+def convert(name: str, module: Any, check: bool = True) -> quantopt.Model:
     """Text models take any batch and length, and ResNet-50 any batch."""
     batch = {0: torch.export.Dim("batch")}
     if name == RESNET50:
-        return quantopt.from_torch(module, (torch.zeros(2, 3, 224, 224),), dynamic_shapes=[batch])
+        return quantopt.from_torch(
+            module, (torch.zeros(2, 3, 224, 224),), dynamic_shapes=[batch], check=check
+        )
     if name in IMAGE_MODELS:
-        return quantopt.from_torch(module, (torch.zeros(1, 3, 224, 224),))
+        return quantopt.from_torch(module, (torch.zeros(1, 3, 224, 224),), check=check)
     count = 1 if name == DISTILGPT2 else 2
     example = tuple(torch.ones(2, 8, dtype=torch.int64) for _ in range(count))
     sizes = batch | {1: torch.export.Dim("length", max=512)}
-    return quantopt.from_torch(module, example, dynamic_shapes=[sizes] * count)
+    return quantopt.from_torch(module, example, dynamic_shapes=[sizes] * count, check=check)
 
 
 def read_photos(data: Path, name: str) -> tuple[NDArray[np.float32], NDArray[np.int64]]:

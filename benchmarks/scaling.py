@@ -8,7 +8,8 @@ from multiprocessing import get_context
 import numpy as np
 
 import quantopt
-from quantopt._linalg import Builder, Tensor
+from quantopt.importers import graph as g
+from quantopt.importers.source import assemble
 
 # Layers, their width, and batches of samples. Ten times the weights is 3.16 times the width.
 BASE = 10, 160, 200
@@ -22,15 +23,16 @@ ROWS = 64
 
 
 def measure(layers: int, width: int, batches: int) -> tuple[float, float]:
-    rng, b = np.random.default_rng(0), Builder()
-    x = first = Tensor("%x", (ROWS, width))
-    for _ in range(layers):
-        w = b.constant(np.linalg.qr(rng.standard_normal((width, width)))[0].astype(np.float32))
-        x = b.contract((x, ["d0", "d2"]), (w, ["d2", "d1"]), x.shape, 3)
-    text = b.finish(f"%x: {first.type}", [x])
-    samples = (rng.standard_normal(first.shape, np.float32) for _ in range(batches))
+    rng = np.random.default_rng(0)
+    with g.Builder().activate() as builder:
+        x = builder.add_input("x", (ROWS, width), g.F32)
+        for _ in range(layers):
+            x = g.matmul(x, g.constant(np.linalg.qr(rng.standard_normal((width, width)))[0], g.F32))
+        builder.add_result("y", x)
+        model = quantopt.Model(assemble([builder.finish("main")], builder.constants))
+    samples = (rng.standard_normal((ROWS, width), np.float32) for _ in range(batches))
     start = time.perf_counter()
-    quantopt.parse(text).quantize(samples, min_sqnr=0).compile()
+    model.quantize(samples, min_sqnr=0).compile()
     return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 
 

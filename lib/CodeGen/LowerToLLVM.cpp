@@ -13,6 +13,8 @@
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Conversion/Passes.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
@@ -36,6 +38,40 @@ static void alignVectorAccesses(gpu::GPUModuleOp kernels) {
   };
   kernels.walk([&](LLVM::LoadOp op) { align(op, op.getType()); });
   kernels.walk([&](LLVM::StoreOp op) { align(op, op.getValue().getType()); });
+}
+
+/// Upstream ignores the sizes that the op is given, and works them out again by
+/// dividing. That crashes, or goes wrong, if an axis splits into several
+/// dynamic ones.
+static void lowerDynamicExpansion(memref::ExpandShapeOp op) {
+  MemRefType type = op.getResultType();
+  if (type.getNumDynamicDims() < 2)
+    return;
+  IRRewriter rewriter(op);
+  auto source = memref::ExtractStridedMetadataOp::create(rewriter, op.getLoc(),
+                                                         op.getSrc());
+  SmallVector<OpFoldResult> sizes = op.getMixedOutputShape();
+  SmallVector<OpFoldResult> strides(sizes.size());
+  auto [fixedStrides, fixedOffset] = type.getStridesAndOffset();
+  auto choose = [&](int64_t fixed, Value computed) -> OpFoldResult {
+    if (ShapedType::isStatic(fixed))
+      return rewriter.getIndexAttr(fixed);
+    return computed;
+  };
+  for (auto [group, innermost] :
+       llvm::zip_equal(op.getReassociationIndices(), source.getStrides())) {
+    Value stride = innermost;
+    for (int64_t dim : llvm::reverse(group)) {
+      Value size =
+          getValueOrCreateConstantIndexOp(rewriter, op.getLoc(), sizes[dim]);
+      sizes[dim] = choose(type.getDimSize(dim), size);
+      strides[dim] = choose(fixedStrides[dim], stride);
+      stride = arith::MulIOp::create(rewriter, op.getLoc(), stride, size);
+    }
+  }
+  rewriter.replaceOpWithNewOp<memref::ReinterpretCastOp>(
+      op, type, source.getBaseBuffer(), choose(fixedOffset, source.getOffset()),
+      sizes, strides);
 }
 
 static void buildControlFlowLowering(OpPassManager &pm) {
@@ -123,6 +159,7 @@ struct LowerToLLVMPass : quantopt::impl::LowerToLLVMPassBase<LowerToLLVMPass> {
     }
     if (!resolved->isReference() && !resolved->isGPU())
       expandMath(module, *resolved);
+    module.walk(lowerDynamicExpansion);
     if (failed(run(buildControlFlowLowering)))
       return signalPassFailure();
     Runtime(module).lowerAssertions();

@@ -8,6 +8,7 @@
 
 #include "QuantOpt/Transforms/Transforms.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/Utils/Utils.h"
 
 using namespace mlir;
@@ -31,6 +32,17 @@ static DenseSet<Operation *> findOpsOnInputSizes(func::FuncOp function) {
       found.insert(&op);
   }
   return found;
+}
+
+/// The shape checks require what a loop carries to keep its sizes.
+static LogicalResult readSizeBeforeLoop(tensor::DimOp op,
+                                        PatternRewriter &rewriter) {
+  auto loop = op.getSource().getDefiningOp<scf::ForOp>();
+  if (!loop)
+    return rewriter.notifyMatchFailure(op, "not the result of a loop");
+  Value initial = loop.getTiedLoopInit(cast<OpResult>(op.getSource()))->get();
+  rewriter.modifyOpInPlace(op, [&] { op.getSourceMutable().assign(initial); });
+  return success();
 }
 
 LogicalResult quantopt::addSizesFunction(func::FuncOp function,
@@ -66,7 +78,10 @@ LogicalResult quantopt::addSizesFunction(func::FuncOp function,
   sizes.setType(b.getFunctionType(sizes.getArgumentTypes(),
                                   ValueRange(results).getTypes()));
 
-  applyPatterns(sizes, {});
+  PopulateFn populate = [](RewritePatternSet &patterns) {
+    patterns.add(readSizeBeforeLoop);
+  };
+  applyPatterns(sizes, populate);
   SmallVector<Value> data(sizes.getArguments());
   sizes.walk([&](memref::AllocOp op) { data.push_back(op); });
   for (Value value : data)

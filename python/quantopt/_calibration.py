@@ -5,8 +5,11 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
+from pathlib import Path
 from typing import Any, TypeAlias
+from zipfile import BadZipFile
 
+import numpy as np
 from tqdm import tqdm
 
 from . import _core
@@ -97,6 +100,16 @@ def calibrate_on(
     return total
 
 
+def check_file(path: Path, ports: Sequence[Port], check: Check) -> None:
+    """Checks on the first batch. What is wrong with a file is for its real reader to say."""
+    try:
+        first = min(path.glob("[!.]*.np[yz]")) if path.is_dir() else path
+        batch = next(batches(np.load(first, mmap_mode="r"), ports, str(first)))
+    except (BadZipFile, EOFError, Error, OSError, StopIteration, ValueError):
+        return
+    check(batch)
+
+
 def calibrate(
     module: _core.Module,
     function: str,
@@ -110,6 +123,8 @@ def calibrate(
     if isinstance(samples, str | os.PathLike):
         if executor:
             raise Error("an executor needs an iterable of samples, not a path")
+        if check:
+            check_file(Path(samples), make_ports(calibrator.signature()[0]), check)
         calibrator.add_file(os.fspath(samples))
         return Statistics._wrap(calibrator.take_statistics()), calibrator
     source = stream(samples, make_ports(calibrator.signature()[0]))

@@ -1,8 +1,10 @@
 """Runs ONNX's own node tests. As a script, it writes the support table in docs/onnx.md."""
 
+import collections
 import functools
 import re
 import tempfile
+import textwrap
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -14,6 +16,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 import quantopt
 
+DOC = Path(__file__).parents[2] / "docs/onnx.md"
+MARK = "<!-- The rest is written by test/python/onnx_node_tests.py. -->"
 ASIDE = re.compile(r"Loss|Adagrad|Adam|Momentum|Gradient|Random|Bernoulli|Multinomial")
 # For each operator, the inputs that are data. The others are parameters, and become constants.
 # Any other operator has one.
@@ -102,7 +106,37 @@ def run_case(name):
     return Outcome(name, operator, counts, "passed")
 
 
-def run_all(pattern=""):
-    names = [name for name in get_cases() if re.search(pattern, name)]
+def format_table(outcomes):
+    by_operator = collections.defaultdict(list)
+    for outcome in outcomes:
+        by_operator[outcome.operator].append(outcome)
+    verdicts = collections.Counter(outcome.verdict for outcome in outcomes)
+    counted = [outcome.verdict == "passed" for outcome in outcomes if outcome.counts]
+    passes = {name: sum(o.verdict == "passed" for o in own) for name, own in by_operator.items()}
+    whole = sorted(name for name, count in passes.items() if count == len(by_operator[name]))
+    absent = sorted(name for name, count in passes.items() if not count)
+    paragraphs = [
+        f"Of the {len(outcomes)} node tests of onnx {onnx.__version__}, {verdicts['passed']} pass, "
+        f"{verdicts['refused']} are refused and {verdicts['wrong']} are wrong. "
+        f"Of the {len(counted)} on f32 tensors, {sum(counted)} pass ({np.mean(counted):.1%}).",
+        f"**All tests pass:** {', '.join(whole)}.",
+        f"**None passes:** {', '.join(absent)}.",
+    ]
+    rows = ["| Operator | Passed | Why the others are refused |", "| --- | --- | --- |"]
+    for name in sorted(passes.keys() - {*whole, *absent}):
+        reasons = {summarize(o.detail) for o in by_operator[name] if o.verdict == "refused"}
+        share = f"{passes[name]} of {len(by_operator[name])}"
+        rows.append(f"| {name} | {share} | {'; '.join(sorted(reasons))} |")
+    return "\n\n".join([*(textwrap.fill(text, 100) for text in paragraphs), "\n".join(rows)])
+
+
+def summarize(reason):
+    if re.search(r"the type (float[468]|u?int[24])", reason):
+        return "elements of fewer than 8 bits, or 8-bit floats"
+    return re.sub(r"^(in|for) [^,]*, | '[^']*'", "", reason)
+
+
+if __name__ == "__main__":
     with ProcessPoolExecutor() as pool:
-        return list(pool.map(run_case, names, chunksize=8))
+        table = format_table(list(pool.map(run_case, get_cases(), chunksize=8)))
+    DOC.write_text(DOC.read_text().partition(MARK)[0] + f"{MARK}\n\n{table}\n")

@@ -82,6 +82,17 @@ def count_layers(model):
     return len(re.findall(r"quantopt\.(?:matmul|conv) ", str(model)))
 
 
+def save_onnx(path, graph, weights=(), opset=17, **options):
+    """`graph` is in ONNX's text format."""
+    onnx = pytest.importorskip("onnx", reason="needs quantopt[onnx]")
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]>'
+    model = onnx.parser.parse_model(f"{header} {graph}")
+    for name, array in dict(weights).items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+    onnx.save(model, path, **options)
+    return path
+
+
 def run_onnx(path, *inputs):
     """Runs ONNX Runtime without graph optimisations, which would change QDQ arithmetic."""
     runtime = pytest.importorskip("onnxruntime", reason="needs onnxruntime")

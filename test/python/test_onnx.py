@@ -2,21 +2,14 @@
 
 import numpy as np
 import pytest
-from support import count_layers, relative_error, run_onnx
+from differential import assert_same
+from support import count_layers, relative_error, run_onnx, save_onnx
 
 import quantopt
 
 onnx = pytest.importorskip("onnx", reason="needs quantopt[onnx]")
 quantization = pytest.importorskip("onnxruntime.quantization", reason="needs onnxruntime")
 rng = np.random.default_rng(0)
-
-
-def save(path, graph, weights, opset=17, **options):
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> {graph}')
-    for name, array in weights.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    onnx.save(model, path, **options)
-    return path
 
 
 def save_cnn(path, dtype=np.float32, **options):
@@ -31,7 +24,7 @@ def save_cnn(path, dtype=np.float32, **options):
         scores = Gemm <transB = 1> (e, w3, b3)
     }}"""
     weights = {name: rng.standard_normal(shape).astype(dtype) for name, shape in shapes.items()}
-    return save(path, graph, weights, **options)
+    return save_onnx(path, graph, weights, **options)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +51,7 @@ def test_integer_inputs_and_several_results(tmp_path):
         y = Add (a, shift)
     }"""
     weights = {"table": rng.random((30, 8), np.float32), "w": rng.random((8, 6), np.float32)}
-    path = save(tmp_path / "m.onnx", graph, weights)
+    path = save_onnx(tmp_path / "m.onnx", graph, weights)
     inputs = rng.integers(30, size=(2, 7)), rng.random((2, 7, 6), np.float32)
     quantized = quantopt.load(path).quantize([inputs])
     assert count_layers(quantized) == 1
@@ -96,7 +89,7 @@ def test_qdq_keeps_its_parameters(per_channel, activations, tmp_path):
 def test_an_unsupported_operator_is_named(tmp_path):
     graph = "g (float[4] x) => (float[4] y) { y = com.example.Mystery (x) }"
     with pytest.raises(quantopt.Error, match="Mystery"):
-        quantopt.load(save(tmp_path / "m.onnx", graph, {}))
+        quantopt.load(save_onnx(tmp_path / "m.onnx", graph, {}))
 
 
 def test_a_damaged_file_is_named(tmp_path):
@@ -105,3 +98,148 @@ def test_a_damaged_file_is_named(tmp_path):
         path.write_bytes(contents)
         with pytest.raises(quantopt.Error, match=r"m\.onnx"):
             quantopt.load(path)
+
+
+def floats(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def codes(*shape):
+    return rng.integers(256, size=shape, dtype=np.uint8)
+
+
+STEP, ZERO = np.float32(0.05), np.uint8(120)
+RECURRENT = {"lengths": np.int32([5, 2]), "peepholes": floats(1, 9)}
+RECURRENT |= {
+    f"{kind}{n}": floats(1, 3 * n, size) for kind, size in (("w", 4), ("r", 3)) for n in (3, 4)
+}
+# Nodes, their input `x`, and their constants. Once, each of these came out wrong or was refused.
+FORMS = [
+    (
+        "DequantizeLinear (x, s, z)",
+        codes(3, 2),
+        {"s": np.float32([0.1, 0.2]), "z": np.uint8([100, 128])},
+    ),
+    (
+        "QLinearConv (x, s, z, w, scales, zeros, s, z, bias)",
+        codes(1, 1, 3, 3),
+        {"s": STEP, "z": ZERO, "w": codes(2, 1, 1, 1), "scales": np.float32([0.01, 0.02])}
+        | {"zeros": np.uint8([128, 128]), "bias": np.int32([2000, -1000])},
+    ),
+    *(
+        (
+            "QLinearMatMul (x, s, z, w, s, z, one, z)",
+            codes(*a),
+            {"s": STEP, "z": ZERO, "w": codes(*b), "one": np.float32(1)},
+        )
+        for a, b in [((2, 4, 4), (2, 4, 4)), ((2, 4, 4), (4, 4)), ((2, 2, 4, 4), (2, 1, 4, 3))]
+    ),
+    ("GRU <hidden_size = 3> (x, w3, r3, , lengths)", floats(5, 2, 4), RECURRENT),
+    ("LSTM <hidden_size = 3> (x, w4, r4, , lengths, , , peepholes)", floats(5, 2, 4), RECURRENT),
+    ('LSTM <hidden_size = 3, direction = "reverse"> (x, w4, r4)', floats(5, 2, 4), RECURRENT),
+    (
+        "AveragePool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1,"
+        " count_include_pad = 1> (x)",
+        np.ones((1, 1, 6, 6), np.float32),
+        {},
+    ),
+    ("Cast <to = 2> (x)", np.float32([200, 3.9]), {}),
+    ("LpNormalization (x)", np.float32([[0, 0], [3, 4]]), {}),
+    (
+        'GridSample <mode = "nearest"> (x, grid)',
+        floats(1, 1, 4, 4),
+        {"grid": 1.5 * floats(1, 5, 5, 2)},
+    ),
+    ('Pad <mode = "wrap"> (x, pads)', floats(3, 4, 5), {"pads": np.int64([0, 1, 2, 2, 1, 0])}),
+    ("QuantizeLinear (x, s)", 9 * floats(7), {"s": STEP}),
+    (
+        "QuantizeLinear (x, s, z)",
+        floats(3, 2),
+        {"s": np.float32([1e-4, 1e-3]), "z": np.uint16([9, 40000])},
+    ),
+]
+
+
+def save_node(path, node, x, constants):
+    """All axes are dynamic."""
+    element = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(x.dtype)).lower()
+    graph = f"g ({element}[{', '.join('?' * x.ndim)}] x) => (y) {{ y = {node} }}"
+    return save_onnx(path, graph, constants, opset=21)
+
+
+@pytest.mark.parametrize(("node", "x", "constants"), FORMS, ids=[form[0][:12] for form in FORMS])
+def test_form(node, x, constants, tmp_path):
+    path = save_node(tmp_path / "m.onnx", node, x, constants)
+    assert_same(
+        quantopt.load(path, check=False).compile()(x), run_onnx(path, x), steps="QL" in node
+    )
+
+
+@pytest.mark.parametrize(
+    ("node", "cause"),
+    [
+        ("Relu <leak = 0.5> (x)", "in Relu 'y', .* attribute 'leak'"),
+        ("Relu (x, x)", "in Relu 'y', its input 1"),
+        ("Shrink <leak = 0.5> (x)", "in Shrink 'y', its attribute 'leak'"),
+        ('Pad <mode = "mirror"> (x, pads)', "in Pad 'y', the mode 'mirror'"),
+        ("Reshape (x, x)", "in Reshape 'y', its input 'x' has to be a constant"),
+        ("QuantizeLinear <block_size = 2> (x, x)", "in QuantizeLinear 'y', .*blocks"),
+        ("NonZero (x)", "'y' depends on the data"),
+        ("Relu (y)", "'y' is not defined"),
+    ],
+)
+def test_nothing_is_ignored(node, cause, tmp_path):
+    path = save_node(tmp_path / "m.onnx", node, floats(4), {"pads": np.int64([1, 1])})
+    with pytest.raises(quantopt.Error, match=cause):
+        quantopt.load(path, check=False)
+
+
+def test_a_branch_on_a_shape(tmp_path):
+    graph = """g (float[N, 3] x) => (y) <int64 zero = {0}, int64 four = {4}> {
+        shape = Shape (x)
+        rows = Gather (shape, zero)
+        is_long = Greater (rows, four)
+        y = If (is_long) <
+            then_branch = long () => (a) { a = Neg (x) },
+            else_branch = short () => (b) { b = Abs (x) }
+        >
+    }"""
+    path = save_onnx(tmp_path / "m.onnx", graph)
+    run = quantopt.load(path).compile()
+    for x in (floats(4, 3), floats(5, 3)):
+        assert_same(run(x), run_onnx(path, x))
+
+
+@pytest.mark.parametrize("goes_on", ["Identity (go)", "Less (step, three)"])
+def test_a_loop_over_a_dynamic_axis(goes_on, tmp_path):
+    graph = f"""g (float[N, 3] x) => (y)
+    <int64 zero = {{0}}, int64 three = {{3}}, bool yes = {{1}}> {{
+        shape = Shape (x)
+        rows = Gather (shape, zero)
+        first = Gather (x, zero)
+        y = Loop (rows, yes, first) <body = b (int64 step, bool go, float[3] sum) => (on, next) {{
+            on = {goes_on}
+            row = Gather (x, step)
+            next = Add (sum, row)
+        }}>
+    }}"""
+    path = save_onnx(tmp_path / "m.onnx", graph)
+    run = quantopt.load(path).compile()
+    for x in (floats(2, 3), floats(30, 3)):
+        assert_same(run(x), run_onnx(path, x))
+
+
+def test_errors_at_run_time_name_the_input_and_the_node(tmp_path):
+    graph = """g (int64[N, L] input_ids) => (y) <int64[1] zero = {0}> {
+        length = Shape <start = 1> (input_ids)
+        [words] a = Gather (table, input_ids)
+        b = Slice (positions, zero, length, zero)
+        [sum] y = Add (a, b)
+    }"""
+    weights = {"table": floats(30, 4), "positions": floats(512, 4)}
+    run = quantopt.load(save_onnx(tmp_path / "m.onnx", graph, weights)).compile()
+    assert run(np.zeros((2, 512), np.int64)).shape == (2, 512, 4)
+    with pytest.raises(quantopt.Error, match=r"'sum' takes at most 512 .* 'input_ids'.*\[1, 600\]"):
+        run(np.zeros((1, 600), np.int64))
+    with pytest.raises(quantopt.Error, match="out of range, at 'words'"):
+        run(np.full((1, 5), 30))

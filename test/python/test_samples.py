@@ -52,6 +52,17 @@ def test_labels_are_not_taken_for_a_sample():
     assert str(model.quantize("both.npz")) == str(model.quantize([arrays])) == expected
 
 
+def test_labels_are_not_taken_for_a_missing_input():
+    ids = "tensor<2x3xi64>"
+    ports = {name: f'{ids} {{quantopt.name = "{name}"}}' for name in ("ids", "types")}
+    model = quantopt.parse(function(ports, ids, f"%y = arith.addi %ids, %types : {ids}"))
+    arrays = dict.fromkeys(("ids", "labels"), np.ones((2, 3), np.int64))
+    np.savez("both.npz", **arrays)
+    for samples in ([arrays], "both.npz"):
+        with pytest.raises(quantopt.Error, match=r"names? some inputs, but no .* 'types'"):
+            model.calibrate(samples)
+
+
 def test_a_short_last_batch_repeats_its_rows():
     np.save("short.npy", SAMPLES[:5])
     model = quantopt.load("m.mlir")

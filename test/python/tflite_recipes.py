@@ -184,6 +184,9 @@ RECIPES = [
         **options("ResizeNearestNeighbor", alignCorners=True),
     ),
     Recipe("BATCH_MATMUL", [(2, 3, 5, 8), (1, 7, 8)], options=options("BatchMatMul", adjY=True)),
+    Recipe("GELU", [IMAGE], options=options("Gelu"), has_int16=False),
+    moves("GATHER_ND", IMAGE, [[1, 6], [0, 2]]),
+    moves("UNPACK", (3, 2, 5), num_outputs=2, **options("Unpack", num=2, axis=1)),
 ]
 
 

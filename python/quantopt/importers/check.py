@@ -5,6 +5,7 @@ model can amplify without limit, as an argmax does. So each layer is then run on
 inputs to it, and judged alone.
 """
 
+import threading
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -78,6 +79,8 @@ class Checker:
         #: The import, compiled with the default options.
         self.function: Function | None = None
         self.is_done = False
+        self.lock = threading.Lock()
+        self.rejection = "no usual sizes fit"
 
     def check_now(self) -> None:
         """Checks on the example or on seeded inputs. If the source takes none, it is not done."""
@@ -94,39 +97,51 @@ class Checker:
         for inputs, expected in outcomes:
             self.compare(inputs, expected)
         self.is_done = bool(outcomes)
+        if not outcomes:
+            when = "until it is given samples or is called"
+            self.warn(f"{when}, as {self.source.runtime} takes no seeded inputs", self.rejection)
 
     def check_on(self, inputs: list[Array]) -> list[Array]:
         """Makes up for a check that is not done, on the first inputs that the user gives."""
-        if not self.is_done:
+        with self.lock, closing(self.source):
+            if self.is_done:
+                return inputs
             try:
-                with suppress(RejectedError):
-                    self.compare(inputs, self.source.run(inputs))
-                    self.is_done = True
-            except UnavailableError as error:
+                self.compare(inputs, self.source.run(inputs))
+            except (RejectedError, UnavailableError) as error:
+                # If the inputs are at fault, this says how, and the check waits for the next.
+                assert self.function
+                self.function(*inputs)
                 self.give_up(error)
-            finally:
-                self.source.close()
+            self.is_done = True
         return inputs
 
-    def give_up(self, reason: Exception) -> None:
+    def warn(self, why: str, detail: object) -> None:
+        warnings.warn(f"the import is unchecked {why}: {detail}", stacklevel=6)
+
+    def give_up(self, error: Exception) -> None:
         self.is_done = True
-        message = f"the import is unchecked, as {self.source.runtime} cannot load the model"
-        warnings.warn(f"{message}: {reason}", stacklevel=5)
+        self.warn(f"because {self.source.runtime} cannot run the model", error)
 
     def run_source(self, alternatives: Any) -> tuple[list[Array], list[Array]] | None:
         """Prefers inputs that give no NaN, since that would hide everything else."""
         outcome = None
         for inputs in alternatives:
-            with suppress(RejectedError):
+            try:
                 outcome = inputs, self.source.run(inputs)
-                if not any((result != result).any() for result in outcome[1]):
-                    break
+            except RejectedError as error:
+                self.rejection = str(error)
+                continue
+            if not any((result != result).any() for result in outcome[1]):
+                break
         return outcome
 
     def get_slack(self, expected: Array) -> float:
-        """Narrow integers in a quantized model are codes."""
+        """Narrow integers are rounded values, in a model that has such."""
         is_codes = expected.dtype.kind in "iu" and expected.dtype.itemsize <= 2
-        if not (is_codes and expected.size and "quantized" in self.source.precisions):
+        if not (
+            is_codes and expected.size and self.source.precisions & {"fixed point", "quantized"}
+        ):
             return 0
         return CODE_SLACK + self.tolerance * float(expected.std())
 
@@ -225,7 +240,7 @@ class Checker:
         return np.asarray(noise).astype(values.dtype)
 
     def judge_layers(self, inputs: Sequence[Array]) -> list[list[Array]]:
-        """Fails at the first layer that differs. Otherwise, returns the results of two noisy runs."""
+        """Fails at the first layer that differs. If none does, returns two noisy runs."""
         layers = self.read_layers(inputs)
         function, rng = self.instrument(layers), np.random.default_rng(0)
         values = [layer.expected.astype(layer.tensor.dtype) for layer in layers.values()]

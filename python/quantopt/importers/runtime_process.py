@@ -51,9 +51,8 @@ def open_onnx(path: str, folder: str) -> Callable[[Any], Any]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    # Its fused kernels compute other things, and on AVX2 its u8 x s8 kernels saturate by default.
+    # They would put kernels that round in other ways in place of the file's own operators.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.x64quantprecision", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if folder:
         key = "session.model_external_initializers_file_folder_path"
@@ -107,7 +106,8 @@ def serve() -> None:
         run, problem = globals()[opener](*arguments), ""
     except Exception as error:
         run, problem = None, str(error)
-    while requests.peek():  # type: ignore[attr-defined]
+    # It ends by being killed, or by the end of its input.
+    while True:
         inputs = pickle.load(requests)
         try:
             outcome = ("done", run(inputs)) if run else ("unavailable", problem)

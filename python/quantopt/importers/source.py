@@ -18,7 +18,13 @@ from .runtime_process import RuntimeProcess
 Tap: TypeAlias = Callable[[str, g.Tensor], g.Tensor]
 
 # How far right implementations may differ, as a share of a tensor's typical magnitude.
-TOLERANCES = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1, "quantized": 5e-2}
+TOLERANCES = {
+    "float32": 1e-3,
+    "float16": 2e-2,
+    "bfloat16": 1e-1,
+    "fixed point": 2e-2,
+    "quantized": 5e-2,
+}
 
 
 class RejectedError(Exception):
@@ -58,7 +64,7 @@ class Source(ABC):
         """The results, as the source's own runtime computes them."""
 
     @abstractmethod
-    def trace(self, inputs: Sequence[Array], layers: Sequence[str]) -> dict[str, Array]:
+    def trace(self, inputs: Sequence[Array], names: Sequence[str]) -> dict[str, Array]:
         """The same for as many of the layers, named as for a `Tap`, as the runtime shows."""
 
     def list_others(self) -> Sequence["Source"]:

@@ -11,6 +11,7 @@ from .casts import *
 from .contractions import *
 from .functions import *
 from .indexing import *
+from .integer_products import *
 from .loops import *
 from .movement import *
 from .recurrent import *

@@ -115,7 +115,7 @@ class Builder:
 
     def add_result(self, name: str, tensor: Tensor, params: Params | None = None) -> None:
         if not all(map(self.constraints.follows_from_inputs, tensor.shape)):
-            raise Error(f"the size of its result '{name}' depends on the data")
+            raise Error(f"the size of its result '{name or len(self.results)}' depends on the data")
         self.results.append(Port(name, tensor, params))
 
     def add_input(

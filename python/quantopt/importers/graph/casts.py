@@ -6,6 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from ..._arrays import Array
 from ..._core import Error
 from .builder import Params, Tensor, get_builder
 from .functions import absolute, maximum
@@ -18,7 +19,7 @@ F32_EXPONENT_MASK = 0x7F800000
 
 def round_to(x: Scalar, half: DType) -> Scalar:
     """By arithmetic, as the passes widen all halves, and so would drop a pair of casts."""
-    limits = ml_dtypes.finfo(half)
+    limits = ml_dtypes.finfo(half)  # type: ignore[no-untyped-call]
     power = reinterpret(reinterpret(x, I32) & F32_EXPONENT_MASK, F32)
     step = maximum(power, float(limits.smallest_normal)) * float(limits.eps)
     rounded = apply("round", x / step) * step
@@ -52,7 +53,7 @@ def make_params(
     dtype = np.dtype(dtype)
     if dtype.kind not in "iu":
         raise Error(f"codes of the type {dtype.name} are unsupported")
-    arrays = [np.asarray(scale, np.float32), np.asarray(zero_point, np.int64)]
+    arrays: list[Array] = [np.asarray(scale, np.float32), np.asarray(zero_point, np.int64)]
     if not (np.isfinite(arrays[0]) & (arrays[0] > 0)).all():
         raise Error("its scales have to be finite and positive")
     if any(array.size not in (1, *array.shape) for array in arrays):

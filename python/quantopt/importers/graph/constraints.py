@@ -52,7 +52,7 @@ class Constraints:
 
     def follows_from_inputs(self, size: Size) -> bool:
         """Other sizes depend on the data, or on the counter of a loop."""
-        return is_static(size) or bool(size.free_symbols <= self.axes.keys())
+        return isinstance(size, int) or bool(size.free_symbols <= self.axes.keys())
 
     def simplify(self, size: Size) -> Size:
         if not isinstance(size, sympy.Expr):
@@ -97,11 +97,14 @@ class Constraints:
         """As a condition."""
         return normalize(self.is_at_most(first, second) * self.is_at_most(second, first))
 
-    def assume(self, condition: Size) -> bool:
-        """Settles a condition as typical sizes do, and requires the inputs to agree."""
+    def assume(self, condition: Size, needs: tuple[str, str]) -> bool:
+        """Settles a condition as typical sizes do, and requires the inputs to agree.
+
+        `needs` are the words for its being false, and true.
+        """
         condition = self.simplify(condition)
         holds = bool(self.get_typical(condition))
-        self.require(condition if holds else 1 - condition, "other sizes")
+        self.require(condition if holds else 1 - condition, needs[holds])
         return holds
 
     def settle(self, size: Size) -> int:
@@ -109,8 +112,8 @@ class Constraints:
         return int(self.require_equal(size, self.get_typical(size)))
 
     def get_typical(self, size: Size) -> int:
-        if is_static(size):
-            return int(size)
+        if isinstance(size, int):
+            return size
         if not self.follows_from_inputs(size):
             raise Error("what it does depends on the data, or on the step of a loop")
         typical = {
@@ -143,7 +146,7 @@ class Constraints:
         margin = self.simplify(normalize(second - first))
         offset, rest = sympy.sympify(margin).as_coeff_Add()
         factor, term = rest.as_coeff_Mul()
-        limit = math.ceil(-offset / factor) if factor > 0 else math.floor(-offset / factor)
+        limit = int(math.ceil(-offset / factor) if factor > 0 else math.floor(-offset / factor))
         if isinstance(term, Quotient) and term.args[1].is_Integer:
             inner, step = term.args
             ends = (limit * step, inner) if factor > 0 else (inner, limit * step + step - 1)

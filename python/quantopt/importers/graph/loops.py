@@ -173,7 +173,9 @@ def generate(shape: Sequence[Size], body: Body, *inputs: Tensor, uses_index: boo
     def compute(*arguments: Scalar) -> Scalar:
         given = iter(arguments)
         elements = [
-            next(given) if x in varying else Scalar(x.dtype, known=np.reshape(x.known, ()))
+            next(given)
+            if x.known is None or x in varying
+            else Scalar(x.dtype, known=x.known.reshape(()))
             for x in inputs
         ]
         return body(list(map(get_position, range(len(shape) * uses_index))), *elements)

@@ -148,6 +148,11 @@ def unsqueeze(x: Tensor, *axes: int) -> Tensor:
     return reshape(x, [1 if axis in added else next(sizes) for axis in range(rank)])
 
 
+def along(values: Tensor, axis: int, rank: int) -> Tensor:
+    """Makes `values` broadcast from `axis` on, in a tensor of `rank`."""
+    return reshape(values, (*values.shape, *[1] * (rank - axis - values.rank)))
+
+
 def squeeze(x: Tensor, *axes: int) -> Tensor:
     dropped = {get_axis(axis, x.rank) for axis in axes}
     x = conform(x, [1 if axis in dropped else size for axis, size in enumerate(x.shape)])
@@ -157,7 +162,12 @@ def squeeze(x: Tensor, *axes: int) -> Tensor:
 def find_unit_axes(x: Tensor, axes: Sequence[int]) -> list[int]:
     """Those of `axes` whose size is 1. A free size is then required not to be."""
     facts = get_constraints()
-    return [axis for axis in axes if facts.assume(facts.is_equal(x.shape[axis], 1))]
+
+    def is_unit(axis: int) -> bool:
+        needs = f"its axis {axis} not to have the size 1", f"its axis {axis} to have the size 1"
+        return facts.assume(facts.is_equal(x.shape[axis], 1), needs)
+
+    return list(filter(is_unit, axes))
 
 
 def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
@@ -244,9 +254,8 @@ def split_evenly(x: Tensor, axis: int, size: Size) -> list[Tensor]:
 
 
 def from_start(position: Size, size: Size) -> Size:
-    """A negative position counts from the end. One that could be either is required to be typical."""
-    facts = get_constraints()
-    return position if facts.assume(facts.is_at_most(0, position)) else normalize(position + size)
+    """A negative position counts from the end."""
+    return normalize(position + size * (1 - get_constraints().is_at_most(0, position)))
 
 
 def resolve_slice(
@@ -418,7 +427,7 @@ def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
     def mirror(index: list[Scalar]) -> Scalar:
         return read(x, *(-i + (x.shape[a] - 1) if a in axes else i for a, i in enumerate(index)))
 
-    return move_known(x, lambda array: np.flip(array, axes)) or generate(x.shape, mirror)
+    return move_known(x, lambda array: np.flip(array, tuple(axes))) or generate(x.shape, mirror)
 
 
 def take(x: Tensor, positions: Tensor, axis: int, batch_rank: int = 0) -> Tensor:

@@ -11,7 +11,7 @@ from ..._core import Error
 from .builder import Tensor, get_constraints
 from .functions import absolute, exp, is_infinite, is_nan, log, maximum, minimum, power
 from .loops import constant, each, fill, get_position, name_loops, try_folding, write_generic
-from .movement import get_axis, reshape
+from .movement import get_axis, reshape, with_size
 from .scalars import Scalar, apply, number, where
 from .sizes import Size, product
 from .types import BOOL, F64, I64, get_limits, is_float
@@ -86,7 +86,7 @@ def find_extreme(
     axis = get_axis(axis, x.rank)
     get_constraints().require_at_most(1, x.shape[axis])
     loops = name_loops(x.rank)
-    shape, kept = (own[:axis] + own[axis + 1 :] for own in (x.shape, loops))
+    shape, kept = with_size(x.shape, axis), with_size(loops, axis)
 
     def compare(value: Scalar, best: Scalar, position: Scalar) -> tuple[Scalar, Scalar]:
         low, high = (best, value) if is_largest else (value, best)

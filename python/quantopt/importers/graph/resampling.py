@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .builder import Tensor
+from .builder import Tensor, get_constraints
 from .functions import absolute, clamp, floor, is_nan, maximum, remainder
 from .loops import each, generate
-from .movement import broadcast, reshape, select, take, unsqueeze, with_size
+from .movement import along, broadcast, reshape, select, take, unsqueeze, with_size
 from .reductions import total
 from .scalars import Scalar, apply, number, read, where
 from .sizes import Size, is_static, round_down
@@ -39,11 +39,6 @@ def make_cubic(a: float) -> Filter:
 def to_position(place: Scalar, size: Size) -> Scalar:
     """The pixel at a whole `place`, or the nearest one."""
     return clamp(where(is_nan(place), 0, place), 0, size - 1).to(I64)
-
-
-def along(values: Tensor, axis: int, rank: int) -> Tensor:
-    """Makes `values` broadcast from `axis` on, in a tensor of `rank`."""
-    return reshape(values, (*values.shape, *[1] * (rank - axis - values.rank)))
 
 
 def resize_nearest(x: Tensor, places: dict[int, Tensor]) -> Tensor:
@@ -79,6 +74,11 @@ def resize_linear(x: Tensor, axis: int, places: Tensor) -> Tensor:
     )
     shares = along(each(lambda p: (p - floor(p)).to(x.dtype), places), axis, x.rank)
     return each(lambda a, b, share: a + (b - a) * share, low, high, shares)
+
+
+def limit_stretch(step: Any) -> Any:
+    """Against aliasing, a filter widens with the `step` between outputs, but never narrows."""
+    return 1 + get_constraints().is_at_most(1, round_down(step)) * (step - 1)
 
 
 def resize_filtered(

@@ -31,6 +31,8 @@ class Window:
     rounds_up: bool = False
 
     def __post_init__(self) -> None:
+        if not is_static(self.taps, self.stride, self.dilation):
+            raise Error("the size of its window has to be fixed")
         if min(self.taps, self.stride, self.dilation) < 1:
             raise Error("its window's size, stride and dilation have to be positive")
 
@@ -42,7 +44,7 @@ class Window:
         """Pads so that there are `size / stride` windows, rounded up."""
         needed = normalize((divide_up(size, self.stride) - 1) * self.stride + self.span - size)
         needed = normalize(needed - get_constraints().least(needed, 0))
-        low = divide(needed + extra_first, 2)
+        low = divide(needed + int(extra_first), 2)
         return replace(self, low=low, high=normalize(needed - low))
 
     def count(self, size: Size) -> Size:
@@ -227,7 +229,8 @@ def locate_maxima(x: Tensor, windows: Sequence[Window], steps: Sequence[Size]) -
     patches = generate([*shape, taps], lambda i: read(x, *i[:2], *locate(i[:-1], i[-1])))
 
     def flatten(index: list[Scalar], tap: Scalar) -> Scalar:
-        return functools.reduce(operator.add, map(operator.mul, locate(index, tap), steps))
+        terms = [place * step for place, step in zip(locate(index, tap), steps, strict=True)]
+        return sum(terms[1:], terms[0])
 
     return generate(shape, flatten, find_extreme(patches, -1, is_largest=True))
 

@@ -44,7 +44,8 @@ def branch(node: Node) -> tuple[Value, ...]:
             builder.lines += lines
             return results
         builder.constraints = before
-    return tuple(node.scope.call(graphs[builder.constraints.assume(holds)], []))
+    needs = "sizes that take its else branch", "sizes that take its then branch"
+    return tuple(node.scope.call(graphs[builder.constraints.assume(holds, needs)], []))
 
 
 def run_steps(count: g.Size, initial: Sequence[Any], step: Step) -> list[Any]:

@@ -175,11 +175,8 @@ REDUCTIONS: dict[str, Callable[[g.Tensor, Sequence[int], bool], g.Tensor]] = {
 @register(*REDUCTIONS)
 def reduce(node: Node) -> g.Tensor:
     x, axes = node[0], node.numbers("axes", 1)
-    if node.attribute("noop_with_empty_axes", 0):
-        axes = axes or []
-    else:
-        axes = axes or list(range(x.rank))
-    return REDUCTIONS[node.proto.op_type](x, axes, bool(node.attribute("keepdims")))
+    default = [] if node.attribute("noop_with_empty_axes", 0) else range(x.rank)
+    return REDUCTIONS[node.proto.op_type](x, axes or default, bool(node.attribute("keepdims")))
 
 
 @register("ArgMax", "ArgMin")

@@ -52,8 +52,6 @@ def read_explicit_windows(node: Node, taps: Sequence[Any]) -> list[g.Window]:
         node.attribute(name, None) or [1] * rank for name in ("strides", "dilations")
     )
     pads = node.attribute("pads", None) or [0] * 2 * rank
-    if not g.is_static(*taps):
-        raise Error("the size of its window has to be fixed")
     columns = zip(taps, strides, dilations, pads[:rank], pads[rank:], strict=True)
     return list(itertools.starmap(g.Window, columns))
 
@@ -94,7 +92,7 @@ def conv_transpose(node: Node) -> g.Tensor:
             whole = (size - 1) * window.stride + window.span + extra
             excess = g.normalize(whole - (size * window.stride if goal is None else goal))
             cropped = g.normalize(excess - g.get_constraints().least(excess, 0))
-            low = g.divide(cropped + (mode != "SAME_UPPER"), 2)
+            low = g.divide(cropped + int(mode != "SAME_UPPER"), 2)
             high = (cropped if goal is None else excess) - low
         return replace(window, low=low, high=g.normalize(high - extra))
 

@@ -1,7 +1,8 @@
 """An ONNX file as a source."""
 
-from collections.abc import Sequence
-from contextlib import closing
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,9 @@ from . import (  # noqa: F401
     searches,
     signals,
 )
-from .node import get_dtype
-from .scope import Scope, read_opsets
+from .node import Value, get_dtype
+from .reference import avoid_saturation, has_byte_products
+from .scope import Scope, list_reads, read_opsets
 
 # Earlier ones broadcast by attributes.
 MIN_OPSET = 7
@@ -50,18 +52,37 @@ def read(path: Path) -> Any:
         raise Error(f"its opset, {opset}, is too old: {error}") from error
 
 
-def add_input(value: Any) -> g.Tensor:
+@contextmanager
+def port(graph: Any, name: str) -> Iterator[None]:
+    """Errors about an input or an output name it, and the first node that it is for."""
+    try:
+        yield
+    except Error as error:
+        kinds = (node.op_type for node in graph.node if name in (*node.output, *list_reads(node)))
+        raise Error(f"for '{name}' of {next(kinds, 'the graph')}, {error}") from error
+
+
+def add_input(graph: Any, value: Any) -> g.Tensor:
     declared = value.type.tensor_type
-    if not declared.HasField("shape"):
-        raise Error(f"its input '{value.name}' is no tensor of a known rank")
     shape = [
         size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else None
         for size in declared.shape.dim
     ]
-    try:
+    with port(graph, value.name):
+        if not declared.HasField("shape"):
+            raise Error("an input has to be a tensor of a known rank")
         return g.get_builder().add_input(value.name, shape, get_dtype(declared.elem_type))
-    except Error as error:
-        raise Error(f"for its input '{value.name}', {error}") from error
+
+
+def add_result(graph: Any, value: Any, result: Value) -> None:
+    with port(graph, value.name):
+        if isinstance(result, list):
+            raise Error("an output has to be a tensor")
+        code = value.type.tensor_type.elem_type
+        result = fix_counted_sizes(g.refine(result), value)
+        g.get_builder().add_result(
+            value.name, g.to_port(result, get_dtype(code) if code else result.dtype)
+        )
 
 
 def fix_counted_sizes(x: g.Tensor, value: Any) -> g.Tensor:
@@ -80,7 +101,9 @@ class OnnxSource(Source):
     def __init__(self, path: Path, will_run: bool) -> None:
         super().__init__()
         self.path, self.model = path.absolute(), read(path)
-        self.process = self.start() if will_run else None
+        #: The values that are int8.
+        self.signed: set[str] = set()
+        self.process = self.start() if will_run and not has_byte_products(self.model) else None
         # Old files list their weights among the inputs.
         weights = {tensor.name for tensor in self.model.graph.initializer}
         self.inputs = [value for value in self.model.graph.input if value.name not in weights]
@@ -89,22 +112,29 @@ class OnnxSource(Source):
         graph = self.model.graph
         functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
         scope = Scope(self, str(self.path.parent), read_opsets(self.model), functions)
-        inputs = {value.name: add_input(value) for value in self.inputs}
+        inputs = {value.name: add_input(graph, value) for value in self.inputs}
         for tensor in inputs.values():
             self.note_type(tensor.dtype)
-        results = scope.run_graph(graph, {name: g.from_port(x) for name, x in inputs.items()}, tap)
-        for value, result in zip(graph.output, results, strict=True):
-            if isinstance(result, list):
-                raise Error(f"its output '{value.name}' is a sequence")
-            code = value.type.tensor_type.elem_type
-            result = g.to_port(
-                fix_counted_sizes(g.refine(result), value),
-                get_dtype(code) if code else result.dtype,
-            )
-            g.get_builder().add_result(value.name, result)
 
-    def start(self) -> RuntimeProcess:
-        return RuntimeProcess("open_onnx", str(self.path), "")
+        def note_sign(name: str, tensor: g.Tensor) -> g.Tensor:
+            self.signed |= {name} if tensor.dtype == "int8" else set()
+            return tensor
+
+        values = {name: g.from_port(note_sign(name, x)) for name, x in inputs.items()}
+        results = scope.run_graph(graph, values, lambda name, x: tap(name, note_sign(name, x)))
+        for value, result in zip(graph.output, results, strict=True):
+            add_result(graph, value, result)
+
+    def start(self, outputs: Sequence[str] = ()) -> RuntimeProcess:
+        """`outputs` take the place of the model's own."""
+        if not (outputs or has_byte_products(self.model)):
+            return RuntimeProcess("open_onnx", str(self.path), "")
+        model = copy.deepcopy(self.model)
+        avoid_saturation(model, self.signed)
+        if outputs:
+            del model.graph.output[:]
+            model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        return RuntimeProcess("open_onnx", model.SerializeToString(), str(self.path.parent))
 
     def name_inputs(self, inputs: Sequence[Array]) -> dict[str, Array]:
         return {value.name: array for value, array in zip(self.inputs, inputs, strict=True)}
@@ -113,14 +143,9 @@ class OnnxSource(Source):
         self.process = self.process or self.start()
         return run_in(self.process, self.name_inputs(inputs))
 
-    def trace(self, inputs: Sequence[Array], layers: Sequence[str]) -> dict[str, Array]:
-        model = onnx.ModelProto()
-        model.CopyFrom(self.model)
-        del model.graph.output[:]
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in layers)
-        arguments = model.SerializeToString(), str(self.path.parent)
-        with closing(RuntimeProcess("open_onnx", *arguments)) as process:
-            return dict(zip(layers, run_in(process, self.name_inputs(inputs)), strict=True))
+    def trace(self, inputs: Sequence[Array], names: Sequence[str]) -> dict[str, Array]:
+        with closing(self.start(names)) as process:
+            return dict(zip(names, run_in(process, self.name_inputs(inputs)), strict=False))
 
     def close(self) -> None:
         if self.process:

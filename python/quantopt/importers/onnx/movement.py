@@ -215,9 +215,9 @@ def scatter(node: Node, write: Callable[[g.Tensor, g.Tensor, Any], g.Tensor]) ->
     x, updates = node[0], node[2]
     if node.attribute("reduction", "none") != "mean":
         return write(x, updates, node.choice("reduction", {"none": None, **choices}, "none"))
-    ones = (g.full(tensor.shape, 1, x.dtype) for tensor in (x, updates))
+    counts = write(g.full(x.shape, 1, x.dtype), g.full(updates.shape, 1, x.dtype), operator.add)
     divide = operator.truediv if g.is_float(x.dtype) else g.floor_divide
-    return g.each(divide, write(x, updates, operator.add), write(*ones, operator.add))
+    return g.each(divide, write(x, updates, operator.add), counts)
 
 
 @register("Scatter", "ScatterElements")

@@ -36,7 +36,7 @@ def get_dtype(code: int) -> g.DType:
     """It refuses the types that there is no arithmetic for."""
     if code not in onnx.helper.get_all_tensor_dtypes():
         raise Error(f"there is no element type {code}")
-    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    dtype: g.DType = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
     g.widen(dtype)
     return dtype
 

@@ -6,7 +6,6 @@ then turn into integer kernels.
 
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,13 +21,6 @@ from .recurrent import run_lstm
 U8 = np.dtype("uint8")
 
 
-def align(values: g.Tensor, axis: int, rank: int) -> g.Tensor:
-    """Makes one number, or a vector along `axis`, broadcast. Anything else does already."""
-    if g.product(values.shape) == 1:
-        return g.reshape(values, ())
-    return g.along(values, g.get_axis(axis, rank), rank) if values.rank == 1 else values
-
-
 def read_params(factor: g.Tensor, zero: g.Tensor, axis: int, rank: int) -> g.Params | None:
     """None if the parameters are not constants that the casts take."""
     if factor.known is None or zero.known is None or max(factor.rank, zero.rank) > 1:
@@ -42,7 +34,7 @@ def to_real(codes: g.Tensor, factor: g.Tensor, zero: g.Tensor | None, axis: int 
     zero = zero or g.constant(0, codes.dtype)
     if params := read_params(factor, zero, axis, codes.rank):
         return g.dequantize(codes, params)
-    operands = (align(tensor, axis, codes.rank) for tensor in (factor, zero))
+    operands = (g.align(tensor, axis, codes.rank) for tensor in (factor, zero))
     return g.each(lambda a, s, z: (a.to(g.I32) - z.to(g.I32)).to(g.F32) * s, codes, *operands)
 
 
@@ -57,7 +49,7 @@ def to_codes(x: g.Tensor, factor: g.Tensor, zero: g.Tensor, axis: int = -1) -> g
         steps = g.where(g.is_nan(steps), 0, steps)
         return g.clamp(steps + z.to(g.F32), *g.get_limits(z.dtype)).to(z.dtype)
 
-    return g.each(round_to_code, x, *(align(tensor, axis, x.rank) for tensor in (factor, zero)))
+    return g.each(round_to_code, x, *(g.align(tensor, axis, x.rank) for tensor in (factor, zero)))
 
 
 def quantized(*names: str) -> Callable[[Callable[[Node], Any]], None]:
@@ -189,59 +181,16 @@ def linear_unary(node: Node) -> g.Tensor:
     return write_codes(node, UNARY[node.proto.op_type](node, read_real(node, 0)), 3)
 
 
-def get_offset(zero: g.Tensor | None, axis: int, rank: int) -> g.Tensor | None:
-    """A zero point in 32 bits, or None if it is 0."""
-    if not zero or (zero.known is not None and not zero.known.any()):
-        return None
-    return g.cast(align(zero, axis, rank), g.I32)
-
-
-def subtract_product(y: g.Tensor, first: g.Tensor, second: g.Tensor) -> g.Tensor:
-    return g.each(lambda sums, a, b: sums - a * b, y, first, second)
-
-
-def sum_codes(codes: g.Tensor, offset: g.Tensor | None, axes: Any) -> g.Tensor:
-    """Sums the codes, less their zero point."""
-    sums = g.total(g.cast(codes, g.I32), axes)
-    count = g.constant(g.count_elements(codes, axes), g.I32)
-    return subtract_product(sums, count, offset) if offset else sums
-
-
-def multiply_codes(x: g.Tensor, w: g.Tensor, zeros: tuple[Any, Any]) -> g.Tensor:
-    """The kernel multiplies raw bytes, as (x - a)(w - b) = xw - a(w - b) - xb."""
-    dropped = [-2] * (x.rank == 1) + [-1] * (w.rank == 1)
-    x, w = g.unsqueeze(x, 0) if x.rank == 1 else x, g.unsqueeze(w, 1) if w.rank == 1 else w
-    a, b = get_offset(zeros[0], -2, x.rank), get_offset(zeros[1], -1, w.rank)
-    y = g.matmul(x, w, widens=True)
-    y = subtract_product(y, a, sum_codes(w, b, [-2])) if a else y
-    y = subtract_product(y, b, sum_codes(x, None, [-1])) if b else y
-    return g.squeeze(y, *dropped)
-
-
 @quantized("MatMulInteger")
 def matmul_integer(node: Node) -> g.Tensor:
-    return multiply_codes(node[0], node[1], (node.get(2), node.get(3)))
+    return g.multiply_codes(node[0], node[1], (node.get(2), node.get(3)))
 
 
 @quantized("ConvInteger")
 def conv_integer(node: Node) -> g.Tensor:
-    """As `multiply_codes`."""
-    x, w, groups = node[0], node[1], node.attribute("group")
-    a, b = get_offset(node.get(2), 1, x.rank), get_offset(node.get(3), 0, w.rank)
+    x, w = node[0], node[1]
     windows = read_windows(node, x.shape[2:], w.shape[2:])
-    amounts = [(0, 0), (0, 0), *((window.low, window.high) for window in windows)]
-    x = g.pad_with(x, amounts, node[2] if a else g.constant(0, x.dtype))
-    windows = [replace(window, low=0, high=0) for window in windows]
-    y = g.convolve(x, w, None, windows, groups, widens=True)
-    if a:
-        y = subtract_product(y, a, g.move_axis(sum_codes(w, b, range(1, w.rank)), 0, 1))
-    if not b:
-        return y
-    grouped = g.reshape(x, (x.shape[0], groups, w.shape[1], *x.shape[2:]))
-    sums = g.pool(g.total(g.cast(grouped, g.I32), [2], keep=False), windows, operator.add, 0)
-    parts = (y.shape[0], groups, g.divide(y.shape[1], groups), *y.shape[2:])
-    b = g.reshape(b, (groups, -1, *[1] * len(windows))) if b.rank else b
-    return g.reshape(subtract_product(g.reshape(y, parts), b, g.unsqueeze(sums, 2)), y.shape)
+    return g.convolve_codes(x, w, (node.get(2), node.get(3)), windows, node.attribute("group"))
 
 
 def scale_sums(
@@ -253,7 +202,7 @@ def scale_sums(
 
 @quantized("com.microsoft.MatMulIntegerToFloat")
 def matmul_integer_to_float(node: Node) -> g.Tensor:
-    sums = multiply_codes(node[0], node[1], (node.get(4), node.get(5)))
+    sums = g.multiply_codes(node[0], node[1], (node.get(4), node.get(5)))
     return scale_sums(sums, (node[2], node[3]), node.get(6))
 
 
@@ -261,7 +210,7 @@ def multiply_dynamically(
     x: g.Tensor, w: g.Tensor, factor: g.Tensor, zero: Any, bias: Any
 ) -> g.Tensor:
     codes, own_factor, own_zero = quantize_dynamically(x)
-    return scale_sums(multiply_codes(codes, w, (own_zero, zero)), (own_factor, factor), bias)
+    return scale_sums(g.multiply_codes(codes, w, (own_zero, zero)), (own_factor, factor), bias)
 
 
 @quantized("com.microsoft.DynamicQuantizeMatMul")
@@ -285,7 +234,7 @@ def dynamic_lstm(node: Node) -> tuple[g.Tensor, ...]:
 
 @quantized("com.microsoft.QAttention")
 def quantized_attention(node: Node) -> tuple[g.Tensor, ...]:
-    sums = multiply_codes(node[0], node[1], (node.get(6), node.get(7)))
+    sums = g.multiply_codes(node[0], node[1], (node.get(6), node.get(7)))
     projected = scale_sums(sums, (node[3], node[4]), node[2])
     return attend_to_self(node, projected, node.get(5), node.get(8), None)
 

@@ -70,6 +70,36 @@ def read_axes(node: Node) -> dict[int, Axis]:
     return dict(zip(numbers, map(Axis, sizes, wanted, scales), strict=True))
 
 
+def interpolate(
+    node: Node, axes: dict[int, Axis], places: dict[int, g.Tensor], is_cubic: bool
+) -> g.Tensor:
+    x, smooths = node[0], node.attribute("antialias", 0)
+    weigh = g.make_cubic(node.attribute("cubic_coeff_a")) if is_cubic else g.triangle
+
+    def fit_type(y: g.Tensor) -> g.Tensor:
+        """As ONNX Runtime rounds integers."""
+        whole = g.rounding("round" if is_cubic or smooths else "trunc")
+        return (
+            y
+            if g.is_float(x.dtype)
+            else g.each(lambda a: g.clamp(whole(a), *g.get_limits(x.dtype)), y)
+        )
+
+    y = x
+    if not g.is_float(x.dtype):
+        node.scope.source.precisions.add("fixed point")
+        y = g.cast(x, g.F32)
+    for number in sorted(axes, reverse=bool(smooths)):
+        if is_cubic or smooths:
+            stretch = g.limit_stretch(1 / axes[number].scale) if smooths else 1
+            excludes = node.attribute("exclude_outside")
+            y = g.resize_filtered(y, number, places[number], weigh, 1 + is_cubic, stretch, excludes)
+            y = fit_type(y) if smooths else y
+        else:
+            y = g.resize_linear(y, number, places[number])
+    return g.cast(fit_type(y), x.dtype)
+
+
 @register("Resize", "Upsample")
 def resize(node: Node) -> g.Tensor:
     x, axes, is_old = node[0], read_axes(node), node.version < 11
@@ -87,9 +117,8 @@ def resize(node: Node) -> g.Tensor:
     }
     kind = node.choice("mode", {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2})
     rounding = node.choice("nearest_mode", ROUNDINGS, "floor")
-    weigh = g.make_cubic(node.attribute("cubic_coeff_a", 0)) if kind == 2 else g.triangle
-    node.disregard("cubic_coeff_a")
-    excludes, smooths = node.attribute("exclude_outside", 0), node.attribute("antialias", 0)
+    # These are for the other modes.
+    node.disregard("antialias", "cubic_coeff_a", "exclude_outside")
     facts = g.get_constraints()
 
     if kind == 0:
@@ -103,17 +132,7 @@ def resize(node: Node) -> g.Tensor:
         }
         y = g.resize_nearest(x, picks)
     else:
-        y = x if g.is_float(x.dtype) else g.cast(x, g.F32)
-        for number, axis in axes.items():
-            shrinks = smooths and not facts.assume(facts.is_at_most(axis.before, axis.after))
-            if kind == 1 and not shrinks:
-                y = g.resize_linear(y, number, places[number])
-            else:
-                stretch = 1 / axis.scale if shrinks else 1
-                y = g.resize_filtered(y, number, places[number], weigh, kind, stretch, excludes)
-        if y.dtype != x.dtype:
-            whole = g.rounding("round" if kind == 2 or smooths else "trunc")
-            y = g.each(lambda a: g.clamp(whole(a), *g.get_limits(x.dtype)).to(x.dtype), y)
+        y = interpolate(node, axes, places, is_cubic=kind == 2)
 
     outside = node.attribute("extrapolation_value", 0)
     for number, axis in axes.items() if crops else ():

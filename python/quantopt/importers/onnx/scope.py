@@ -126,12 +126,12 @@ class Scope:
             results = results if isinstance(results, tuple) else (results,)
             node.check_all_read()
         for index, name in enumerate(proto.output):
-            if name and (index >= len(results) or results[index] is None):
+            value = results[index] if index < len(results) else None
+            if name and value is None:
                 raise Error(f"its output {index}, '{name}', is unsupported")
             if name:
-                is_tapped = tap and isinstance(results[index], g.Tensor)
                 self.values[name] = (
-                    tap(name, results[index]) if tap and is_tapped else results[index]
+                    tap(name, value) if tap and isinstance(value, g.Tensor) else value
                 )
 
     def get_standard_body(self, node: Node) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 
 from ..._core import Error
 from .. import graph as g
@@ -27,8 +28,6 @@ def read_bias(op: Operator, index: int, input_index: int = 0) -> g.Tensor | None
 
 
 def read_windows(op: Operator, taps: Sequence[Any], sizes: Sequence[g.Size]) -> list[g.Window]:
-    if not g.is_static(*taps):
-        raise Error("the size of its window has to be fixed")
     windows = [
         g.Window(count, op.option(f"stride{axis}"), op.option(f"dilation{axis}Factor", 1))
         for count, axis in zip(taps, "HW", strict=True)
@@ -41,7 +40,9 @@ def read_windows(op: Operator, taps: Sequence[Any], sizes: Sequence[g.Size]) -> 
 @register("CONV_2D", "DEPTHWISE_CONV_2D")
 def convolve(op: Operator) -> g.Tensor:
     x, w = op[0], g.transpose(op[1], (0, 3, 1, 2) if op.kind == "CONV_2D" else (3, 0, 1, 2))
-    groups = g.get_constraints().settle(g.divide(x.shape[3], w.shape[1]))
+    groups = g.divide(x.shape[3], w.shape[1])
+    if not g.is_static(groups):
+        groups = 1 if op.kind == "CONV_2D" else w.shape[0] // (op.option("depthMultiplier") or 1)
     windows = read_windows(op, w.shape[2:], x.shape[1:3])
     return op.activate(g.convolve(x, w, read_bias(op, 2), windows, groups, channels_last=True))
 
@@ -71,6 +72,19 @@ def fully_connect(op: Operator) -> g.Tensor:
 
 
 register("BATCH_MATMUL")(lambda op: g.matmul(op[0], op[1], (op.option("adjX"), op.option("adjY"))))
+
+
+@register("CUSTOM aeq.hadamard_rotation")
+def rotate(op: Operator) -> g.Tensor:
+    """Transforms each run of a power of two elements, by butterflies."""
+    x, size = op[0], flexbuffers.Loads(bytes(op.options))["hadamard_size"]
+    if size < 1 or size & (size - 1):
+        raise Error(f"its size, {size}, is no power of two")
+    y = g.reshape(x, (-1, size))
+    for bit in range(size.bit_length() - 1):
+        pair = g.split(g.reshape(y, (-1, 2, 1 << bit)), 1, (1, 1))
+        y = g.concatenate([g.each(operator.add, *pair), g.each(operator.sub, *pair)], 1)
+    return g.each(lambda a: a * size**-0.5, g.reshape(y, x.shape))
 
 
 @register("AVERAGE_POOL_2D", "MAX_POOL_2D")

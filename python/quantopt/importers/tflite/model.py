@@ -126,16 +126,16 @@ class TfliteSource(Source):
         # The old field ends at 127, and some writers fill in only one of the two.
         number = max(code.builtinCode, code.deprecatedBuiltinCode)
         kind = OPERATOR_NAMES.get(number, f"number {number}")
-        kind = decode(code.customCode) if kind == "CUSTOM" else kind
+        kind = f"CUSTOM {decode(code.customCode)}" if kind == "CUSTOM" else kind
         indices = to_list(record.outputs)
         name = decode(look_up(self.graph.tensors, indices[0], "tensor").name) if indices else ""
         with layer(name, kind, f"tensor_{indices[0]}" if indices else ""):
-            if number == schema.BuiltinOperator.CUSTOM or kind not in OPERATORS:
+            if kind not in OPERATORS:
                 raise Error(f"unsupported operator '{kind}'")
             inputs = [
                 None if index == -1 else get_variable(index) for index in to_list(record.inputs)
             ]
-            options = record.builtinOptions or record.builtinOptions2
+            options = record.builtinOptions or record.builtinOptions2 or record.customOptions
             op = Operator(kind, options, inputs, list(map(get_variable, indices)))
             results = OPERATORS[kind](op)
             results = results if isinstance(results, list) else [results]
@@ -156,9 +156,9 @@ class TfliteSource(Source):
         self.process = self.process or self.start(to_list(self.graph.outputs))
         return run_in(self.process, self.name_inputs(inputs))
 
-    def trace(self, inputs: Sequence[Array], layers: Sequence[str]) -> dict[str, Array]:
-        with closing(self.start(list(map(int, layers)))) as process:
-            values = zip(layers, run_in(process, self.name_inputs(inputs)), strict=True)
+    def trace(self, inputs: Sequence[Array], names: Sequence[str]) -> dict[str, Array]:
+        with closing(self.start(list(map(int, names)))) as process:
+            values = zip(names, run_in(process, self.name_inputs(inputs)), strict=True)
         return {key: value for key, value in values if value is not None}
 
     def close(self) -> None:

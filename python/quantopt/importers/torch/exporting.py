@@ -110,6 +110,10 @@ def export(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> tuple[An
         raise
     except Exception as error:
         raise Error(f"torch.export failed: {error}") from error
+    if isinstance(module, torch.fx.GraphModule):
+        # The exporter runs its graph, and so not its hooks.
+        structure = program.call_spec.out_spec
+        flatten(module, (), structure.unflatten([torch.empty(())] * structure.num_leaves))
     if not names:
         raise Error("it returns no tensor")
     signature = program.graph_signature

@@ -105,18 +105,62 @@ def convert(expression: Any, symbols: Mapping[Any, g.Size]) -> Any:
 
 def bind_symbols(examples: Sequence[Any], inputs: Sequence[g.Tensor]) -> dict[Any, g.Size]:
     """Expresses the exporter's symbols by the inputs' sizes, and requires those to agree."""
-    facts, symbols = g.get_constraints(), {}
+    facts, pairs = g.get_constraints(), []
     for example, tensor in zip(examples, inputs, strict=True):
         for size, own in zip(example.shape, tensor.shape, strict=True):
-            if g.is_static(own):
-                continue
-            expression, facts.example[own] = size.node.expr, size.node.hint
-            # A derived size, such as `2 * n + 1`, is linear.
-            for symbol in expression.free_symbols - symbols.keys():
-                offset = int(expression.subs(symbol, 0))
-                symbols[symbol] = g.divide(own - offset, int(expression.coeff(symbol)))
-            facts.require_equal(own, convert(expression, symbols))
+            if not g.is_static(own):
+                pairs.append((size.node.expr, own))
+                facts.example[own] = size.node.hint
+    symbols = {expression: own for expression, own in reversed(pairs) if expression.is_Symbol}
+    for expression, own in pairs:
+        # A symbol that is no size by itself is the root of a derived one, such as `2 * n + 1`.
+        for symbol in expression.free_symbols - symbols.keys():
+            offset, factor = expression.subs(symbol, 0), expression.coeff(symbol)
+            if not (offset.is_Integer and factor.is_Integer and factor):
+                raise Error(f"cannot tell the exporter's {symbol} from the size {expression}")
+            symbols[symbol] = g.divide(own - int(offset), int(factor))
+        facts.require_equal(own, convert(expression, symbols))
     return symbols
+
+
+def is_free(size: Any) -> bool:
+    return isinstance(size, torch.SymInt) and bool(size.node.expr.free_symbols)
+
+
+def find_lowest_sizes(
+    program: Any, examples: Sequence[Any], probe: Callable[[dict[Any, int]], bool | None]
+) -> dict[Any, int]:
+    """Finds the symbols that may be 1, or even 0.
+
+    The exporter takes them all to be at least 2, and so records nothing where a module asks whether
+    one is less. `probe` says whether the graph is right for some sizes, or None if it cannot tell.
+    """
+    sizes = [size for example in examples for size in example.shape if is_free(size)]
+    hints = {
+        s: int(size.node.shape_env.size_hint(s))
+        for size in sizes
+        for s in size.node.expr.free_symbols
+    }
+    limits = program.range_constraints
+    left = frozenset(s for s in hints if s not in limits or limits[s].lower <= 2)
+    lowest: dict[Any, int] = {}
+
+    @functools.cache
+    def try_size(symbols: frozenset[Any], size: int) -> bool | None:
+        return probe(hints | dict.fromkeys(symbols, size))
+
+    def allows(symbol: Any, size: int) -> bool:
+        # Sizes that are equal in the example may have to stay so.
+        twins = frozenset(other for other in left if hints[other] == hints[symbol])
+        verdicts = [try_size(symbols, size) for symbols in (frozenset([symbol]), twins, left)]
+        return any(verdicts) and False not in verdicts[:2]
+
+    for size in (1, 0):
+        left = frozenset(symbol for symbol in left if allows(symbol, size))
+        if not left or try_size(left, size) is False:
+            break
+        lowest |= dict.fromkeys(left, size)
+    return lowest
 
 
 def is_about_layout(guard: Any) -> bool:

@@ -4,6 +4,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .. import graph as g
 from .op import Op, as_vector, get_dim, register
 
@@ -80,7 +82,7 @@ def scatter(
     return g.reshape(g.scatter_along(*operands, get_dim(dim, x), COMBINERS.get(reduction)), x.shape)
 
 
-register("scatter_add")(lambda op, *arguments: scatter(op, *arguments, reduction="add"))
+register("scatter_add")(lambda op, x, dim, at, values: scatter(op, x, dim, at, values, "add"))
 
 
 @register("scatter_reduce.two")
@@ -133,3 +135,72 @@ def search_sorted(
 @register("bucketize")
 def bucketize(op: Op, x: Any, steps: g.Tensor, int32: bool, right: bool) -> g.Tensor:
     return search_sorted(op, steps, x, int32, right, None, None)
+
+
+@register("kthvalue")
+def kth_value(op: Op, x: g.Tensor, count: int, dim: int, keep: bool) -> list[g.Tensor]:
+    results = top_k(op, x, count, dim, False, True)
+    picked = [g.select(as_vector(y), get_dim(dim, x), -1) for y in results]
+    return [g.unsqueeze(y, dim) if keep and x.rank else y for y in picked]
+
+
+@register("masked_select")
+def masked_select(_: Op, x: g.Tensor, mask: g.Tensor) -> g.Tensor:
+    x = as_vector(g.broadcast(x, mask.shape))
+    return g.gather(x, g.find_nonzero(g.broadcast(mask, x.shape)))
+
+
+@register("masked_scatter")
+def masked_scatter(_: Op, x: g.Tensor, mask: g.Tensor, values: g.Tensor) -> g.Tensor:
+    x = g.broadcast(x, mask.shape)
+    places = g.find_nonzero(as_vector(g.broadcast(mask, x.shape)))
+    values = g.narrow(g.reshape(values, [g.product(values.shape)]), 0, 0, places[0].shape[0])
+    return g.reshape(g.scatter(as_vector(x), places, values), x.shape)
+
+
+def number_runs(starts: g.Tensor, size: g.Size) -> g.Tensor:
+    """For each position below `size`, which of the runs that begin at `starts` it is in."""
+    marks = g.scatter_along(g.full([size + 1], 0, g.I64), starts, g.constant(1), 0, operator.add)
+    return g.each(
+        lambda count: count - 1, g.accumulate(g.narrow(marks, 0, 0, size), 0, operator.add)
+    )
+
+
+@register("repeat_interleave.Tensor")
+def repeat_positions(_: Op, counts: g.Tensor, size: g.Size | None) -> g.Tensor:
+    if counts.known is not None and counts.known.dtype != object:
+        return g.constant(np.arange(counts.known.size).repeat(counts.known))
+    counts = g.cast(counts, g.I64)
+    if size is None:
+        total = g.to_index(g.read(g.total(counts, [0], keep=False)))
+        size = g.get_builder().name_size(total, g.MAX_SIZE)
+    return number_runs(g.scan(counts, 0, operator.add, 0, True, False), size)
+
+
+@register("_embedding_bag", "_embedding_bag_forward_only")
+def embedding_bag(
+    op: Op,
+    table: g.Tensor,
+    ids: g.Tensor,
+    starts: g.Tensor,
+    _scales_gradients: bool,
+    mode: int,
+    _is_sparse: bool,
+    weights: g.Tensor | None,
+    has_end: bool,
+    padding: int,
+) -> list[g.Tensor]:
+    """The modes are the sum, the mean and the maximum. What is in no bag goes to one more."""
+    count, rows = starts.shape[0] - int(has_end), g.take(table, ids, 0)
+    rows = g.each(operator.mul, rows, g.unsqueeze(weights, 1)) if weights else rows
+    bags = g.each(
+        lambda bag, id_: g.where(id_.equals(padding), count, bag),
+        number_runs(starts, ids.shape[0]),
+        ids,
+    )
+    zeros, places = (
+        g.full((count + 1, table.shape[1]), 0, table.dtype),
+        g.broadcast(g.unsqueeze(bags, 1), rows.shape),
+    )
+    y = scatter_reduce(op, zeros, 0, places, rows, ("sum", "mean", "amax")[mode], False)
+    return [g.narrow(y, 0, 0, count)]

@@ -8,12 +8,14 @@ from typing import Any
 
 from ..._core import Error
 from .. import graph as g
-from .guards import at_most
 from .op import Op, register
+from .quantized import multiply_by_weights, restore_grid
 
 register("bmm.default", "dot", "matmul", "mm.default", "mv")(lambda _, x, w: g.matmul(x, w))
-register("linear")(lambda _, x, w, bias: g.linear(x, w, bias))
-register("einsum")(lambda _, equation, operands, _order: g.einsum(equation, operands))
+register("linear")(multiply_by_weights)
+register("einsum")(
+    lambda op, equation, operands, _order: g.einsum(equation, [*map(op.convert, operands)])
+)
 register("linalg_det")(lambda _, x: g.determinant(x))
 
 
@@ -24,6 +26,14 @@ def scale(x: g.Tensor, factor: Any) -> g.Tensor:
 @register("addmm.default", "baddbmm.default")
 def add_product(_: Op, bias: g.Tensor, x: g.Tensor, w: g.Tensor, beta: Any, alpha: Any) -> g.Tensor:
     y = scale(g.matmul(x, w), alpha)
+    return y if beta == 0 else g.each(operator.add, y, scale(bias, beta))
+
+
+@register("addbmm")
+def add_products(
+    _: Op, bias: g.Tensor, x: g.Tensor, w: g.Tensor, beta: Any, alpha: Any
+) -> g.Tensor:
+    y = scale(g.einsum("bmk,bkn->mn", [x, w]), alpha)
     return y if beta == 0 else g.each(operator.add, y, scale(bias, beta))
 
 
@@ -71,15 +81,15 @@ def make_windows(
     columns = zip(
         *(numbers * rank if len(numbers) == 1 else numbers for numbers in lists), strict=True
     )
-    windows = [g.Window(*column, column[-1], rounds_up) for column in columns]
-    if not all(g.is_static(w.taps, w.stride, w.dilation) for w in windows):
-        raise Error("the size of its window has to be fixed")
-    return windows
+    settle = g.get_constraints().settle
+    return [
+        g.Window(settle(n), settle(step), gap, pad, pad, rounds_up) for n, step, gap, pad in columns
+    ]
 
 
 @register("convolution")
 def convolution(
-    _: Op,
+    op: Op,
     x: g.Tensor,
     w: g.Tensor,
     bias: g.Tensor | None,
@@ -91,6 +101,7 @@ def convolution(
     groups: int,
 ) -> g.Tensor:
     windows = make_windows(w.rank - 2, w.shape[2:], strides, pads, dilations)
+    x, w = restore_grid(op, x), g.refine(w)
     if not is_transposed:
         return g.convolve(x, w, bias, windows, groups)
     pairs = zip(windows, [*extras] * len(windows), strict=False)
@@ -200,11 +211,13 @@ def upsample_nearest(op: Op, x: g.Tensor, sizes: Any, *factors: Any) -> g.Tensor
     *("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"),
 )
 def interpolate(op: Op, x: g.Tensor, sizes: Any, aligns: bool, *factors: Any) -> g.Tensor:
-    if not g.is_float(x.dtype):
-        raise Error(f"interpolating {x.dtype} is unsupported; convert it to floats first")
+    is_bytes = not g.is_float(x.dtype)
+    if is_bytes:
+        op.source.precisions.add("fixed point")
+        x = g.cast(x, g.F32)
     is_cubic, smooths, facts = "cubic" in op.name, op.name.endswith("_aa"), g.get_constraints()
     weigh = g.make_cubic(-0.5 if smooths else -0.75) if is_cubic else g.triangle
-    for axis, (size, step) in read_steps(x, sizes, factors).items():
+    for axis, (size, step) in reversed(read_steps(x, sizes, factors).items()):
         old, offset = x.shape[axis], 0 if aligns and not smooths else 0.5
         if size == old and (step == 1 or not is_cubic):
             continue
@@ -213,14 +226,16 @@ def interpolate(op: Op, x: g.Tensor, sizes: Any, aligns: bool, *factors: Any) ->
             step = g.to_exact(old - 1) * has_gaps / (size - has_gaps)
 
         def locate(index: list[g.Scalar], step: Any = step, offset: float = offset) -> g.Scalar:
-            return (index[0].to(op.dtype) + offset) * step - offset
+            place = index[0].to(g.F32 if is_bytes else op.dtype) + offset
+            return place * g.number(step, place.dtype) - offset
 
         places = g.generate([size], locate)
         if is_cubic or smooths:
-            stretch = step if smooths and facts.assume(at_most(1, step)) else 1
+            stretch = g.limit_stretch(step) if smooths else 1
             x = g.resize_filtered(x, axis, places, weigh, 1 + is_cubic, stretch, smooths)
         else:
             x = g.resize_linear(x, axis, places)
+        x = g.each(lambda a: g.clamp(g.floor(a + 0.5), 0, 255), x) if is_bytes else x
     return x
 
 

@@ -17,7 +17,7 @@ from ..check import describe_gap
 from ..source import RejectedError, Source, Tap
 from ..trials import imitate
 from .exporting import export, flatten_results, for_inference
-from .guards import bind_symbols, require_guards
+from .guards import bind_symbols, find_lowest_sizes, is_free, require_guards
 from .op import get_dtype, to_array, to_torch
 from .translate import Translator
 
@@ -43,10 +43,6 @@ def copy_tensor(value: Any) -> Any:
     return value.detach().clone(memory_format=torch.contiguous_format) if is_tensor else value
 
 
-def is_free(size: Any) -> bool:
-    return isinstance(size, torch.SymInt) and bool(size.node.expr.free_symbols)
-
-
 class TorchSource(Source):
     runtime = "the module"
 
@@ -59,7 +55,7 @@ class TorchSource(Source):
         else:
             given = tuple(example) if isinstance(example, tuple | list) else (example,), {}
         self.module, given = module, pytree.tree_map(copy_tensor, given)
-        self.program, self.result_names = export(module, *given, dynamic_shapes)
+        self.program, self.result_names = export(module, given[0], given[1], dynamic_shapes)
         paths, self.structure = pytree.tree_flatten_with_path(given)
         #: All of the example. What is no tensor has become a constant.
         self.leaves = [leaf for _, leaf in paths]
@@ -70,7 +66,12 @@ class TorchSource(Source):
         self.ports = self.name_inputs([path for path, _ in paths])
         self.fakes = [self.placeholders[leaf].meta["val"] for leaf in self.ports]
         self.example = [to_array(self.leaves[leaf]) for leaf in self.ports]
-        self.lowest_sizes = self.probe_small_sizes()
+        for tensor in (*self.fakes, *self.program.state_dict.values()):
+            with suppress(Error):
+                self.note_type(get_dtype(tensor.dtype))
+        if any("quantize" in str(node.target) for node in self.program.graph.nodes):
+            self.precisions.add("quantized")
+        self.lowest_sizes = find_lowest_sizes(self.program, self.fakes, self.is_exported_right)
 
     def name_inputs(self, paths: Sequence[Any]) -> dict[int, str]:
         parameters = list(inspect.signature(self.module.forward).parameters)
@@ -129,8 +130,8 @@ class TorchSource(Source):
             raise RejectedError(error) from error
         return [to_array(tensor).copy() for _, tensor in flatten_results(results)]
 
-    def run_graph(self, inputs: Sequence[Array], layers: Sequence[str]) -> tuple[Any, Any]:
-        recorder = Recorder(self.program.graph_module, layers)
+    def run_graph(self, inputs: Sequence[Array], names: Sequence[str]) -> tuple[Any, Any]:
+        recorder = Recorder(self.program.graph_module, names)
         try:
             with for_inference(self.module):
                 outputs = recorder.run(*self.list_arguments(self.to_tensors(inputs)))
@@ -138,48 +139,24 @@ class TorchSource(Source):
             raise RejectedError(error) from error
         return list(map(to_array, self.pick_results(outputs))), recorder.recorded
 
-    def trace(self, inputs: Sequence[Array], layers: Sequence[str]) -> dict[str, Array]:
-        return dict(self.run_graph(inputs, layers)[1])
+    def trace(self, inputs: Sequence[Array], names: Sequence[str]) -> dict[str, Array]:
+        return dict(self.run_graph(inputs, names)[1])
 
     def agrees(self, actual: Array, expected: Array) -> bool:
         return not describe_gap(actual, expected, self.tolerance)
 
-    def is_exported_right(self, sizes: Mapping[Any, int]) -> bool:
-        """Whether the graph does what the module does, when some of its symbols have `sizes`."""
+    def is_exported_right(self, sizes: Mapping[Any, int]) -> bool | None:
+        """Whether the graph does what the module does, or None if one of them rejects the sizes."""
 
         def resize(size: Any) -> int:
-            if not is_free(size):
-                return int(size)
-            hints = {s: size.node.shape_env.size_hint(s) for s in size.node.expr.free_symbols}
-            return max(int(size.node.expr.subs(hints | dict(sizes))), 0)
+            return max(int(size.node.expr.subs(sizes)), 0) if is_free(size) else int(size)
 
         rng, pairs = np.random.default_rng(0), zip(self.example or [], self.fakes, strict=True)
         inputs = [imitate(x, list(map(resize, fake.shape)), True, rng) for x, fake in pairs]
         with suppress(RejectedError):
             expected, actual = self.run(inputs), self.run_graph(inputs, [])[0]
             return len(actual) == len(expected) and all(map(self.agrees, actual, expected))
-        return False
-
-    def probe_small_sizes(self) -> dict[Any, int]:
-        """Finds the free sizes that may be 1, or even 0.
-
-        The exporter takes them all to be at least 2, and records no condition where a module asks.
-        """
-        for tensor in (*self.fakes, *self.program.state_dict.values()):
-            with suppress(Error):
-                self.note_type(get_dtype(tensor.dtype))
-        if any("quantize" in str(node.target) for node in self.program.graph.nodes):
-            self.precisions.add("quantized")
-        sizes = (size for fake in self.fakes for size in fake.shape if is_free(size))
-        symbols = {symbol for size in sizes for symbol in size.node.expr.free_symbols}
-        limits = self.program.range_constraints
-        symbols = {
-            symbol for symbol in symbols if symbol not in limits or limits[symbol].lower <= 2
-        }
-        lowest = {symbol: 1 for symbol in symbols if self.is_exported_right({symbol: 1})}
-        if len(lowest) > 1 and not self.is_exported_right(lowest):
-            return {}
-        return {symbol: 0 if self.is_exported_right({symbol: 0}) else 1 for symbol in lowest}
+        return None
 
     def explain(self, inputs: Sequence[Array]) -> str | None:
         """Finds the first submodule whose result is nowhere among its nodes in the graph."""

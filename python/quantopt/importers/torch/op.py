@@ -1,5 +1,6 @@
 """What the function for an ATen operator sees of a node."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -42,13 +43,9 @@ def find_operator(target: Any) -> Callable[..., Any] | None:
 
 def get_dtype(dtype: Any) -> g.DType:
     name = str(dtype).removeprefix("torch.")
-    if not (name == "bool" or name.removeprefix("u").startswith("int") or "float" in name):
+    if not re.fullmatch(r"bool|u?int(8|16|32|64)|b?float(16|32|64)", name):
         raise Error(f"the type {name} is unsupported")
-    if name == "bfloat16":
-        return BFLOAT16
-    if not hasattr(np, name):
-        raise Error(f"the type {name} is unsupported")
-    return np.dtype(name)
+    return BFLOAT16 if name == "bfloat16" else np.dtype(name)
 
 
 def to_array(tensor: Any) -> Array:
@@ -72,6 +69,8 @@ def to_torch(array: Array) -> Any:
 class Op:
     node: Any
     source: Source
+    #: Gives what any earlier node has been translated to.
+    read: Callable[[Any], Any]
 
     @property
     def name(self) -> str:

@@ -87,6 +87,15 @@ def accumulate(op: Op, x: g.Tensor, dim: int) -> g.Tensor:
     return g.reshape(y, x.shape)
 
 
+@register("logcumsumexp")
+def log_cumulative_sum(_: Op, x: g.Tensor, dim: int) -> g.Tensor:
+    def add_powers(a: g.Scalar, b: g.Scalar) -> g.Scalar:
+        gap = g.where(a.equals(b), 0, g.absolute(a - b))
+        return g.maximum(a, b) + g.apply("log1p", g.exp(-gap))
+
+    return g.reshape(g.accumulate(as_vector(x), get_dim(dim, x), add_powers), x.shape)
+
+
 @register("_softmax", "_safe_softmax", "_log_softmax")
 def softmax(op: Op, x: g.Tensor, dim: int, _half_to_float: bool = False) -> g.Tensor:
     vector = as_vector(op.convert(x))

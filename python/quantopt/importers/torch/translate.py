@@ -77,7 +77,9 @@ class Translator:
     def call(self, node: Any) -> Any:
         if function := find_operator(node.target):
             arguments = torch.fx.node.map_arg(bind_arguments(node), self.read)
-            return fit_result(function(Op(node, self.source), *arguments), node.meta.get("val"))
+            return fit_result(
+                function(Op(node, self.source, self.read), *arguments), node.meta.get("val")
+            )
         arguments = torch.fx.node.map_arg(node.args, self.read)
         if node.target is operator.getitem:
             results, index = arguments
