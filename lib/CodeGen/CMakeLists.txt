@@ -1,5 +1,5 @@
 # The runtime is MLIR, so that it joins each module whatever the target.
-foreach(part Runtime CPU/Runtime GPU/Runtime)
+foreach(part Runtime CPU/Runtime CPU/Threads GPU/Runtime)
   file(READ ${part}.mlir text)
   file(CONFIGURE OUTPUT ${part}.inc CONTENT "R\"mlir(@text@)mlir\"" @ONLY)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${part}.mlir)
@@ -34,6 +34,7 @@ quantopt_add_library(QuantOptCodeGen IR
   LayerFrame.cpp
   LoopNest.cpp
   LowerToLLVM.cpp
+  NaNChecks.cpp
   Pack.cpp
   Runtime.cpp
   Scratch.cpp

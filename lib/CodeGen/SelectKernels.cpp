@@ -221,6 +221,8 @@ struct SelectKernelsPass
       eraseMarks(module);
     if (failed(exportEntryPoints(module, name)))
       return signalPassFailure();
+    for (func::FuncOp function : getEntryPoints(module))
+      insertNaNChecks(function, *resolved);
     // Before folding can take one of two sizes on trust.
     insertShapeChecks(module);
 

@@ -19,10 +19,8 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-// NOLINTBEGIN(readability-identifier-naming): libgomp's names.
-extern "C" void GOMP_parallel(void (*)(void *), void *, unsigned, unsigned);
+// NOLINTNEXTLINE(readability-identifier-naming): OpenMP's name.
 extern "C" int omp_get_max_threads();
-// NOLINTEND(readability-identifier-naming)
 
 /// Generated code observes on the thread that called it.
 static thread_local Observer currentObserver;
@@ -102,7 +100,6 @@ FailureOr<Executable> Executable::compile(ModuleOp module, StringRef target,
   if (failed(lowered))
     return failure();
   llvm::StringMap<const void *> symbols = detachResources(*lowered->module);
-  symbols["GOMP_parallel"] = reinterpret_cast<const void *>(GOMP_parallel);
   symbols["omp_get_max_threads"] =
       reinterpret_cast<const void *>(omp_get_max_threads);
   symbols[kObserveSymbol] = reinterpret_cast<const void *>(observeTensor);

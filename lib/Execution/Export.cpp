@@ -56,8 +56,8 @@ static Expected<std::string> linkLibrary(std::string object, StringRef triple) {
   bool linked =
       llvm::sys::ExecuteAndWait(
           *compiler,
-          {*compiler, "-shared", "-Wl,-z,defs", "-o", libraryPath, objectPath,
-           "-Wl,--as-needed", "-l:libgomp.so.1", "-ldl", "-lm"},
+          {*compiler, "-shared", "-pthread", "-Wl,-z,defs", "-o", libraryPath,
+           objectPath, "-Wl,--as-needed", "-l:libgomp.so.1", "-ldl", "-lm"},
           std::nullopt, {std::nullopt, logPath.str(), logPath.str()}) == 0;
   auto output = llvm::MemoryBuffer::getFile(linked ? libraryPath : logPath);
   if (!output)
@@ -74,17 +74,32 @@ static Error writePTX(ModuleOp lowered, StringRef path) {
   return writeFiles(OutputFile{path.str(), text.drop_back().str()});
 }
 
+static std::string getHeaderPath(StringRef path) {
+  SmallString<128> header = path;
+  llvm::sys::path::replace_extension(header, "h");
+  return std::string(header);
+}
+
+/// The user did not name the header, and so may have one of that name.
+static Error checkHeaderIsOurs(StringRef path) {
+  auto existing = llvm::MemoryBuffer::getFile(path);
+  if (!llvm::sys::fs::is_regular_file(path) ||
+      (existing && (*existing)->getBuffer().starts_with(kHeaderMark)))
+    return Error::success();
+  return createStringError("'" + path +
+                           "' was not written by QuantOpt; move "
+                           "it, or choose another name for the output");
+}
+
 static Error write(llvm::Module &module, std::string header, StringRef path,
                    StringRef triple) {
-  SmallString<128> headerPath = path;
-  llvm::sys::path::replace_extension(headerPath, "h");
   std::array<OutputFile, 2> files = {
       OutputFile{path.str(),
                  generateCode(module, path.ends_with(".s")
                                           ? llvm::CodeGenFileType::AssemblyFile
                                           : llvm::CodeGenFileType::ObjectFile),
                  /*isExecutable=*/path.ends_with(".so")},
-      OutputFile{headerPath.str().str(), std::move(header)}};
+      OutputFile{getHeaderPath(path), std::move(header)}};
   std::string &code = files[0].contents;
   if (path.ends_with(".so"))
     if (Error error = linkLibrary(std::move(code), triple).moveInto(code))
@@ -104,6 +119,10 @@ LogicalResult quantopt::exportModule(ModuleOp module, StringRef path,
     return failure();
   if (path.ends_with(".ptx") && !resolved->isGPU())
     return emitError(nowhere, "a .ptx file needs a GPU target, such as sm_90");
+  if (!path.ends_with(".ptx") &&
+      failed(diagnose(checkHeaderIsOurs(getHeaderPath(path)),
+                      module.getContext())))
+    return failure();
   if (name.empty())
     name = llvm::sys::path::stem(path);
   FailureOr<LoweredModule> lowered = lower(module, {target.str(), name.str()});

@@ -189,9 +189,34 @@ Error SampleStream::bind(const Port &port, ArrayReader reader) {
       .moveInto(batch.emplace_back());
 }
 
+/// MLIR splits a list at each comma, even inside the quotes around it all.
+static std::vector<std::string> rejoinPaths(ArrayRef<std::string> parts) {
+  std::vector<std::string> paths;
+  while (!parts.empty()) {
+    size_t count = parts.size();
+    while (count > 1 &&
+           !llvm::sys::fs::exists(llvm::join(parts.take_front(count), ",")))
+      --count;
+    paths.push_back(llvm::join(parts.take_front(count), ","));
+    parts = parts.drop_front(count);
+  }
+  return paths;
+}
+
+static bool holdsSamples(StringRef path) {
+  std::string stem = llvm::sys::path::stem(path).lower();
+  std::string extension = llvm::sys::path::extension(path).lower();
+  // macOS leaves hidden twins beside the files that it copies.
+  return !stem.starts_with(".") &&
+         llvm::is_contained({".npy", ".npz"}, extension) &&
+         !llvm::is_contained({"label", "labels", "target", "targets", "y"},
+                             stem);
+}
+
 Expected<std::vector<std::vector<std::string>>>
-quantopt::listSampleFiles(ArrayRef<std::string> paths) {
+quantopt::listSampleFiles(ArrayRef<std::string> given) {
   namespace fs = llvm::sys::fs;
+  std::vector<std::string> paths = rejoinPaths(given);
   std::vector<std::vector<std::string>> sets = {paths};
   bool hasFolder = false;
   for (auto [position, path] : llvm::enumerate(paths)) {
@@ -200,13 +225,9 @@ quantopt::listSampleFiles(ArrayRef<std::string> paths) {
     std::vector<std::string> files;
     std::error_code error;
     for (fs::directory_iterator file(path, error), end; !error && file != end;
-         file.increment(error)) {
-      // macOS leaves hidden twins beside the files that it copies.
-      StringRef name = llvm::sys::path::filename(file->path());
-      if (!name.starts_with(".") && (name.ends_with_insensitive(".npy") ||
-                                     name.ends_with_insensitive(".npz")))
+         file.increment(error))
+      if (holdsSamples(file->path()))
         files.push_back(file->path());
-    }
     if (error)
       return llvm::createFileError(path, error);
     if (files.empty())
@@ -271,16 +292,19 @@ Expected<SampleStream> SampleStream::open(ArrayRef<std::string> paths,
     if (Error error = stream.bind(ports[i], std::move(*reader)))
       return error;
   }
-  // Labels come once. Many arrays like the bound one are more samples.
-  if (ports.size() == 1 && pools[0].size() > 1 &&
+  // Unnamed arrays like the bound one may be more samples. Labels come once,
+  // and can look like one sample without its batch axis.
+  if (ports.size() == 1 && !pools[0].empty() &&
       stream.bindings[0].reader.name == "arr_0" &&
       llvm::all_of(pools[0], [&](const ArrayReader &array) {
-        return getBatching(array, ports[0]).has_value();
+        std::optional<Batching> own = getBatching(array, ports[0]);
+        return own && (pools[0].size() > 1 || own != Batching::MissingAxis ||
+                       stream.bindings[0].reader.shape[0] == 1);
       }))
-    return createStringError("'" + paths[0] + "' holds " +
-                             Twine(pools[0].size() + 1) +
-                             " arrays that fit input '" + ports[0].name +
-                             "'; stack the samples into one");
+    return createStringError(
+        "'" + paths[0] + "' holds " + Twine(pools[0].size() + 1) +
+        " arrays that fit input '" + ports[0].name +
+        "'; stack the samples into one, or name the right one");
   if (stream.numBatches == 0)
     return createStringError("'" + paths[0] + "' holds no samples");
   return stream;

@@ -26,6 +26,7 @@ int quantopt::runOnModuleFile(StringRef path,
   if (path.ends_with(".onnx") || path.ends_with(".tflite"))
     return failed(printError(llvm::createStringError(
         "'" + path + "' is no MLIR; convert it with 'quantopt quantize'")));
+  protectInputs();
   std::unique_ptr<llvm::MemoryBuffer> file;
   if (failed(printError(readFile(path).moveInto(file))))
     return EXIT_FAILURE;

@@ -11,6 +11,8 @@
 #include "llvm/Support/raw_ostream.h"
 
 #include <list>
+#include <mutex>
+#include <set>
 
 using namespace llvm;
 using namespace mlir::quantopt;
@@ -26,11 +28,52 @@ std::unique_ptr<MemoryBuffer> mlir::quantopt::copyAligned(StringRef data,
   return buffer;
 }
 
+namespace {
+
+/// The files that the process has read, once they are protected. They go by
+/// their identities, which links and other spellings of a path share.
+struct Inputs {
+  std::mutex mutex;
+  bool areProtected = false;
+  std::set<fs::UniqueID> files;
+};
+
+} // namespace
+
+static Inputs &getInputs() {
+  static Inputs inputs;
+  return inputs;
+}
+
+void mlir::quantopt::protectInputs() { getInputs().areProtected = true; }
+
+void mlir::quantopt::noteInput(StringRef path) {
+  Inputs &inputs = getInputs();
+  fs::UniqueID identity;
+  if (!inputs.areProtected || fs::getUniqueID(path, identity))
+    return;
+  std::scoped_lock lock(inputs.mutex);
+  inputs.files.insert(identity);
+}
+
+static bool isInput(StringRef path) {
+  Inputs &inputs = getInputs();
+  fs::UniqueID identity;
+  if (!inputs.areProtected || fs::getUniqueID(path, identity))
+    return false;
+  std::scoped_lock lock(inputs.mutex);
+  return inputs.files.contains(identity);
+}
+
 Expected<std::unique_ptr<MemoryBuffer>>
 mlir::quantopt::readFile(StringRef path) {
+  noteInput(path);
   auto buffer = MemoryBuffer::getFileOrSTDIN(path);
   if (!buffer)
     return createFileError(path, buffer.getError());
+  if (StringRef text = (*buffer)->getBuffer();
+      text.consume_front("\xEF\xBB\xBF"))
+    return copyAligned(text, (*buffer)->getBufferIdentifier());
   // Large files are mapped, and so start on a page.
   if (isAddrAligned(Align(kResourceAlignment), (*buffer)->getBufferStart()))
     return std::move(*buffer);
@@ -71,6 +114,9 @@ Error mlir::quantopt::writeFiles(ArrayRef<OutputFile> files) {
         return error;
       continue;
     }
+    if (!file.mayReplaceInput && isInput(file.path))
+      return createStringError(
+          "'" + file.path + "' is an input; choose another name to write to");
     // A link stays, and its target is replaced.
     SmallString<128> path;
     if (fs::real_path(file.path, path))

@@ -6,6 +6,7 @@
 
 #include "QuantOpt/Support/NumPy.h"
 
+#include "QuantOpt/Support/Files.h"
 #include "QuantOpt/Support/Strided.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Endian.h"
@@ -171,6 +172,7 @@ Expected<std::vector<ArrayReader>> ArrayReader::open(StringRef path) {
   if (sys::fs::is_directory(path))
     return createStringError("'" + path +
                              "' is a folder; expected a .npy or .npz file");
+  noteInput(path);
   uint64_t size = 0;
   if (std::error_code error = sys::fs::file_size(path, size))
     return createFileError(path, error);

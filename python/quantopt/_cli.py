@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ._core import Error
+from ._files import check_outputs
 from ._load import load, parse
 from ._model import format_pass
 from ._report import check_suffix
@@ -17,7 +18,12 @@ from ._statistics import Statistics
 def quantize(
     model: Path, output: Path, target: str = "host", report: Path | None = None, **options: Any
 ) -> None:
-    if output.suffix not in (".so", ".o", ".s", ".ptx", ".mlir", ".mlirbc"):
+    stats, data = options.get("stats", []), options.get("data")
+    check_outputs(
+        [output, report, *(stats if data else [])], [model, data, *([] if data else stats)]
+    )
+    is_module = output.suffix.lower() in (".mlir", ".mlirbc")
+    if not is_module and output.suffix not in (".so", ".o", ".s", ".ptx"):
         raise Error(f"cannot tell what to write to '{output}'; see --help")
     if report and "data" not in options:
         raise Error("a report needs --data")
@@ -31,7 +37,7 @@ def quantize(
 
     original = load(model)
     quantized = original.quantize(**options)
-    if output.suffix in (".mlir", ".mlirbc"):
+    if is_module:
         quantized.save(output)
     else:
         quantized.export(output, target)
@@ -43,6 +49,7 @@ def quantize(
 def report(
     model: Path, quantized: Path, data: str, output: Path | None = None, **options: str
 ) -> None:
+    check_outputs([output], [model, quantized, data])
     result = load(quantized).report(load(model), data, **options)
     print(result)
     if output:
@@ -50,10 +57,12 @@ def report(
 
 
 def calibrate(model: Path, output: Path, data: str, **options: Any) -> None:
+    check_outputs([output], [model, data])
     load(model).calibrate(data, **options).save(output)
 
 
 def merge(shards: list[Path], output: Path) -> None:
+    check_outputs([output], shards)
     total = Statistics.load(shards[0])
     for shard in shards[1:]:
         total.merge(shard)

@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from . import _core
 from ._arrays import Array, allocate, as_array, describe, from_memory, make_ports, to_memory
 from ._core import Error
@@ -95,6 +97,9 @@ class Function:
                 port.dtype.name,
                 port.element_type,
             )
+            # Token ids come in any width. Codes of another type would mean other values.
+            if not same_type and {array.dtype.kind, port.dtype.kind} <= {*"iu"} and not port.scale:
+                same_type = bool(np.array_equal(array.astype(port.dtype), array))
             if not same_type or not port.fits(array.shape):
                 actual = describe(array.dtype, array.shape)
                 raise Error(f"input '{port.name}' expects {port}, but got {actual}")

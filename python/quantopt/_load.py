@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def parse(text: str) -> Model:
     """Reads a module from MLIR text."""
-    return Model(_core.parse(text.encode()))
+    return Model(_core.parse(text.removeprefix("\ufeff").encode()))
 
 
 def load(path: str | os.PathLike[str], *, check: bool = True) -> Model:

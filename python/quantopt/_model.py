@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from . import _core
 from ._calibration import Samples, calibrate
 from ._core import Error
+from ._files import check_outputs
 from ._function import Check, Function
 from ._report import Report
 from ._statistics import Statistics
@@ -74,6 +75,8 @@ class Model:
         paths = [shard for shard in shards if not isinstance(shard, Statistics)]
         if samples is not None and (len(shards) > 1 or len(paths) < len(shards)):
             raise Error("with samples, 'stats' is the one path to write to")
+        if isinstance(samples, str | os.PathLike):
+            check_outputs(paths, [samples])
         # A mistyped option should not cost a whole calibration.
         _core.parse(b"").transform(format_pass("convert", options | {"overrides": None}))
 
@@ -152,7 +155,7 @@ class Model:
         """Writes MLIR text, or bytecode if the name ends in `.mlirbc`."""
         if (suffix := Path(path).suffix.lower()) in FOREIGN_SUFFIXES:
             raise Error(f"save writes MLIR, not {suffix}; for native code, use export")
-        self._module.save(os.fspath(path), Path(path).suffix == ".mlirbc")
+        self._module.save(os.fspath(path), suffix == ".mlirbc")
 
     def export(self, path: str | os.PathLike[str], target: str = "host") -> None:
         """Writes a `.so`, `.o` or `.s` file and its C header, as `quant-compile` does."""

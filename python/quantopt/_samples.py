@@ -71,11 +71,25 @@ def fits(value: Any, port: Port) -> bool:
         return False
 
 
+def are_alike(first: Any, second: Any, port: Port) -> bool:
+    """A vector of labels can look like one sample without its batch axis."""
+    is_labels = np.ndim(second) < min(np.ndim(first), len(port.shape)) and len(first) > 1
+    return fits(first, port) and fits(second, port) and not is_labels
+
+
+def make_stacking_error(values: Sequence[Any], port: Port, where: str) -> Error:
+    fix = "stack the samples into one, or name the right one"
+    return Error(f"{where} holds {len(values)} arrays that fit input '{port.name}'; {fix}")
+
+
 def bind(item: Any, ports: Sequence[Port], where: str) -> list[Any]:
     """One value for each port. Surplus ones, such as labels, are left out."""
     # `numpy.savez` numbers the arrays that it is given by position.
     if isinstance(item, Mapping) and list(item) == [f"arr_{i}" for i in range(len(item))]:
         item = list(item.values())
+        # Unlike the second item of a tuple, the second array of a file need not be a target.
+        if len(item) == 2 and len(ports) == 1 and are_alike(*item, ports[0]):
+            raise make_stacking_error(item, ports[0], where)
     if isinstance(item, Mapping):
         return bind_mapping(item, ports, where)
     values = list(item) if isinstance(item, tuple | list) else [item]
@@ -83,10 +97,7 @@ def bind(item: Any, ports: Sequence[Port], where: str) -> list[Any]:
         raise Error(f"{where} has nothing for input '{ports[len(values)].name}'")
     # Labels come once. Many arrays like the bound one are more samples.
     if len(ports) == 1 and len(values) > 2 and all(fits(value, ports[0]) for value in values):
-        raise Error(
-            f"{where} holds {len(values)} arrays that fit input '{ports[0].name}'; "
-            "stack the samples into one"
-        )
+        raise make_stacking_error(values, ports[0], where)
     return values[: len(ports)]
 
 

@@ -3,6 +3,8 @@
 Run with `scripts/test -m large -k architectures`, and quantopt[large].
 """
 
+import inspect
+
 import numpy as np
 import pytest
 import torch
@@ -75,7 +77,8 @@ def make_model(name):
         settings = {"weights_backbone": None} if "large" in name else {}
         module = pytest.importorskip("torchvision").models.get_model(name, **settings)
     side = (TORCHVISION | TIMM)[name]
-    return module, lambda batch: {"x": torch.randn(batch, 3, side, side)}
+    key = next(iter(inspect.signature(module.forward).parameters))
+    return module, lambda batch: {key: torch.randn(batch, 3, side, side)}
 
 
 def make_inputs(needs, batch):

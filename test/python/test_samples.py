@@ -121,7 +121,6 @@ SIGNED = to_float("{quantopt.params = #quantopt.params<i8, scale = 1.0>}")
     ("text", "arrays", "cause"),
     [
         (LINEAR, [SAMPLES, np.arange(6)], None),
-        (LINEAR, [SAMPLES, SAMPLES], None),
         (LINEAR, np.split(SAMPLES, 3), "stack the samples into one"),
         (LINEAR, [np.uint8(abs(SAMPLES))], "convert the samples to floats"),
         (SUM, [SAMPLES, SAMPLES[:4]], None),

@@ -9,6 +9,7 @@
 #include "QuantOpt/Support/Files.h"
 #include "mlir/InitAllPasses.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
 
 using namespace mlir;
@@ -22,6 +23,7 @@ int main(int argc, char **argv) {
   auto [inputPath, outputPath] =
       registerAndParseCLIOptions(argc, argv, "QuantOpt optimizer\n", registry);
 
+  quantopt::protectInputs();
   std::unique_ptr<llvm::MemoryBuffer> input;
   if (failed(
           quantopt::printError(quantopt::readFile(inputPath).moveInto(input))))
@@ -29,6 +31,8 @@ int main(int argc, char **argv) {
 
   // Upstream's driver would empty the output file before the passes run.
   quantopt::OutputFile output{outputPath, ""};
+  // Like `mlir-opt`, it may rewrite its module in place.
+  output.mayReplaceInput = llvm::sys::fs::equivalent(inputPath, outputPath);
   llvm::raw_string_ostream stream(output.contents);
   return failed(MlirOptMain(stream, std::move(input), registry,
                             MlirOptMainConfig::createFromCLOptions())) ||

@@ -19,16 +19,24 @@ namespace mlir::quantopt {
 inline constexpr size_t kResourceAlignment = 64;
 
 /// Reads a file, or the standard input for `-`, into memory aligned like that.
+/// It drops a byte-order mark.
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>>
 readFile(llvm::StringRef path);
 std::unique_ptr<llvm::MemoryBuffer> copyAligned(llvm::StringRef data,
                                                 llvm::StringRef name);
+
+/// From now on, `writeFiles` refuses to replace a file that has been read. This
+/// is for commands: a program may well load a file and save it again.
+void protectInputs();
+/// Says that a file has been read by other means than `readFile`.
+void noteInput(llvm::StringRef path);
 
 struct OutputFile {
   /// `-` is the standard output.
   std::string path;
   std::string contents;
   bool isExecutable = false;
+  bool mayReplaceInput = false;
 };
 
 /// Writes each file under a temporary name, and renames them once all are

@@ -20,6 +20,7 @@ using namespace mlir::quantopt;
 
 static constexpr StringLiteral kRuntime =
 #include "CPU/Runtime.inc"
+#include "CPU/Threads.inc"
     ;
 
 static std::string describeLoops(linalg::LinalgOp op) {
@@ -58,6 +59,7 @@ public:
   }
 
   void enter(Emitter &e, Value context) override {
+    runtime.call(e, "quantopt_begin_call", context);
     if (target.features.empty())
       return;
     SmallVector<Value> arguments = {context};

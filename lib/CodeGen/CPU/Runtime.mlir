@@ -1,25 +1,30 @@
-//===- Runtime.mlir - Threads, and the test for a CPU's instructions ------===//
+//===- Runtime.mlir - A CPU's context, and the test for its instructions --===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-// `../Runtime.mlir` describes the context. The state is the number of threads,
-// and the cached result of the CPU test.
-!context = !llvm.struct<(ptr, struct<(i32, i32)>, array<0 x struct<(ptr, i64)>>)>
 // Takes the context, its own index and its closure.
 !task = (!llvm.ptr, index, !llvm.ptr) -> i32
-// The next index to hand out, their number, the task, its context and closure.
-!job = !llvm.struct<(i64, i64, ptr, ptr, ptr)>
+// The number of tasks that are unclaimed and that of all, the task, its closure,
+// and the number that are done. The rest keeps other data off its cache line.
+!job = !llvm.struct<(i64, i64, ptr, ptr, i64, array<64 x i8>)>
+// The number of workers that sleep, whether they are to stop, their semaphore,
+// their process, their number and their handles. Then the nanoseconds of shared
+// work in this call, and in the last.
+!team = !llvm.struct<(i64, i64, array<8 x i64>, i32, i64, array<256 x i64>, i64, i64)>
+// `../Runtime.mlir` describes the context. The state is the number of threads,
+// the cached result of the CPU test, and what `Threads.mlir` works on.
+!context = !llvm.struct<(ptr, struct<(i32, i32, !job, !team)>,
+                         array<0 x struct<(ptr, i64)>>)>
 
 func.func private @quantopt_profile(!llvm.ptr, index)
 llvm.func @aligned_alloc(i64, i64) -> !llvm.ptr
 llvm.func @omp_get_max_threads() -> i32
-func.func private @GOMP_parallel((!llvm.ptr) -> (), !llvm.ptr, i32, i32)
 
 func.func private @quantopt_initialize(%context: !llvm.ptr, %threads: i32) {
   %zero = arith.constant 0 : i32
-  // libgomp ends the process if it cannot start a thread.
+  // `!team` has no room for more.
   %limit = arith.constant 256 : i32
   %given = arith.cmpi sgt, %threads, %zero : i32
   %all = llvm.call @omp_get_max_threads() : () -> i32
@@ -32,6 +37,7 @@ func.func private @quantopt_initialize(%context: !llvm.ptr, %threads: i32) {
 }
 
 func.func private @quantopt_finalize(%context: !llvm.ptr) {
+  call @quantopt_stop_workers(%context) : (!llvm.ptr) -> ()
   call @quantopt_release_slots(%context) : (!llvm.ptr) -> ()
   return
 }
@@ -50,66 +56,6 @@ func.func private @quantopt_release(%context: !llvm.ptr, %memory: !llvm.ptr) {
 
 func.func private @quantopt_abandon(%context: !llvm.ptr) {
   return
-}
-
-// Takes tasks from a job until none is left.
-func.func private @quantopt_work(%job: !llvm.ptr) {
-  %one = arith.constant 1 : i64
-  %count_field = llvm.getelementptr %job[0, 1] : (!llvm.ptr) -> !llvm.ptr, !job
-  %task_field = llvm.getelementptr %job[0, 2] : (!llvm.ptr) -> !llvm.ptr, !job
-  %context_field = llvm.getelementptr %job[0, 3] : (!llvm.ptr) -> !llvm.ptr, !job
-  %closure_field = llvm.getelementptr %job[0, 4] : (!llvm.ptr) -> !llvm.ptr, !job
-  %count = llvm.load %count_field : !llvm.ptr -> i64
-  %task = llvm.load %task_field : !llvm.ptr -> !llvm.ptr
-  %context = llvm.load %context_field : !llvm.ptr -> !llvm.ptr
-  %closure = llvm.load %closure_field : !llvm.ptr -> !llvm.ptr
-  scf.while : () -> i64 {
-    %next = llvm.atomicrmw add %job, %one monotonic : !llvm.ptr, i64
-    %more = arith.cmpi slt, %next, %count : i64
-    scf.condition(%more) %next : i64
-  } do {
-  ^bb0(%next: i64):
-    %0 = llvm.call %task(%context, %next, %closure)
-        : !llvm.ptr, (!llvm.ptr, i64, !llvm.ptr) -> i32
-    scf.yield
-  }
-  return
-}
-
-// Runs a task for each index below `size`, and returns whether all succeeded.
-func.func private @quantopt_parallel(%context: !llvm.ptr, %task: !task,
-                                     %closure: !llvm.ptr, %size: index) -> i1
-    attributes {no_inline} {
-  %one = arith.constant 1 : i64
-  %count = arith.index_cast %size : index to i64
-  %address = builtin.unrealized_conversion_cast %task : !task to !llvm.ptr
-  %0 = llvm.mlir.zero : !job
-  %1 = llvm.insertvalue %count, %0[1] : !job
-  %2 = llvm.insertvalue %address, %1[2] : !job
-  %3 = llvm.insertvalue %context, %2[3] : !job
-  %4 = llvm.insertvalue %closure, %3[4] : !job
-  %job = llvm.alloca %one x !job {alignment = 64} : (i64) -> !llvm.ptr
-  llvm.store %4, %job : !job, !llvm.ptr
-
-  // Always the whole team: libgomp would stop the threads that a smaller one
-  // leaves out.
-  %threads_field = llvm.getelementptr %context[0, 1, 0]
-      : (!llvm.ptr) -> !llvm.ptr, !context
-  %threads = llvm.load %threads_field : !llvm.ptr -> i32
-  %wide_threads = arith.extsi %threads : i32 to i64
-  %useful = arith.minsi %wide_threads, %count : i64
-  %shared = arith.cmpi sgt, %useful, %one : i64
-  scf.if %shared {
-    %work = func.constant @quantopt_work : (!llvm.ptr) -> ()
-    %flags = arith.constant 0 : i32
-    func.call @GOMP_parallel(%work, %job, %threads, %flags)
-        : ((!llvm.ptr) -> (), !llvm.ptr, i32, i32) -> ()
-  } else {
-    func.call @quantopt_work(%job) : (!llvm.ptr) -> ()
-  }
-
-  %succeeded = call @quantopt_is_ok(%context) : (!llvm.ptr) -> i1
-  return %succeeded : i1
 }
 
 // Returns the bits of `wanted` that are missing from `actual`.
