@@ -21,8 +21,9 @@ using namespace mlir::quantopt;
 static bool expectsNaN(Value argument) {
   auto isTest = [](Operation *op) {
     auto compare = dyn_cast<arith::CmpFOp>(op);
-    return WalkResult(failure(isa<math::IsNaNOp>(op) ||
-                              (compare && compare.getLhs() == compare.getRhs())));
+    return WalkResult(
+        failure(isa<math::IsNaNOp>(op) ||
+                (compare && compare.getLhs() == compare.getRhs())));
   };
   return llvm::any_of(argument.getUsers(), [&](Operation *user) {
     auto generic = dyn_cast<linalg::GenericOp>(user);
@@ -52,9 +53,8 @@ static void insertCheck(func::FuncOp function, BlockArgument argument,
   AffineMap all = b.getIdentity(argument);
   Type f32 = builder.getF32Type();
   Value zero = b.zero(f32), one = b.constant(builder.getF32FloatAttr(1));
-  MappedValue init = {
-      b.fill({}, zero),
-      AffineMap::get(all.getNumDims(), 0, function.getContext())};
+  MappedValue init = {b.fill({}, zero), AffineMap::get(all.getNumDims(), 0,
+                                                       function.getContext())};
   Value count = b.generic({{argument, all}}, init, [&](ValueRange args) {
     Value isNaN =
         b.create<arith::CmpFOp>(arith::CmpFPredicate::UNO, args[0], args[0]);
@@ -75,8 +75,8 @@ void quantopt::insertNaNChecks(func::FuncOp function, const Target &target) {
     return;
   for (BlockArgument argument : llvm::reverse(function.getArguments())) {
     auto type = dyn_cast<RankedTensorType>(argument.getType());
-    if (type && isa<FloatType>(type.getElementType()) && !argument.use_empty() &&
-        !expectsNaN(argument))
+    if (type && isa<FloatType>(type.getElementType()) &&
+        !argument.use_empty() && !expectsNaN(argument))
       insertCheck(function, argument, target);
   }
 }

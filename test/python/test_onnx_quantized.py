@@ -190,3 +190,33 @@ def test_fused_convolutions(tmp_path):
     assert "FusedConv" in optimize(path, tmp_path / "fused.onnx")
     x = rng.standard_normal(shape, np.float32)
     assert count_layers(check(tmp_path / "fused.onnx", x, 1e-5).quantize([x])) == layers
+
+
+def test_a_module_that_torch_mlir_imported(tmp_path):
+    """It writes casts as arithmetic, and scans as loops over buffers."""
+    importer = pytest.importorskip("torch_mlir.extras.onnx_importer", reason="needs torch-mlir")
+    from torch_mlir import ir, passmanager
+    from torch_mlir.dialects import torch as dialect
+
+    graph = """g (float[4, 8] x) => (float[4, 3] y)
+    <float step = {0.05}, int8 zero = {0}, int64 axis = {1}> {
+        sums = CumSum (x, axis)
+        codes = QuantizeLinear (sums, step, zero)
+        a = DequantizeLinear (codes, step, zero)
+        b = DequantizeLinear (w, step, zero)
+        y = MatMul (a, b)
+    }"""
+    path = save_onnx(tmp_path / "m.onnx", graph, {"w": rng.integers(-99, 99, (8, 3), np.int8)})
+    with ir.Context() as context:
+        dialect.register_dialect(context)
+        info = importer.ModelInfo(onnx.shape_inference.infer_shapes(onnx.load(path)))
+        module = info.create_module(context=context).operation
+        importer.NodeImporter.define_function(info.main_graph, module).import_all()
+        passmanager.PassManager.parse(
+            "builtin.module(torch-onnx-to-torch-backend-pipeline,"
+            "torch-backend-to-linalg-on-tensors-backend-pipeline,"
+            "func.func(tm-tensor-bufferize,tm-tensor-to-loops,canonicalize))"
+        ).run(module)
+    model, x = quantopt.parse(str(module)).quantize(), rng.standard_normal((4, 8), np.float32)
+    assert count_layers(model) == 1
+    assert relative_error(model.compile()(x), run_model(onnx.load(path), {"x": x})[0]) < 1e-5

@@ -29,24 +29,25 @@ def complete(free: Sizes, facts: Constraints) -> Sizes | None:
 
 
 def find_small_sizes(facts: Constraints) -> Sizes | None:
+    """Inputs get the same size along the same axis, as a runtime may insist on that."""
     free = [size for size in facts.axes if size not in facts.aliases]
     for batch, unit, spread in itertools.product((2, 1), COMMON_SIZES, (1, 0)):
         choice = {}
-        for number, size in enumerate(free):
-            low, high = facts.bounds[size]
-            units = math.ceil(max(low, 1) / unit) + spread * (number % 3)
-            is_batch = facts.axes[size][1] == 0 and low <= batch
-            choice[size] = int(min(batch if is_batch else units * unit, high))
+        for size in free:
+            (low, high), axis = facts.bounds[size], facts.axes[size][1]
+            units = math.ceil(max(low, 1) / unit) + spread * (axis % 2)
+            choice[size] = int(min(batch if axis == 0 and low <= batch else units * unit, high))
         if (sizes := complete(choice, facts)) is not None:
             return sizes
     return None
 
 
-def vary_sizes(sizes: Sizes, facts: Constraints) -> Sizes:
-    """Changes each size that the model lets change, by little."""
+def vary_sizes(sizes: Sizes, facts: Constraints, are_apart: bool) -> Sizes:
+    """Changes each size that may change, by little. `are_apart` makes the steps differ."""
     free = [size for size in facts.axes if size not in facts.aliases]
-    for size in free:
-        steps = [sign * step for step in (1, 2, *COMMON_SIZES) for sign in (1, -1)]
+    for number, size in enumerate(free):
+        least = 1 + number * are_apart
+        steps = [sign * step for step in (least, least + 1, *COMMON_SIZES) for sign in (1, -1)]
         for value in (sizes[size] + step for step in (*steps, sizes[size])):
             varied = value > 1 and complete({s: sizes[s] for s in free} | {size: value}, facts)
             if varied:
@@ -104,5 +105,6 @@ def list_trials(builder: g.Builder, example: list[Array] | None) -> Iterator[Ite
         return
     yield make_alternatives(first) if example is None else iter([example])
     # An example's inputs may be equal, or all zero, which would hide faults.
-    if (second := vary_sizes(first, facts)) != first or example is not None:
-        yield make_alternatives(second)
+    others = [vary_sizes(first, facts, are_apart) for are_apart in (True, False)]
+    if others[0] != first or example is not None:
+        yield itertools.chain.from_iterable(map(make_alternatives, others))

@@ -10,6 +10,7 @@ import numpy as np
 from ..._core import Error
 from .builder import Tensor, get_builder, get_constraints
 from .scalars import (
+    MAX_SYMBOLIC_SIZE,
     Operand,
     Scalar,
     UnknownError,
@@ -67,9 +68,10 @@ def can_fold(shape: Sequence[Size], operands: Sequence[Tensor] = ()) -> bool:
 
 def full(shape: Sequence[Size], value: Any, dtype: DType) -> Tensor:
     shape = list(map(normalize, shape))
-    if can_fold(shape) and min(shape, default=0) >= 0:
-        return constant(np.broadcast_to(make_known(value, dtype), shape), dtype)
-    return fill(shape, make_known(value, dtype).item(), dtype)
+    known = make_known(value, dtype)
+    is_small = can_fold(shape) and min(shape, default=0) >= 0
+    folded = try_folding(tuple(shape), lambda: Scalar(dtype, known=known)) if is_small else None
+    return folded or fill(shape, known.item(), dtype)
 
 
 def get_position(loop: int) -> Scalar:
@@ -152,7 +154,8 @@ def access_broadcast(x: Tensor, shape: Shape) -> Access:
 def try_folding(shape: Shape, compute: Callable[[], Scalar]) -> Tensor | None:
     with get_builder().region(), suppress(UnknownError):
         result = compute()
-        if result.known is not None:
+        is_symbolic = result.known is not None and result.known.dtype == object
+        if result.known is not None and not (is_symbolic and math.prod(shape) > MAX_SYMBOLIC_SIZE):
             return constant(np.broadcast_to(result.known, shape), result.dtype)
     return None
 

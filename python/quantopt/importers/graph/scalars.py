@@ -19,6 +19,9 @@ from . import sizes
 from .builder import Tensor, get_builder, get_constraints
 from .types import BOOL, F32, I32, I64, DType, is_float, quote, spell_element
 
+# Expressions of sizes are slow, and each element becomes ops of its own. Shapes need only a few.
+MAX_SYMBOLIC_SIZE = 64
+
 
 class UnknownError(Exception):
     """An array cannot be computed before run time."""
@@ -222,6 +225,8 @@ def emit(text: str, dtype: DType) -> Scalar:
 def fold_sizes(function: Callable[..., Any] | None, arrays: list[Any], dtype: DType) -> Scalar:
     """Applies `function` to each element, as an exact expression."""
     if function is None or not all(a.dtype == object or np.isfinite(a).all() for a in arrays):
+        raise UnknownError
+    if np.broadcast(*arrays).size > MAX_SYMBOLIC_SIZE:
         raise UnknownError
 
     def compute(*values: Any) -> Any:

@@ -8,6 +8,9 @@ from ..._core import Error
 from .. import graph as g
 from .node import Node, get_dtype, register
 
+# The matrix of a transform grows with the square of its length.
+MAX_LENGTH = 4096
+
 
 @register("DFT")
 def dft(node: Node) -> g.Tensor:
@@ -24,8 +27,8 @@ def dft(node: Node) -> g.Tensor:
 
 def transform(x: g.Tensor, length: g.Size, is_inverse: bool, is_onesided: bool) -> g.Tensor:
     """The Fourier transform of [..., samples, 1 or 2 parts], as a product with its matrix."""
-    if not g.is_static(length, *x.shape[-2:]):
-        raise Error("its length has to be fixed")
+    if not g.is_static(length, *x.shape[-2:]) or length > MAX_LENGTH:
+        raise Error(f"its length has to be fixed, and at most {MAX_LENGTH}")
     half = length // 2 + 1
     counts = (half, length) if is_inverse else (length, half)
     inputs, outputs = counts if is_onesided else (length, length)
