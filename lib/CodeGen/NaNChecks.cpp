@@ -32,24 +32,13 @@ static bool expectsNaN(Value argument) {
   });
 }
 
-static void insertCheck(func::FuncOp function, BlockArgument argument,
-                        const Target &target) {
+static void insertCheck(func::FuncOp function, BlockArgument argument) {
   OpBuilder builder(function.getBody());
   TensorBuilder b(builder, function.getLoc());
   std::string message = "input '" +
                         getArgumentName(function, argument.getArgNumber()) +
                         "' holds NaN, which a quantized model has no code for";
-  // A GPU would run a sum of all elements on one thread.
-  if (target.isGPU()) {
-    b.map(argument, {}, builder.getI1Type(), [&](ValueRange args) {
-      Value isNumber =
-          b.create<arith::CmpFOp>(arith::CmpFPredicate::ORD, args[0], args[0]);
-      b.create<cf::AssertOp>(isNumber, message);
-      return isNumber;
-    });
-    return;
-  }
-  // On a CPU, an assertion for each element would rule out vectors.
+  // An assertion for each element would rule out vectors.
   AffineMap all = b.getIdentity(argument);
   Type f32 = builder.getF32Type();
   Value zero = b.zero(f32), one = b.constant(builder.getF32FloatAttr(1));
@@ -65,7 +54,7 @@ static void insertCheck(func::FuncOp function, BlockArgument argument,
       b.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ, total, zero), message);
 }
 
-void quantopt::insertNaNChecks(func::FuncOp function, const Target &target) {
+void quantopt::insertNaNChecks(func::FuncOp function) {
   if (function->hasAttr(kSizesOnlyAttr))
     return;
   WalkResult search = function.walk([](LayerOpInterface layer) {
@@ -77,6 +66,6 @@ void quantopt::insertNaNChecks(func::FuncOp function, const Target &target) {
     auto type = dyn_cast<RankedTensorType>(argument.getType());
     if (type && isa<FloatType>(type.getElementType()) &&
         !argument.use_empty() && !expectsNaN(argument))
-      insertCheck(function, argument, target);
+      insertCheck(function, argument);
   }
 }

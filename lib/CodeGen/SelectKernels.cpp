@@ -221,8 +221,9 @@ struct SelectKernelsPass
       eraseMarks(module);
     if (failed(exportEntryPoints(module, name)))
       return signalPassFailure();
-    for (func::FuncOp function : getEntryPoints(module))
-      insertNaNChecks(function, *resolved);
+    // On a GPU, a check would make each call wait for its kernels.
+    if (!resolved->isGPU())
+      llvm::for_each(getEntryPoints(module), insertNaNChecks);
     // Before folding can take one of two sizes on trust.
     insertShapeChecks(module);
 

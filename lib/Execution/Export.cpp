@@ -93,6 +93,8 @@ static Error checkHeaderIsOurs(StringRef path) {
 
 static Error write(llvm::Module &module, std::string header, StringRef path,
                    StringRef triple) {
+  if (Error error = checkHeaderIsOurs(getHeaderPath(path)))
+    return error;
   std::array<OutputFile, 2> files = {
       OutputFile{path.str(),
                  generateCode(module, path.ends_with(".s")
@@ -119,10 +121,6 @@ LogicalResult quantopt::exportModule(ModuleOp module, StringRef path,
     return failure();
   if (path.ends_with(".ptx") && !resolved->isGPU())
     return emitError(nowhere, "a .ptx file needs a GPU target, such as sm_90");
-  if (!path.ends_with(".ptx") &&
-      failed(diagnose(checkHeaderIsOurs(getHeaderPath(path)),
-                      module.getContext())))
-    return failure();
   if (name.empty())
     name = llvm::sys::path::stem(path);
   FailureOr<LoweredModule> lowered = lower(module, {target.str(), name.str()});

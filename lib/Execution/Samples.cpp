@@ -271,14 +271,15 @@ Expected<SampleStream> SampleStream::open(ArrayRef<std::string> paths,
       named[i] = take(pool, match);
   }
 
-  // Where some arrays are named for their inputs, the others are no inputs.
+  // Where some arrays are named for their inputs, the others are no inputs,
+  // unless an input has no name of its own.
   bool goesByName = !filePerPort && llvm::any_of(named, [](const auto &reader) {
     return reader.has_value();
   });
   SampleStream stream;
   for (auto [i, reader] : llvm::enumerate(named)) {
     std::vector<ArrayReader> &pool = pools[filePerPort ? i : 0];
-    if (!reader && goesByName)
+    if (!reader && goesByName && ports[i].name != "arg" + std::to_string(i))
       return createStringError("the samples name some inputs, but no array is "
                                "named '" +
                                ports[i].name + "'");

@@ -44,22 +44,25 @@ def suggest_fix(array: Array, port: Port) -> str:
 
 
 def bind_mapping(item: Mapping[Any, Any], ports: Sequence[Port], where: str) -> list[Any]:
-    """Binds by name. If no key names an input, each takes the only array that fits it."""
-    missing = [port.name for port in ports if port.name not in item]
-    if 0 < len(missing) < len(ports):
-        raise Error(f"{where} names some inputs, but no key is '{missing[0]}'")
-    if not missing:
-        return [item[port.name] for port in ports]
-    spare = list(item)
+    """Binds by name, or else by being the only array that fits.
+
+    Once a key names an input, the other keys are no inputs, unless one has no name of its own.
+    """
+    names = {port.name for port in ports}
+    spare = [key for key in item if key not in names]
+    for number, port in enumerate(ports):
+        if len(spare) < len(item) and port.name not in (*item, f"arg{number}"):
+            raise Error(f"{where} names some inputs, but no key is '{port.name}'")
     values = []
     for port in ports:
-        keys = [key for key in spare if fits(item[key], port)]
+        keys = [port.name] if port.name in item else [key for key in spare if fits(item[key], port)]
         # A vector of labels can look like one sample without its batch axis.
         keys = [key for key in keys if np.ndim(item[key]) >= len(port.shape)] or keys
         if len(keys) != 1:
             found = f"{' and '.join(map(repr, keys))} all fit" if keys else "nothing fits"
             raise Error(f"in {where}, no key is '{port.name}' and {found} its {port}")
-        spare.remove(keys[0])
+        if keys[0] in spare:
+            spare.remove(keys[0])
         values.append(item[keys[0]])
     return values
 

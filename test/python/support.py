@@ -8,6 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import quantopt
+from quantopt.importers import graph as g
+from quantopt.importers.source import assemble
+
 CPU_FLAGS = Path("/proc/cpuinfo").read_text().split()
 HAS_AVX2 = "avx2" in CPU_FLAGS
 VNNI_TARGETS = [
@@ -76,6 +80,13 @@ def linear(weights, bias=None, rows=1, relu=False):
     if relu:
         body += f"\n%y = arith.maximumf %sum, %zeros : {y}"
     return function({"x": x}, y, body)
+
+
+def build_model(write, shape, dtype=np.float32):
+    """A model of one input, from which `write` computes the result with the importers' library."""
+    with g.Builder().activate() as builder:
+        builder.add_result("", write(builder.add_input("", shape, np.dtype(dtype))))
+        return quantopt.Model(assemble([builder.finish("main")], builder.constants))
 
 
 def count_layers(model):

@@ -7,21 +7,23 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from support import count_layers, linear, relative_error
+from support import build_model, count_layers, linear, relative_error
 
 import quantopt
-from quantopt._linalg import Builder, Tensor, quote
+from quantopt.importers import graph as g
+from quantopt.importers.source import layer as source_layer
 
 
 def chain(*matrices, names=()):
     """Linear layers, for batches of 8 rows."""
-    b = Builder()
-    x = first = Tensor("%x", (8, len(matrices[0])))
-    for number, matrix in enumerate(matrices):
-        b.location = quote(names[number] if names else f"fc{number}")
-        w = b.constant(np.float32(matrix))
-        x = b.contract((x, ["d0", "d2"]), (w, ["d2", "d1"]), (8, matrix.shape[1]), 3)
-    return quantopt.parse(b.finish(f"%x: {first.type}", [x]))
+
+    def write(x):
+        for number, matrix in enumerate(matrices):
+            with source_layer(names[number] if names else f"fc{number}", "MatMul"):
+                x = g.matmul(x, g.constant(matrix, g.F32))
+        return x
+
+    return build_model(write, (8, len(matrices[0])))
 
 
 def measure_gain(w, x, **options):
@@ -147,13 +149,12 @@ def test_a_sequence_is_not_cut_into_samples(rng):
 
 @pytest.mark.parametrize("mean", [1, 1 / 16], ids=["L2 normalization", "RMSNorm"])
 def test_fixed_ranges_are_checked_and_measured(rng, mean):
-    b, x = Builder(), Tensor("%x", (8, 16))
-    b.location = quote("norm")
-    factor = b.constant(np.float32([mean]))
-    squares = b.map("%s = arith.mulf %a, %a : f32\n%y = arith.mulf %s, %b : f32", x, factor)
-    sums = b.reduce(squares, [1], "addf", 0)
-    y = b.map("%root = math.sqrt %b : f32\n%y = arith.divf %a, %root : f32", x, sums)
-    model = quantopt.parse(b.finish(f"%x: {x.type}", [y]))
+    def write(x):
+        with source_layer("norm", "Norm"):
+            sums = g.total(g.each(lambda a: a * a * mean, x), [1])
+            return g.each(lambda a, b: a / g.sqrt(b), x, sums)
+
+    model = build_model(write, (8, 16))
     samples = rng.standard_normal((40, 8, 16), np.float32)
     quantized = model.quantize(samples, scheme="tflite")
     assert ("scale = 7.8125" in str(quantized)) == (mean == 1)
@@ -211,9 +212,7 @@ def test_the_dynamic_scheme_needs_no_samples(rng, capsys):
 
 def test_embedding_tables_shrink(rng):
     table = np.float32(rng.standard_normal((500, 64)) * rng.uniform(0.01, 10, (500, 1)))
-    b, ids = Builder(), Tensor("%ids", (7,), "i64")
-    y = b.take(b.constant(table), ids, 0)
-    model = quantopt.parse(b.finish(f"%ids: {ids.type}", [y]))
+    model = build_model(lambda ids: g.take(g.constant(table), ids, 0), (7,), np.int64)
     rows = rng.integers(500, size=7)
     quantized = model.quantize([rows])
     assert "500x64xi8" in str(quantized) and "500x64xf32" not in str(quantized)

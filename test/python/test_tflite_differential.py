@@ -25,7 +25,11 @@ def try_graph(number, folder):
     (folder / "m.tflite").write_bytes(content := graph.serialize())
     function = quantopt.load(folder / "m.tflite", check=False).compile(threads=1)
     steps = int(bool(graph.params))
-    assert_same(function(*graph.inputs), run_model(content, graph.inputs), steps)
+    try:
+        assert_same(function(*graph.inputs), run_model(content, graph.inputs), steps)
+    except quantopt.Error as error:
+        # A free size is not broadcast, and free channels are not split into groups.
+        assert "to equal" in str(error)
 
     # LiteRT does not check that sizes fit, so only those that the import takes are tried.
     for _ in range(3):

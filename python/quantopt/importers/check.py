@@ -39,7 +39,8 @@ def call(function: Function, inputs: Sequence[Array]) -> list[Array]:
 
 
 def get_magnitude(values: Array) -> float:
-    typical = np.abs(values[np.abs(values) < MAX_TYPICAL].astype(np.float64))
+    sizes = np.abs(values.astype(np.float64))
+    typical = sizes[sizes < MAX_TYPICAL]
     return float(np.sqrt(np.mean(typical**2))) if typical.size else 0.0
 
 

@@ -91,11 +91,10 @@ class Scope:
     ) -> list[Value]:
         for proto in order_nodes(nodes, outputs):
             domain = get_domain(proto.domain)
-            name = proto.name or next(filter(None, proto.output), "")
             if self.caller is not None:
                 self.run_node(proto, domain, None)
                 continue
-            with layer(name, proto.op_type):
+            with layer(proto.name, proto.op_type, next(filter(None, proto.output), "")):
                 self.run_node(proto, domain, tap)
         return list(map(self.look_up, outputs))
 

@@ -136,11 +136,12 @@ def find_lowest_sizes(
     one is less. `probe` says whether the graph is right for some sizes, or None if it cannot tell.
     """
     sizes = [size for example in examples for size in example.shape if is_free(size)]
-    hints = {
-        s: int(size.node.shape_env.size_hint(s))
-        for size in sizes
-        for s in size.node.expr.free_symbols
-    }
+    hints = {size.node.expr: size.node.hint for size in sizes if size.node.expr.is_Symbol}
+    for size in sizes:
+        for root in size.node.expr.free_symbols - hints.keys():
+            hints[root] = max(
+                sympy.solve(size.node.expr.subs(hints) - size.node.hint, root), default=2
+            )
     limits = program.range_constraints
     left = frozenset(s for s in hints if s not in limits or limits[s].lower <= 2)
     lowest: dict[Any, int] = {}
