@@ -359,6 +359,9 @@ def reduce(g):
     kind = "Reduce" + g.pick(
         "Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare", *["LogSumExp"] * (g.dtype.kind == "f")
     )
+    # What an overflow gives is unspecified.
+    if kind == "ReduceSumSquare" and g.dtype.kind != "f" and np.abs(g.value).max() > 255:
+        return None
     since = 13 if kind == "ReduceSum" else 18
     empty = g.pick(0, 1) if g.opset >= since else None
     return with_axes(
@@ -409,6 +412,9 @@ def multiply(g):
 
 @rounding
 def einsum(g):
+    # ONNX Runtime crashes on an empty operand, which a slice may give at other sizes.
+    if any(node.op_type in ("Slice", "Pad") for node in g.nodes):
+        return None
     equation = g.pick(
         "...i,...i->...", "...ij,...kj", "i...,i...->i", "...ij,...ij->j...i", "ab...,ac...->cb..."
     )
@@ -558,6 +564,8 @@ def fused(g):
             {"interleaved": g.pick(0, 1)},
         ),
     )
+    if kind == "RotaryEmbedding" and g.shape[-1] % 2:
+        return None
     return g.add(f"com.microsoft.{kind}", g.x, *operands, **attributes)
 
 

@@ -202,6 +202,8 @@ def rotary_embedding(node: Node) -> g.Tensor:
     width = node.attribute("rotary_embedding_dim", 0) or 2 * node[2].shape[1]
     heads = node.attribute("num_heads", 0) or g.divide(x.shape[-1], width)
     y = split_heads(x, heads) if x.rank == 3 else x
+    if not node.attribute("rotary_embedding_dim", 0):
+        g.get_constraints().require_equal(width, y.shape[3])
     if positions.rank < 2:
         positions = g.generate((1, y.shape[2]), lambda index, start: start + index[1], positions)
     cos, sin = (

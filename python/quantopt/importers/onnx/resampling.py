@@ -23,11 +23,16 @@ class Axis:
         before, after, scale = (g.number(n, g.F32) for n in (self.before, self.after, self.scale))
         centered = (place + 0.5) / scale - 0.5
         start, end = self.crop
+
+        def symmetric() -> g.Scalar:
+            offset = before / 2 * (1 - after / (scale * before))
+            return (offset.to(g.F64) + (place.to(g.F64) + 0.5) / scale.to(g.F64) - 0.5).to(g.F32)
+
         formulas: dict[str, Callable[[], g.Scalar]] = {
             "align_corners": lambda: place * (before - 1) / g.maximum(after - 1, 1),
             "asymmetric": lambda: place / scale,
             "half_pixel": lambda: centered,
-            "half_pixel_symmetric": lambda: before / 2 * (1 - after / (scale * before)) + centered,
+            "half_pixel_symmetric": symmetric,
             "pytorch_half_pixel": lambda: g.where(after > 1, centered, place),
             "tf_half_pixel_for_nn": lambda: (place + 0.5) / scale,
             "tf_crop_and_resize": lambda: g.where(
