@@ -91,7 +91,7 @@ def bind(item: Any, ports: Sequence[Port], where: str) -> list[Any]:
     if isinstance(item, Mapping) and list(item) == [f"arr_{i}" for i in range(len(item))]:
         item = list(item.values())
         # Unlike the second item of a tuple, the second array of a file need not be a target.
-        if len(item) == 2 and len(ports) == 1 and are_alike(*item, ports[0]):
+        if len(item) == 2 and len(ports) == 1 and are_alike(item[0], item[1], ports[0]):
             raise make_stacking_error(item, ports[0], where)
     if isinstance(item, Mapping):
         return bind_mapping(item, ports, where)

@@ -84,7 +84,7 @@ class Chaos(nn.Module):
         x = x.sigmoid()
         for _ in range(60):
             x = 3.99 * x * (1 - x)
-        return x
+        return x, x.mean()
 
 
 class Ties(nn.Linear):
@@ -98,7 +98,7 @@ class Ties(nn.Linear):
 
 @pytest.mark.parametrize("module", [Chaos(), Ties(200, 50)], ids=lambda m: type(m).__name__)
 def test_rounding_never_trips_it(module):
-    x = torch.randn(16, 200)
+    x = torch.from_numpy(np.random.default_rng(0).standard_normal((64, 200), np.float32))
     results = quantopt.from_torch(module, (x,)).compile()(x)
     # The results do differ, so it has had to look at the layers.
     assert not np.allclose(results[0], module(x)[0].detach(), atol=0.01)

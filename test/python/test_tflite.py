@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from tflite_graphs import SUMS_CODES
 from tflite_recipes import (
     RECIPES,
     Recipe,
@@ -28,6 +29,7 @@ CASES = [
 # LiteRT has no kernel for the first. Its kernels for the others are themselves more than a step
 # from the true result.
 WITHOUT_ORACLE = {("BATCH_MATMUL", "uint8"), ("RESIZE_BILINEAR", "int16"), ("TANH", "int16")}
+WITHOUT_ORACLE |= set() if SUMS_CODES else {("SUM", "int8"), ("SUM", "int16")}
 BY_NAME = {recipe.op: recipe for recipe in RECIPES}
 FLOAT_INSTRUCTION = re.compile(
     r"^\s+v?(cvt|fn?m|(add|sub|mul|div|max|min|sqrt|round)[ps][sd])", re.M

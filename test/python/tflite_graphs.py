@@ -3,6 +3,8 @@
 As in files with free sizes, the shapes that are stored for computed tensors are placeholders.
 """
 
+from importlib.metadata import version
+
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -10,6 +12,8 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from differential import EDGE_VALUES, draw
 
 EXACT_STEPS, ROUNDING_STEPS = [], []
+# The reference kernel is wrong for codes in LiteRT 2.3, on which ai-edge-quantizer insists.
+SUMS_CODES = not version("ai-edge-litert").startswith("2.3.")
 
 
 class Subgraph:
@@ -352,6 +356,8 @@ def reduce(g):
         return g.move(
             kind, [g.x, np.array(g.axis())], "Cumsum", exclusive=g.pick(0, 1), reverse=g.pick(0, 1)
         )
+    if kind == "SUM" and g.params and not SUMS_CODES:
+        return None
     write = g.compute if kind in ("MEAN", "SUM") else g.move
     return write(
         kind, [g.x, [g.axis() for _ in range(g.ints(1, 2))]], "Reducer", keepDims=g.pick(0, 1)

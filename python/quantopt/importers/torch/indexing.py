@@ -192,6 +192,9 @@ def embedding_bag(
 ) -> list[g.Tensor]:
     """The modes are the sum, the mean and the maximum. What is in no bag goes to one more."""
     count, rows = starts.shape[0] - int(has_end), g.take(table, ids, 0)
+    if has_end:
+        is_whole = g.read(starts, count).equals(ids.shape[0])
+        g.require_true(is_whole, "the last offset is the index past the ids")
     rows = g.each(operator.mul, rows, g.unsqueeze(weights, 1)) if weights else rows
     bags = g.each(
         lambda bag, id_: g.where(id_.equals(padding), count, bag),
