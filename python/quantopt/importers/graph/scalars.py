@@ -201,6 +201,7 @@ def make_known(values: Any, dtype: DType) -> Array:
 def number(value: Operand, dtype: DType) -> Scalar:
     """Numbers and sizes take the type of what they are combined with."""
     if not isinstance(value, Scalar):
+        value = sizes.Single(value) if isinstance(value, sympy.Expr) and dtype == F32 else value
         return Scalar(dtype, known=make_known(value, dtype))
     if value.dtype != dtype:
         raise Error(f"its operands have the different types {dtype} and {value.dtype}")
