@@ -132,9 +132,8 @@ class Model:
         The scheme `tflite` counts more tensors than the others.
         """
         annotated = self._annotate(function, scheme)
-        return calibrate(annotated, function, target, samples, executor, self._get_check(function))[
-            0
-        ]
+        check = self._get_check(function)
+        return calibrate(annotated, function, target, samples, executor, check)[0]
 
     def compile(
         self, target: str = "host", threads: int | None = None, *, function: str = ""

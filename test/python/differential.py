@@ -31,6 +31,20 @@ def with_edges(rng, values, edges):
     return chosen.astype(values.dtype)
 
 
+class Steps:
+    """The ways to add to a seeded graph."""
+
+    def __init__(self):
+        self.exact, self.rounding = [], []
+
+    def grow(self, graph, most_exact):
+        """A step that rounds comes last, as a later one could make any difference of that."""
+        first = [self.exact] * graph.ints(0, most_exact)
+        for steps in [*first, graph.pick(self.rounding, self.rounding, self.exact)]:
+            any(graph.try_step(graph.pick(*steps)) for _ in range(8))
+        return graph
+
+
 def assert_same(results, expected, steps=0, tolerance=2e-4):
     """Integers may differ by `steps`."""
     results = results if isinstance(results, tuple) else [results]

@@ -5,12 +5,13 @@ import copy
 import numpy as np
 import onnx
 import onnxruntime
-from differential import EDGE_VALUES, draw
+from differential import EDGE_VALUES, Steps, draw
 
 from quantopt.importers.onnx.reference import avoid_saturation
 
 TYPES = ["float32"] * 8 + ["uint8", "uint8", "int8", "int32", "int64", "uint32", "float64", "bool"]
-EXACT_STEPS, ROUNDING_STEPS = [], []
+STEPS = Steps()
+exact, rounding = STEPS.exact.append, STEPS.rounding.append
 
 
 def run_model(model, inputs):
@@ -121,21 +122,7 @@ class Graph:
 
 
 def make_graph(rng):
-    """A step that rounds comes last, as a later one could make any difference of that."""
-    graph = Graph(rng)
-    for steps in [EXACT_STEPS] * graph.ints(0, 3) + [
-        graph.pick(ROUNDING_STEPS, ROUNDING_STEPS, EXACT_STEPS)
-    ]:
-        any(graph.try_step(graph.pick(*steps)) for _ in range(8))
-    return graph
-
-
-def exact(step):
-    EXACT_STEPS.append(step)
-
-
-def rounding(step):
-    ROUNDING_STEPS.append(step)
+    return STEPS.grow(Graph(rng), 3)
 
 
 def with_axes(g, kind, since, axes, **attributes):

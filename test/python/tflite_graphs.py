@@ -9,9 +9,10 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from differential import EDGE_VALUES, draw
+from differential import EDGE_VALUES, Steps, draw
 
-EXACT_STEPS, ROUNDING_STEPS = [], []
+STEPS = Steps()
+exact, rounding = STEPS.exact.append, STEPS.rounding.append
 # The reference kernel is wrong for codes in LiteRT 2.3, on which ai-edge-quantizer insists.
 SUMS_CODES = not version("ai-edge-litert").startswith("2.3.")
 
@@ -166,20 +167,7 @@ class Graph(Subgraph):
 
 
 def make_graph(rng):
-    graph = Graph(rng)
-    for steps in [EXACT_STEPS] * graph.ints(0, 2) + [
-        graph.pick(ROUNDING_STEPS, ROUNDING_STEPS, EXACT_STEPS)
-    ]:
-        any(graph.try_step(graph.pick(*steps)) for _ in range(8))
-    return graph
-
-
-def exact(step):
-    EXACT_STEPS.append(step)
-
-
-def rounding(step):
-    ROUNDING_STEPS.append(step)
+    return STEPS.grow(Graph(rng), 2)
 
 
 @exact

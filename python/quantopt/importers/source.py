@@ -3,8 +3,8 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, TypeAlias
+from contextlib import closing, contextmanager
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,20 @@ TOLERANCES = {
     "fixed point": 2e-2,
     "quantized": 5e-2,
 }
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class OperatorTable(dict[str, Callable[..., Any]]):
+    """A front end's function for each of its operators."""
+
+    def register(self, *names: str) -> Callable[[Function], Function]:
+        def add(function: Function) -> Function:
+            self.update(dict.fromkeys(names, function))
+            return function
+
+        return add
 
 
 class RejectedError(Exception):
@@ -82,6 +96,40 @@ class Source(ABC):
         self.precisions |= {dtype.name} & TOLERANCES.keys()
 
 
+class FileSource(Source):
+    """A source that is run by a runtime in another process."""
+
+    process: RuntimeProcess | None = None
+
+    @abstractmethod
+    def start(self, names: Sequence[str] = ()) -> RuntimeProcess:
+        """A process that gives the layers with those `names`, or else the results."""
+
+    @abstractmethod
+    def name_inputs(self, inputs: Sequence[Array]) -> dict[Any, Array]:
+        """The inputs, by what the runtime knows them by."""
+
+    def run_in(self, process: RuntimeProcess, inputs: Sequence[Array]) -> list[Array]:
+        outcome, value = process.run(self.name_inputs(inputs))
+        if outcome != "done":
+            raise (RejectedError if outcome == "rejected" else UnavailableError)(value)
+        return list(value)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        self.process = self.process or self.start()
+        return self.run_in(self.process, inputs)
+
+    def trace(self, inputs: Sequence[Array], names: Sequence[str]) -> dict[str, Array]:
+        with closing(self.start(names)) as process:
+            values = zip(names, self.run_in(process, inputs), strict=False)
+        return {name: value for name, value in values if value is not None}
+
+    def close(self) -> None:
+        if self.process:
+            self.process.close()
+        self.process = None
+
+
 @contextmanager
 def layer(name: str, kind: str, fallback: str = "") -> Iterator[None]:
     """The ops that are written inside are for this layer of the source, and so are the errors.
@@ -126,10 +174,3 @@ def translate(main: Source) -> tuple[_core.Module, dict[Source, g.Builder]]:
     if main.loads_as_integers and "quantized" in main.precisions:
         module = module.transform("quantopt-prepare,quantopt-to-integer")
     return module, builders
-
-
-def run_in(process: RuntimeProcess, inputs: Any) -> list[Array]:
-    outcome, value = process.run(inputs)
-    if outcome != "done":
-        raise (RejectedError if outcome == "rejected" else UnavailableError)(value)
-    return list(value)

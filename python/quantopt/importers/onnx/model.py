@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from ..._arrays import Array
 from ..._core import Error
 from .. import graph as g
 from ..runtime_process import RuntimeProcess
-from ..source import Source, Tap, run_in
+from ..source import FileSource, Tap
 
 # These register their operators.
 from . import (  # noqa: F401
@@ -95,7 +95,7 @@ def fix_counted_sizes(x: g.Tensor, value: Any) -> g.Tensor:
     return g.conform(x, [size if follows(size) or fixed <= 0 else fixed for size, fixed in pairs])
 
 
-class OnnxSource(Source):
+class OnnxSource(FileSource):
     runtime = "ONNX Runtime"
 
     def __init__(self, path: Path, will_run: bool) -> None:
@@ -125,29 +125,15 @@ class OnnxSource(Source):
         for value, result in zip(graph.output, results, strict=True):
             add_result(graph, value, result)
 
-    def start(self, outputs: Sequence[str] = ()) -> RuntimeProcess:
-        """`outputs` take the place of the model's own."""
-        if not (outputs or has_byte_products(self.model)):
+    def start(self, names: Sequence[str] = ()) -> RuntimeProcess:
+        if not (names or has_byte_products(self.model)):
             return RuntimeProcess("open_onnx", str(self.path), "")
         model = copy.deepcopy(self.model)
         avoid_saturation(model, self.signed)
-        if outputs:
+        if names:
             del model.graph.output[:]
-            model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+            model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         return RuntimeProcess("open_onnx", model.SerializeToString(), str(self.path.parent))
 
     def name_inputs(self, inputs: Sequence[Array]) -> dict[str, Array]:
         return {value.name: array for value, array in zip(self.inputs, inputs, strict=True)}
-
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        self.process = self.process or self.start()
-        return run_in(self.process, self.name_inputs(inputs))
-
-    def trace(self, inputs: Sequence[Array], names: Sequence[str]) -> dict[str, Array]:
-        with closing(self.start(names)) as process:
-            return dict(zip(names, run_in(process, self.name_inputs(inputs)), strict=False))
-
-    def close(self) -> None:
-        if self.process:
-            self.process.close()
-        self.process = None

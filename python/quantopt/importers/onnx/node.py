@@ -1,7 +1,7 @@
 """What the function for an operator sees of a node."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -9,27 +9,19 @@ import onnx
 from ..._arrays import Array
 from ..._core import Error
 from .. import graph as g
+from ..source import OperatorTable
 
 if TYPE_CHECKING:
     from .scope import Scope
 
 #: A sequence has a fixed length here, and so is a list.
 Value: TypeAlias = g.Tensor | list[g.Tensor]
-#: Returns the one output, or a tuple of them, in which those that the node lacks may be None.
-Operator: TypeAlias = Callable[["Node"], Any]
-Function = TypeVar("Function", bound=Operator)
 
-#: By name, with the domain in front unless it is ONNX's own.
-OPERATORS: dict[str, Operator] = {}
+#: By name, with the domain in front unless it is ONNX's own. Each takes a `Node`, and returns the
+#: one output, or a tuple of them, in which those that the node lacks may be None.
+OPERATORS = OperatorTable()
+register = OPERATORS.register
 REQUIRED = object()
-
-
-def register(*names: str) -> Callable[[Function], Function]:
-    def add(function: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(names, function))
-        return function
-
-    return add
 
 
 def get_dtype(code: int) -> g.DType:

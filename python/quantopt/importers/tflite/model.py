@@ -7,7 +7,6 @@ import copy
 import functools
 import struct
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from ..._arrays import Array
 from ..._core import Error
 from .. import graph as g
 from ..runtime_process import RuntimeProcess
-from ..source import Source, Tap, layer, run_in
+from ..source import FileSource, Source, Tap, layer
 
 # These register their operators.
 from . import elementwise, layers, movement  # noqa: F401
@@ -57,7 +56,7 @@ def store(op: Operator, value: g.Tensor, output: Variable) -> g.Tensor:
     return value
 
 
-class TfliteSource(Source):
+class TfliteSource(FileSource):
     """One signature of a file, or its first subgraph if it has none."""
 
     runtime = "LiteRT"
@@ -70,7 +69,7 @@ class TfliteSource(Source):
         self.signature, *self.other_signatures = sorted(
             signatures, key=lambda own: get_key(own) != DEFAULT_SIGNATURE
         )
-        self.process = self.start(to_list(self.graph.outputs)) if will_run else None
+        self.process = self.start() if will_run else None
 
     @property
     def graph(self) -> Any:
@@ -142,7 +141,8 @@ class TfliteSource(Source):
             for index, value, output in zip(indices, results, op.outputs, strict=True):
                 output.value = tap(str(index), store(op, value, output))
 
-    def start(self, tensors: list[int]) -> RuntimeProcess:
+    def start(self, names: Sequence[str] = ()) -> RuntimeProcess:
+        tensors = list(map(int, names)) or to_list(self.graph.outputs)
         return RuntimeProcess("open_tflite", str(self.path), get_key(self.signature), tensors)
 
     def name_inputs(self, inputs: Sequence[Array]) -> dict[Any, Array]:
@@ -151,17 +151,3 @@ class TfliteSource(Source):
             zip(to_list(self.graph.inputs), inputs, strict=True),
         )
         return {names.get(index, index): array for index, array in pairs}
-
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        self.process = self.process or self.start(to_list(self.graph.outputs))
-        return run_in(self.process, self.name_inputs(inputs))
-
-    def trace(self, inputs: Sequence[Array], names: Sequence[str]) -> dict[str, Array]:
-        with closing(self.start(list(map(int, names)))) as process:
-            values = zip(names, run_in(process, self.name_inputs(inputs)), strict=True)
-        return {key: value for key, value in values if value is not None}
-
-    def close(self) -> None:
-        if self.process:
-            self.process.close()
-        self.process = None

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
 from ..._arrays import Array
 from ..._core import Error
 from .. import graph as g
+from ..source import OperatorTable
 from .variable import Variable, get_names
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 #: Each returns its output's real values, or a list with those of each output.
-OPERATORS: dict[str, Callable[["Operator"], Any]] = {}
+OPERATORS = OperatorTable()
+register = OPERATORS.register
 
 ACTIVATION_NAMES = get_names(schema.ActivationFunctionType)
 ACTIVATIONS: dict[str, Callable[[g.Scalar], g.Scalar]] = {
@@ -23,14 +23,6 @@ ACTIVATIONS: dict[str, Callable[[g.Scalar], g.Scalar]] = {
     "RELU6": lambda x: g.clamp(x, 0, 6),
     "RELU_N1_TO_1": lambda x: g.clamp(x, -1, 1),
 }
-
-
-def register(*names: str) -> Callable[[Function], Function]:
-    def add(function: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(names, function))
-        return function
-
-    return add
 
 
 @dataclass

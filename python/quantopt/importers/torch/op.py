@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,23 +11,14 @@ import torch
 from ..._arrays import BFLOAT16, Array
 from ..._core import Error
 from .. import graph as g
-from ..source import Source
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from ..source import OperatorTable, Source
 
 #: By a name such as `add` for all overloads, or `add.Tensor`. Other namespaces than `aten` go in
 #: front, as in `prims::sum`. Each function takes an `Op`, and then all of the schema's arguments
 #: in order, but for those that say where a result is stored and what type it has.
-OPERATORS: dict[str, Callable[..., Any]] = {}
+OPERATORS = OperatorTable()
+register = OPERATORS.register
 STORAGE_ARGUMENTS = ("device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory")
-
-
-def register(*names: str) -> Callable[[Function], Function]:
-    def add(function: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(names, function))
-        return function
-
-    return add
 
 
 def get_name(target: Any) -> str:
