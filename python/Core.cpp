@@ -127,6 +127,8 @@ static void bindModule(nb::module_ &m) {
           WithoutGIL())
       .def("warnings",
            [](const Module &self) { return quantoptModuleGetWarnings(self); })
+      .def("sqnr",
+           [](const Module &self) { return quantoptModuleGetSQNR(self); })
       .def("text", [](const Module &self) { return serialize(self, false); })
       .def("bytecode",
            [](const Module &self) {

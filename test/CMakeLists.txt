@@ -2,6 +2,8 @@ find_package(GTest REQUIRED)
 add_executable(quantopt-unit-tests
   Numerics/GridTest.cpp
   Numerics/HistogramTest.cpp
+  Numerics/LikenessTest.cpp
+  Numerics/OutputErrorTest.cpp
   Numerics/RangeSearchTest.cpp
 )
 target_link_libraries(quantopt-unit-tests PRIVATE

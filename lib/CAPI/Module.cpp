@@ -7,6 +7,7 @@
 #include "Handles.h"
 
 #include "QuantOpt/Dialect/Constants.h"
+#include "QuantOpt/Dialect/QuantOptOps.h"
 #include "QuantOpt/Execution/Export.h"
 #include "QuantOpt/Pipelines/Pipelines.h"
 #include "QuantOpt/Support/Files.h"
@@ -160,6 +161,12 @@ QuantOptError *quantoptModuleTransform(const QuantOptModule *module,
 
 const char *quantoptModuleGetWarnings(const QuantOptModule *module) {
   return module->warnings.c_str();
+}
+
+double quantoptModuleGetSQNR(const QuantOptModule *module) {
+  auto sqnr =
+      module->get()->getAttrOfType<FloatAttr>(QuantOptDialect::kSQNRAttr);
+  return sqnr ? sqnr.getValueAsDouble() : NAN;
 }
 
 static std::string serialize(const QuantOptModule *module, bool asBytecode) {

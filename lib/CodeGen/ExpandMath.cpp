@@ -12,6 +12,7 @@
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
+#include <cfloat>
 #include <cmath>
 
 using namespace mlir;
@@ -92,9 +93,31 @@ static LogicalResult expandExpM1(math::ExpM1Op op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Upstream's polynomial takes a subnormal for the smallest normal number. So
+/// those are scaled up first, and the logarithm of the factor is taken off.
+static void scaleSubnormals(math::LogOp op) {
+  if (!getElementTypeOrSelf(op.getType()).isF32())
+    return;
+  constexpr double kFactor = 0x1p24;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  auto constant = [&](double value) {
+    return createFloat(b, op.getType(), value);
+  };
+  Value x = op.getOperand();
+  Value isTiny =
+      arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, x, constant(FLT_MIN));
+  Value factor =
+      arith::SelectOp::create(b, isTiny, constant(kFactor), constant(1));
+  Value excess = arith::SelectOp::create(b, isTiny, constant(std::log(kFactor)),
+                                         constant(0));
+  Value scaled = math::LogOp::create(b, arith::MulFOp::create(b, x, factor));
+  IRRewriter(op).replaceOp(op, arith::SubFOp::create(b, scaled, excess));
+}
+
 /// Keeps vector loops free of calls to libm. The scalars in their tails get the
 /// same treatment, so that no result depends on its position.
 void quantopt::expandMath(ModuleOp module, const Target &target) {
+  module.walk(scaleSubnormals);
   RewritePatternSet patterns(module.getContext());
   populateMathAlgebraicSimplificationPatterns(patterns);
   populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
@@ -148,6 +171,7 @@ static LogicalResult expandPower(math::PowFOp op, PatternRewriter &rewriter) {
 
 /// There is no libm on a GPU, and libdevice would need the CUDA toolkit.
 LogicalResult quantopt::expandDeviceMath(gpu::GPUModuleOp kernels) {
+  kernels.walk(scaleSubnormals);
   RewritePatternSet patterns(kernels.getContext());
   populateMathAlgebraicSimplificationPatterns(patterns);
   populateMathPolynomialApproximationPatterns(patterns);

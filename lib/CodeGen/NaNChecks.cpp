@@ -12,6 +12,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -32,13 +33,24 @@ static bool expectsNaN(Value argument) {
   });
 }
 
-static void insertCheck(func::FuncOp function, BlockArgument argument) {
+static void insertCheck(func::FuncOp function, BlockArgument argument,
+                        const Target &target) {
   OpBuilder builder(function.getBody());
   TensorBuilder b(builder, function.getLoc());
   std::string message = "input '" +
                         getArgumentName(function, argument.getArgNumber()) +
                         "' holds NaN, which a quantized model has no code for";
-  // An assertion for each element would rule out vectors.
+  if (target.isGPU()) {
+    // A sum would leave all the work to one thread.
+    b.map(argument, {}, getElementTypeOrSelf(argument), [&](ValueRange args) {
+      b.create<cf::AssertOp>(
+          b.create<arith::CmpFOp>(arith::CmpFPredicate::ORD, args[0], args[0]),
+          message);
+      return args[0];
+    });
+    return;
+  }
+  // On a CPU, an assertion for each element would rule out vectors.
   AffineMap all = b.getIdentity(argument);
   Type f32 = builder.getF32Type();
   Value zero = b.zero(f32), one = b.constant(builder.getF32FloatAttr(1));
@@ -54,7 +66,7 @@ static void insertCheck(func::FuncOp function, BlockArgument argument) {
       b.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ, total, zero), message);
 }
 
-void quantopt::insertNaNChecks(func::FuncOp function) {
+void quantopt::insertNaNChecks(func::FuncOp function, const Target &target) {
   if (function->hasAttr(kSizesOnlyAttr))
     return;
   WalkResult search = function.walk([](LayerOpInterface layer) {
@@ -66,6 +78,6 @@ void quantopt::insertNaNChecks(func::FuncOp function) {
     auto type = dyn_cast<RankedTensorType>(argument.getType());
     if (type && isa<FloatType>(type.getElementType()) &&
         !argument.use_empty() && !expectsNaN(argument))
-      insertCheck(function, argument);
+      insertCheck(function, argument, target);
   }
 }

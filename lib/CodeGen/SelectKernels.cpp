@@ -221,9 +221,8 @@ struct SelectKernelsPass
       eraseMarks(module);
     if (failed(exportEntryPoints(module, name)))
       return signalPassFailure();
-    // On a GPU, a check would make each call wait for its kernels.
-    if (!resolved->isGPU())
-      llvm::for_each(getEntryPoints(module), insertNaNChecks);
+    for (func::FuncOp function : getEntryPoints(module))
+      insertNaNChecks(function, *resolved);
     // Before folding can take one of two sizes on trust.
     insertShapeChecks(module);
 

@@ -47,7 +47,7 @@ void insertShapeChecks(ModuleOp module);
 
 /// If `function` has integer layers, asserts that its float arguments hold no
 /// NaN. Rounding would turn one into an ordinary code.
-void insertNaNChecks(func::FuncOp function);
+void insertNaNChecks(func::FuncOp function, const Target &target);
 
 /// Replaces tensors with buffers, and constants with globals.
 LogicalResult bufferize(ModuleOp module, Runtime &runtime);

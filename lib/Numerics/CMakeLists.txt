@@ -1,15 +1,18 @@
 quantopt_add_library(QuantOptNumerics
   ByteFormat.cpp
+  Choices.cpp
   ErrorModels.cpp
   FixedPoint.cpp
   Grid.cpp
   Histogram.cpp
   LayerNoise.cpp
+  Likeness.cpp
   OutputError.cpp
   RangeSearch.cpp
   Rounding.cpp
   Runs.cpp
   Statistics.cpp
+  Variation.cpp
 
   LINK $<BUILD_INTERFACE:Eigen3::Eigen>
 )

@@ -6,12 +6,19 @@
 
 #include "QuantOpt/Numerics/LayerNoise.h"
 
+#include "QuantOpt/Numerics/Quantile.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <Eigen/Core>
 #include <cmath>
 
 using namespace mlir::quantopt;
+
+/// The mean of samples that are alike is taken for a lasting offset only if it
+/// is about this many times their spread.
+static constexpr float kMinOffset = 16;
+/// The tail of a layer's input is read from this many of its largest rows.
+static constexpr int64_t kTailRows = 8;
 
 using Array = Eigen::ArrayXf;
 /// Eigen's columns lie one after another, so these are our rows, or columns.
@@ -25,17 +32,23 @@ static std::vector<float> toVector(const Array &values) {
   return {values.begin(), values.end()};
 }
 
-/// Raises the lower half of `values` to their median, so that a channel which
-/// the samples barely stirred is not magnified.
-static Array raiseToMedian(const Array &values) {
-  std::vector<float> sorted = toVector(values);
-  auto middle = sorted.begin() + std::ssize(sorted) / 2;
-  std::ranges::nth_element(sorted, middle);
-  return values.max(std::max(*middle, values.maxCoeff() * 1e-4f));
+/// Raises the lower half of `values` to their median, or further by `room`, so
+/// that a channel which the samples barely stirred is not magnified.
+static Array raiseToMedian(const Array &values, float room) {
+  return values.max(std::max(room * getQuantile(toVector(values), 0.5),
+                             values.maxCoeff() * 1e-4f));
+}
+
+void mlir::quantopt::tameRows(llvm::MutableArrayRef<float> rows, int64_t size) {
+  Eigen::Map<Eigen::MatrixXf> lines(rows.data(), size, std::ssize(rows) / size);
+  Array norms = lines.colwise().norm();
+  float limit = getWildLimit(toVector(norms));
+  for (auto [index, norm] : llvm::enumerate(toVector(norms)))
+    if (norm > limit)
+      lines.col(static_cast<int64_t>(index)) *= limit / norm;
 }
 
 void InputSample::Ranges::add(llvm::ArrayRef<float> values, int64_t channels) {
-
   low.resize(channels, HUGE_VALF);
   high.resize(channels, -HUGE_VALF);
   for (; !values.empty(); values = values.drop_front(channels)) {
@@ -47,8 +60,9 @@ void InputSample::Ranges::add(llvm::ArrayRef<float> values, int64_t channels) {
   }
 }
 
-NoiseModel::NoiseModel(const LayerMatrix &matrix, const InputSample &sample)
-    : matrix(matrix), sample(sample) {
+NoiseModel::NoiseModel(const LayerMatrix &matrix, const InputSample &sample,
+                       Caution caution)
+    : matrix(matrix), sample(sample), caution(caution) {
   int64_t depth = matrix.getDepth();
   int64_t size = matrix.groups * depth;
   const Lines rows(sample.rows.data(), size, std::ssize(sample.rows) / size);
@@ -61,6 +75,13 @@ NoiseModel::NoiseModel(const LayerMatrix &matrix, const InputSample &sample)
   means = toVector(sum / count);
   for (auto row : rows.colwise())
     squares += (row - view(means)).square();
+  if (caution.areAlike) {
+    Array mean = view(means), noise = kMinOffset * kMinOffset * squares / count;
+    Array doubted =
+        (noise > 0).select(mean * noise / (mean.square() + noise), 0);
+    means = toVector(mean - doubted);
+    squares += count * doubted.square();
+  }
   variances = toVector(squares / count);
   nonzeroShares = toVector(nonzero / count);
 
@@ -74,9 +95,12 @@ NoiseModel::NoiseModel(const LayerMatrix &matrix, const InputSample &sample)
   }
   energies = toVector(energy);
   largestWeights.resize(matrix.groups * matrix.channels);
+  weightNorms.resize(largestWeights.size());
   for (int64_t element = 0; element < size; ++element) {
     float &weight = largestWeights[getChannel(element)];
     weight = std::max(weight, largest[element]);
+    float &norm = weightNorms[getChannel(element)];
+    norm = std::hypot(norm, std::sqrt(energy[element]));
   }
 }
 
@@ -85,25 +109,34 @@ int64_t NoiseModel::getChannel(int64_t element) const {
          element % matrix.channels;
 }
 
-double NoiseModel::getSquaredStep(const InputScaling &scaling) const {
+std::pair<double, std::vector<float>>
+NoiseModel::getExtents(const InputScaling &scaling) const {
   int64_t size = std::ssize(sample.all.low);
   Array shift = scaling.shift.empty() ? Array::Zero(size).eval()
                                       : Array(view(scaling.shift));
   Array factor = scaling.scale.empty() ? Array::Ones(size).eval()
                                        : Array(view(scaling.scale).inverse());
-  if (!scaling.isPerToken) {
-    double low = ((view(sample.all.low) - shift) * factor).minCoeff();
-    double high = ((view(sample.all.high) - shift) * factor).maxCoeff();
-    return std::pow((std::max(high, 0.0) - std::min(low, 0.0)) / UINT8_MAX, 2);
-  }
+  double low = ((view(sample.all.low) - shift) * factor).minCoeff();
+  double high = ((view(sample.all.high) - shift) * factor).maxCoeff();
+  // The windows of a convolution are too many for a new one to stand out.
+  std::vector<float> peaks;
   const Lines rows(sample.rows.data(), size, std::ssize(sample.rows) / size);
-  double sum = 0;
-  for (auto row : rows.colwise())
-    sum += std::pow(((row - shift) * factor).abs().maxCoeff() / INT8_MAX, 2);
-  return sum / static_cast<double>(rows.cols());
+  for (int64_t row = 0; matrix.taps == 1 && row < rows.cols(); ++row)
+    peaks.push_back(((rows.col(row) - shift) * factor).abs().maxCoeff());
+  return {std::max(high, 0.0) - std::min(low, 0.0), std::move(peaks)};
 }
 
-Noise NoiseModel::predict(const InputScaling &scaling) const {
+/// One new row in `numRows` passes all that were seen. Returns the mean square
+/// of its excess, over all rows, for a tail that falls off exponentially.
+static double predictExcess(std::vector<float> peaks, double numRows) {
+  if (std::ssize(peaks) <= kTailRows)
+    return 0;
+  std::ranges::nth_element(peaks, peaks.begin() + kTailRows, std::greater());
+  double excess = view(peaks).head(kTailRows).mean() - peaks[kTailRows];
+  return 2 * excess * excess / numRows;
+}
+
+NoiseModel::Prediction NoiseModel::predict(const InputScaling &scaling) const {
   int64_t depth = matrix.getDepth();
   Array scales(matrix.groups * depth);
   std::vector<double> groupVariances(matrix.groups);
@@ -126,14 +159,22 @@ Noise NoiseModel::predict(const InputScaling &scaling) const {
     noise.weights += std::pow(largest / INT8_MAX, 2) * groupVariances[group];
   }
   // The error within a step is uniform.
-  return {noise.input * getSquaredStep(scaling) / 12, noise.weights / 12};
+  auto [extent, peaks] = getExtents(scaling);
+  double step = extent * caution.room / UINT8_MAX;
+  double tokenSteps =
+      peaks.empty() ? 0 : (view(peaks) / INT8_MAX).square().mean();
+  return {{noise.input * step * step / 12, noise.weights / 12,
+           noise.input / static_cast<double>(scales.size()) *
+               predictExcess(peaks, sample.numRows)},
+          {noise.input * tokenSteps / 12, noise.weights / 12}};
 }
 
 std::vector<InputScaling> NoiseModel::listScalings(bool mayShift) const {
+  auto room = static_cast<float>(caution.room);
   std::vector<std::vector<float>> shifts = {{}};
   if (mayShift)
     shifts.push_back(means);
-  Array weights = view(largestWeights);
+  Array weights = view(largestWeights), norms = view(weightNorms);
   std::vector<InputScaling> scalings;
   for (const std::vector<float> &shift : shifts) {
     scalings.push_back({shift, {}});
@@ -143,13 +184,30 @@ std::vector<InputScaling> NoiseModel::listScalings(bool mayShift) const {
         (view(sample.early.high) - center).max(center - view(sample.early.low));
     if (ranges.maxCoeff() <= 0 || weights.maxCoeff() <= 0)
       continue;
-    ranges = raiseToMedian(ranges / ranges.maxCoeff());
+    Array raised = raiseToMedian(ranges / ranges.maxCoeff(), room);
     Array pull = (weights / weights.maxCoeff()).max(1e-3f);
     constexpr std::pair<float, float> kPowers[] = {
         {0.25, 0}, {0.5, 0}, {0.75, 0}, {1, 0}, {0.5, 0.5}, {0.75, 0.25}};
     for (auto [ofRanges, ofWeights] : kPowers)
       scalings.push_back(
-          {shift, toVector(ranges.pow(ofRanges) / pull.pow(ofWeights))});
+          {shift, toVector(raised.pow(ofRanges) / pull.pow(ofWeights))});
+
+    // A channel in small units looks as if it were barely stirred. What it adds
+    // to the sums tells the two apart.
+    auto addByEffect = [&](const Array &sizes) {
+      Array effects = sizes * norms;
+      if (!(effects.maxCoeff() > 0))
+        return;
+      effects = raiseToMedian(effects / effects.maxCoeff(), room);
+      for (float power : {0.5f, 0.75f, 1.0f})
+        scalings.push_back(
+            {shift, toVector(effects.pow(power) /
+                             (norms / norms.maxCoeff()).max(1e-9f))});
+    };
+    addByEffect(ranges);
+    // A token's own range follows the typical values, and not the extremes.
+    if (std::ssize(means) == center.size())
+      addByEffect((view(variances) + (view(means) - center).square()).sqrt());
   }
   return scalings;
 }

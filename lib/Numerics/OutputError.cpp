@@ -1,4 +1,4 @@
-//===- OutputError.cpp - How far a result is from another -----------------===//
+//===- OutputError.cpp - How far a result is from the exact one -----------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -6,43 +6,118 @@
 
 #include "QuantOpt/Numerics/OutputError.h"
 
+#include "llvm/ADT/STLExtras.h"
+
 #include <cmath>
 
 using namespace mlir::quantopt;
 
+/// Fewer values than this do not show how a column varies.
+static constexpr size_t kMinColumnValues = 8;
 /// A shorter row is more likely a few quantities than a distribution.
-static constexpr int64_t kMinRowToCenter = 8;
+static constexpr int64_t kMinContrastSize = 8;
+/// Labels change in proportion to the size of an error, not its energy. If
+/// this share of them does, that counts as 0 dB, and a tenth of it as 20.
+static constexpr double kRuinedLabels = 0.5;
 static constexpr double kMinRatio = 1e-20;
 
-void OutputError::add(llvm::ArrayRef<float> exact, llvm::ArrayRef<float> actual,
-                      int64_t rowSize) {
-  for (size_t first = 0; first < exact.size(); first += rowSize) {
-    Energies sums, squares;
-    double count = 0;
-    for (size_t i = first; i < first + rowSize; ++i) {
-      if (!std::isfinite(exact[i]))
-        continue;
-      double signal = exact[i], error = signal - actual[i];
-      sums = {sums.signal + signal, sums.error + error};
-      squares = {squares.signal + signal * signal,
-                 squares.error + error * error};
-      ++count;
+/// The ways to cut a result, as far as the samples can support them.
+static std::vector<Variation::Cut> listCuts(llvm::ArrayRef<ResultView> exact,
+                                            bool isPooled) {
+  llvm::ArrayRef<int64_t> shape = exact.front().shape;
+  size_t rank = shape.size(), total = 0;
+  for (const ResultView &view : exact)
+    total += view.values.size();
+  auto countColumns = [&](size_t begin, size_t end) -> int64_t {
+    llvm::ArrayRef<int64_t> sizes = shape.slice(begin, end - begin);
+    bool isFixed = llvm::all_of(exact, [&](const ResultView &view) {
+      return view.shape.slice(begin, end - begin) == sizes;
+    });
+    int64_t count = llvm::product_of(sizes);
+    return isFixed && total >= kMinColumnValues * count ? count : 0;
+  };
+
+  std::vector<Variation::Cut> cuts;
+  for (size_t axis = rank > 1 ? 1 : 0; axis < rank; ++axis)
+    if (countColumns(axis, axis + 1) > 1)
+      cuts.push_back({axis, axis + 1, isPooled});
+  // Each element can have an offset of its own, as boxes have their anchors.
+  if (cuts.size() > 1 && countColumns(1, rank) > 1)
+    cuts.push_back({1, rank, /*isPooled=*/true});
+  if (cuts.empty() && total > 1)
+    cuts.push_back({0, 0, isPooled});
+  if (rank > 0 && !isPooled && countColumns(rank - 1, rank) >= kMinContrastSize)
+    cuts.push_back({rank - 1, rank, /*isPooled=*/true, /*isContrast=*/true});
+  return cuts;
+}
+
+OutputError::OutputError(llvm::ArrayRef<ResultView> views, ResultKind kind)
+    : exact(views), kind(kind), fills(views) {
+  if (kind == ResultKind::Labels || exact.empty())
+    return;
+  // Axes of one element at the end would hide the rows.
+  auto haveLast = [&](int64_t size) {
+    return llvm::all_of(exact, [&](const ResultView &view) {
+      return !view.shape.empty() && view.shape.back() == size;
+    });
+  };
+  while (haveLast(1) && exact.front().shape.size() > 2)
+    for (ResultView &view : exact)
+      view.shape = view.shape.drop_back();
+
+  llvm::ArrayRef<int64_t> shape = exact.front().shape;
+  bool hasRows = !shape.empty() && shape.back() > 1 && haveLast(shape.back());
+  bool areProbabilities = hasRows && Choices::areProbabilities(exact);
+  if (areProbabilities || (hasRows && kind == ResultKind::Logits))
+    choices.emplace(exact, !areProbabilities);
+  for (Variation::Cut cut : listCuts(exact, /*isPooled=*/areProbabilities))
+    variations.emplace_back(exact, cut, fills);
+
+  double count = 0;
+  for (const ResultView &view : exact) {
+    for (float value : view.values) {
+      power += fills.contains(value) ? 0 : double{value} * value;
+      count += !fills.contains(value);
     }
-    plain = {plain.signal + squares.signal, plain.error + squares.error};
-    if (count < kMinRowToCenter)
-      continue;
-    centered.signal += squares.signal - sums.signal * sums.signal / count;
-    centered.error += squares.error - sums.error * sums.error / count;
+  }
+  power /= std::max(count, 1.0);
+}
+
+void OutputError::add(Sums &sums, size_t sample,
+                      llvm::ArrayRef<float> actual) const {
+  sums.variations.resize(variations.size());
+  for (auto [variation, own] : llvm::zip_equal(variations, sums.variations))
+    variation.add(own, sample, actual);
+  if (choices)
+    choices->add(sums.choices, sample, actual);
+  for (auto [want, got] : llvm::zip_equal(exact[sample].values, actual)) {
+    if (kind == ResultKind::Labels) {
+      sums.choices.changes += want != got;
+      ++sums.choices.rows;
+    } else if (!fills.contains(want)) {
+      sums.energy += std::pow(double{want} - got, 2);
+      ++sums.count;
+    }
   }
 }
 
-double OutputError::getRatio() const {
-  double ratio = plain.error == 0 ? 0 : plain.error / plain.signal;
-  // Constant rows leave only rounding behind.
-  if (centered.signal > 1e-10 * plain.signal)
-    ratio = std::max(ratio, centered.error / centered.signal);
-  // This also takes a NaN for the worst.
-  return ratio < 1 / kMinRatio ? std::max(ratio, kMinRatio) : 1 / kMinRatio;
+double OutputError::getRatio(const Sums &sums) const {
+  if (kind == ResultKind::Labels)
+    return boundRatio(std::pow(
+        sums.choices.changes / std::max(sums.choices.rows, 1.0) / kRuinedLabels,
+        2));
+  // A result that never varies has only its size to be judged by.
+  bool varies = llvm::any_of(variations, std::mem_fn(&Variation::varies));
+  double worst = boundRatio(
+      varies || sums.energy == 0 ? 0 : sums.energy / sums.count / power);
+  for (auto [own, variation] : llvm::zip_first(sums.variations, variations))
+    worst = std::max(worst, boundRatio(variation.getRatio(own)));
+  return std::max(worst, boundRatio(Choices::getRatio(sums.choices)));
+}
+
+double mlir::quantopt::boundRatio(double errorRatio) {
+  return errorRatio < 1 / kMinRatio ? std::max(errorRatio, kMinRatio)
+                                    : 1 / kMinRatio;
 }
 
 double mlir::quantopt::toDecibels(double errorRatio) {

@@ -285,8 +285,7 @@ static Grid walkQuantiles(const Side &negative, const Side &positive,
 // Entry points
 //===----------------------------------------------------------------------===//
 
-Grid mlir::quantopt::chooseGrid(const Histogram &histogram,
-                                const RangeOptions &options) {
+static Grid fitGrid(const Histogram &histogram, const RangeOptions &options) {
   float min = histogram.getMin();
   float max = histogram.getMax();
   Grid spanning = span(min, max, min, options);
@@ -325,6 +324,17 @@ Grid mlir::quantopt::chooseGrid(const Histogram &histogram,
   }
 }
 
+static Grid leaveRoom(Grid grid, const RangeOptions &options) {
+  if (options.room != 1)
+    grid.scale = allowScale(grid.scale * options.room, options);
+  return grid;
+}
+
+Grid mlir::quantopt::chooseGrid(const Histogram &histogram,
+                                const RangeOptions &options) {
+  return leaveRoom(fitGrid(histogram, options), options);
+}
+
 Grid mlir::quantopt::chooseGrid(llvm::ArrayRef<float> values,
                                 const RangeOptions &options) {
   if (options.method == RangeMethod::MinMax) {
@@ -333,7 +343,7 @@ Grid mlir::quantopt::chooseGrid(llvm::ArrayRef<float> values,
       min = std::min(min, value);
       max = std::max(max, value);
     }
-    return span(min, max, min, options);
+    return leaveRoom(span(min, max, min, options), options);
   }
   Histogram histogram;
   histogram.add(values);

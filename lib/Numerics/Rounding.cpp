@@ -35,8 +35,8 @@ mlir::quantopt::roundToNearest(llvm::ArrayRef<float> weights,
 }
 
 Covariance::Covariance(int64_t taps, int64_t channels,
-                       llvm::ArrayRef<float> means)
-    : means(means) {
+                       llvm::ArrayRef<float> means, bool areAlike)
+    : means(means), areAlike(areAlike) {
   // No run crosses from one block to another.
   int64_t unit = Runs::kMaxSteps * Runs::kStepDepth;
   int64_t count = llvm::divideCeilSigned(taps * channels, kMaxBlockSize);
@@ -70,10 +70,7 @@ void Covariance::add(llvm::ArrayRef<float> rows) {
 /// With `covariance = L D L^T` and a unit diagonal in `L`, an error `e` costs
 /// `|D^(1/2) L^T e|^2`. Rounding from the last weight to the first, each can
 /// cancel all that its term holds of the errors before it. Returns `L`.
-static Matrix factorize(Matrix covariance, int64_t numRows) {
-  // The fewer the rows, the more of the correlations are chance.
-  float damping = 0.01f + 0.25f * static_cast<float>(covariance.rows()) /
-                              static_cast<float>(numRows + 1);
+static Matrix factorize(Matrix covariance, float damping) {
   float floor = 1e-3f * covariance.diagonal().mean();
   covariance.diagonal() = covariance.diagonal().array() * (1 + damping) + floor;
   Eigen::LLT<Matrix> cholesky(covariance);
@@ -128,11 +125,15 @@ std::vector<int32_t> Covariance::round(const LayerMatrix &matrix,
     Eigen::VectorXf factors(size);
     for (int64_t i = 0; i < size; ++i)
       factors[i] = 1 / scaling.getScale(block.elements[i] % matrix.channels);
+    // The fewer the rows, the more of the correlations are chance.
+    float damping =
+        (areAlike ? 1 : 0.01f) +
+        0.25f * static_cast<float>(size) / static_cast<float>(numRows + 1);
     Matrix feedback =
         factorize(factors.asDiagonal() *
                       Eigen::Map<const Matrix>(block.sums.data(), size, size) *
                       factors.asDiagonal(),
-                  numRows);
+                  damping);
 
     for (int64_t first = 0; first < matrix.getColumns();
          first += kColumnsAtOnce) {

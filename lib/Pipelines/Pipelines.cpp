@@ -55,6 +55,8 @@ void quantopt::buildConvert(OpPassManager &pm, const QuantizeOptions &options) {
   } else {
     RepairPassOptions ranges = options.ranges;
     ranges.function = options.calibration.function;
+    ranges.integerIO = options.integers.integerIO;
+    ranges.integerOnly = options.integers.integerOnly;
     pm.addPass(createRepairPass(ranges));
     pm.addPass(createToIntegerPass(options.integers));
   }
@@ -144,8 +146,11 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
   Option<bool> tables = rangeOption("tables", defaults.tables);
   Option<bool> repair = rangeOption("repair", defaults.repair);
   Option<double> minSQNR = rangeOption("min-sqnr", defaults.minSQNR);
+  Option<double> minInt8 = rangeOption("min-int8", defaults.minInt8);
   ListOption<std::string> overrides{*this, "overrides",
                                     desc("See --quantopt-repair")};
+  ListOption<std::string> outputs{*this, "outputs",
+                                  desc("See --quantopt-repair")};
 
   /// Refuses an option that the scheme would ignore.
   llvm::Expected<QuantizeOptions> get() const {
@@ -155,8 +160,11 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
                            function, target};
     RepairPassOptions &ranges = options.ranges;
     ranges.overrides = llvm::to_vector(overrides);
+    ranges.outputs = llvm::to_vector(outputs);
 
     StringRef given = overrides.empty() ? "" : "overrides";
+    if (!outputs.empty())
+      given = "outputs";
     auto copy = [&](auto &value, const auto &flag) {
       if (flag.hasValue() && value != flag.getValue())
         given = flag.getArgStr();
@@ -175,6 +183,11 @@ struct QuantizeFlags : PassPipelineOptions<QuantizeFlags> {
     copy(ranges.tables, tables);
     copy(ranges.repair, repair);
     copy(ranges.minSQNR, minSQNR);
+    copy(ranges.minInt8, minInt8);
+    // A budget that the user has set is met at any price, unless that is set
+    // too.
+    if (minSQNR.hasValue() && !minInt8.hasValue())
+      ranges.minInt8 = 0;
     copy(options.integers.integerIO, integerIO);
     copy(options.integers.integerOnly, integerOnly);
 

@@ -19,10 +19,10 @@ static constexpr double kSurveyRows = 512;
 static constexpr double kStudyRows = 3072;
 /// Fewer rows than this say nothing of a channel.
 static constexpr int64_t kMinRows = 16;
-/// How many times less noise a scaling has to promise. Ranges for each token
-/// take a pass of their own at run time, and have to promise more.
-static constexpr double kMinScalingGain = 1.5;
-static constexpr double kMinPerTokenGain = 2;
+/// How many times less noise a scaling has to promise.
+static constexpr double kMinScalingGain = 1.2;
+/// The same for one range, over a range for each token, which never clips.
+static constexpr double kMinFixedGain = 1.25;
 /// Compensated rounding pays if the weights make this share of the noise.
 static constexpr double kMinWeightShare = 0.15;
 /// Typical factors on the weights' noise.
@@ -43,7 +43,8 @@ static bool sharesCodes(const Layer &layer) {
 }
 
 FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
-                                         RangePolicy &policy) {
+                                         RangePolicy &policy,
+                                         const RepairPassOptions &options) {
   LayerTuner tuner(layer);
   for (auto [mark, precision] :
        {std::pair(layer.getInputMark(), &tuner.input),
@@ -54,16 +55,24 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
   bool hasHeadroom = false;
   if (layer.hasConstantWeights()) {
     tuner.scaleAxes.assign(policy.getScaleAxes(layer.getWeightMark()));
+    // Nothing may come between codes that arrive as such and the layer.
+    bool keepsInput = options.integerOnly ||
+                      (options.integerIO &&
+                       isa<BlockArgument>(layer.getInputMark().getInput()));
     // Scaling assumes a scale for each output channel.
     tuner.mayScale =
-        policy.allowsScaling() && layer.canScale() && !sharesCodes(layer) &&
+        !keepsInput && policy.allowsScaling() && layer.canScale() &&
+        !sharesCodes(layer) &&
         tuner.scaleAxes == layer.contraction.weights.getChannelAxes();
+    tuner.mayTakeTokens = tuner.mayScale && !tuner.input.isPinned &&
+                          allowsPerToken(layer.contraction);
     hasHeadroom = policy.allowsHeadroom() &&
                   tuner.input.kind != Precision::Kind::Float &&
                   gainsFromHeadroom(layer.contraction, tuner.input.range,
                                     tuner.weights.range);
   }
-  tuner.level = hasHeadroom ? Level::Headroom : Level::FullRange;
+  tuner.firstLevel = hasHeadroom ? Level::Headroom : Level::FullRange;
+  tuner.scaling.isPerToken = tuner.input.kind == Precision::Kind::PerToken;
   return tuner;
 }
 
@@ -77,14 +86,14 @@ void LayerTuner::survey(const HostTensor &tensor, size_t number, double share,
   InputView view(layer, tensor);
   products += view.countProducts();
   if (layer.hasConstantWeights())
-    products += kProductsPerWeight *
-                static_cast<double>(
-                    layer.contraction.weights.getType().getNumElements());
+    weightsRead += static_cast<double>(
+        layer.contraction.weights.getType().getNumElements());
   if (!isTunable())
     return;
   sample.all.add(view.getValues(), layer.getInputChannels());
   if (isEarly)
     sample.early = sample.all;
+  sample.numRows += static_cast<double>(view.countRows());
   view.appendRows(sample.rows, std::llround(std::ceil(share * kSurveyRows)),
                   number);
 }
@@ -101,45 +110,77 @@ double LayerTuner::getTotal(Noise noise, Level at) const {
              (layer.contraction.groups == 1 ? kCompensatedNoise : 1);
 }
 
-LogicalResult LayerTuner::plan() {
+void LayerTuner::chooseScaling(const NoiseModel &model) {
+  bool allowsTokens = scaling.isPerToken || mayTakeTokens;
+  bool allowsFixed = !scaling.isPerToken;
+  double best = HUGE_VAL;
+  // A shift would move the padding.
+  for (const InputScaling &candidate :
+       model.listScalings(/*mayShift=*/!layer.contraction.isConv())) {
+    NoiseModel::Prediction prediction = model.predict(candidate);
+    auto consider = [&](Noise noise, bool isPerToken, double handicap) {
+      double score = (getTotal(noise, firstLevel) + noise.clipping) * handicap *
+                     (candidate.isIdentity() ? 1 : kMinScalingGain);
+      if (!(score < best))
+        return;
+      best = score;
+      scaling = {candidate.shift, candidate.scale, isPerToken};
+      scaledNoise = noise;
+      fixedNoise = prediction.fixed.input;
+    };
+    if (allowsTokens)
+      consider(prediction.perToken, true, 1);
+    if (allowsFixed)
+      consider(prediction.fixed, false, allowsTokens ? kMinFixedGain : 1);
+  }
+}
+
+LogicalResult LayerTuner::plan(Caution caution) {
   const Contraction &contraction = layer.contraction;
-  if (!isTunable() || sample.early.low.empty() ||
-      std::ssize(sample.rows) <
-          kMinRows * contraction.groups * contraction.getDepth())
+  if (!isTunable())
+    return success();
+  bool hasRows = !sample.early.low.empty() &&
+                 std::ssize(sample.rows) >=
+                     kMinRows * contraction.groups * contraction.getDepth();
+  scaling.isPerToken |=
+      mayTakeTokens && (caution.areAlike || caution.hasWildValues || !hasRows);
+  if (!hasRows)
     return success();
   FailureOr<LayerMatrix> matrix = layer.readMatrix();
   if (failed(matrix))
     return failure();
-  NoiseModel model(*matrix, sample);
+  tameRows(sample.rows, contraction.groups * contraction.getDepth());
+  NoiseModel model(*matrix, sample, caution);
   means = model.getMeans();
-  scaling.isPerToken = input.kind == Precision::Kind::PerToken;
-  plainNoise = scaledNoise = model.predict(scaling);
-
-  // A shift would move the padding.
-  if (mayScale) {
-    bool mayChange = !input.isPinned && allowsPerToken(contraction);
-    bool wasPerToken = scaling.isPerToken;
-    double best = getTotal(plainNoise, level);
-    for (InputScaling candidate : model.listScalings(!contraction.isConv())) {
-      for (bool isPerToken : {false, true}) {
-        if (isPerToken != wasPerToken && (wasPerToken || !mayChange))
-          continue;
-        candidate.isPerToken = isPerToken;
-        Noise noise = model.predict(candidate);
-        double score = getTotal(noise, level) * kMinScalingGain *
-                       (isPerToken != wasPerToken ? kMinPerTokenGain : 1);
-        if (score < best)
-          std::tie(best, scaling, scaledNoise) =
-              std::tie(score, candidate, noise);
-      }
-    }
-  }
+  bool isPerToken = input.kind == Precision::Kind::PerToken;
+  NoiseModel::Prediction plain = model.predict({});
+  plainNoise = scaledNoise = isPerToken ? plain.perToken : plain.fixed;
+  fixedNoise = plain.fixed.input;
+  if (mayScale)
+    chooseScaling(model);
   if (contraction.groups == 1 &&
-      getTotal({0, scaledNoise.weights}, level) >=
-          kMinWeightShare * kCompensatedNoise * getTotal(scaledNoise, level))
-    covariance.emplace(matrix->taps, matrix->channels, means);
+      getTotal({0, scaledNoise.weights}, firstLevel) >=
+          kMinWeightShare * kCompensatedNoise *
+              getTotal(scaledNoise, firstLevel))
+    covariance.emplace(matrix->taps, matrix->channels, means, caution.areAlike);
   sample = {};
   return success();
+}
+
+bool LayerTuner::wantsScaling() const {
+  return !scaling.isIdentity() ||
+         (scaling.isPerToken && input.kind != Precision::Kind::PerToken);
+}
+
+bool LayerTuner::hasAutomaticRange(Repairs repairs) const {
+  return input.isAutomatic && input.kind == Precision::Kind::Static &&
+         !(repairs.scales && scaling.isPerToken);
+}
+
+double LayerTuner::predictRisk(Repairs repairs) const {
+  Noise noise = repairs.scales ? scaledNoise : plainNoise;
+  double total = getTotal(noise, firstLevel);
+  return total > 0 ? 1 + noise.clipping / total : 1;
 }
 
 void LayerTuner::study(const HostTensor &tensor, size_t number, double share) {
@@ -167,13 +208,13 @@ unsigned LayerTuner::getWideBits() const {
   return std::clamp<int>(llvm::Log2_64(largestProduct + 1) - 8, 8, 15);
 }
 
-SmallVector<Level> LayerTuner::listPromotions() const {
+SmallVector<Level> LayerTuner::listPromotions(Level from) const {
   SmallVector<Level> levels;
-  if (level == Level::Headroom)
+  if (from == Level::Headroom)
     levels.push_back(Level::FullRange);
-  if (input.isPinned || weights.isPinned || level == Level::Float)
+  if (input.isPinned || weights.isPinned || from == Level::Float)
     return levels;
-  if (level < Level::Wide && !means.empty() && getWideBits() > 8)
+  if (from < Level::Wide && !means.empty() && getWideBits() > 8)
     levels.push_back(Level::Wide);
   levels.push_back(Level::Float);
   return levels;
@@ -185,8 +226,8 @@ double LayerTuner::predictNoise(Level at, Repairs repairs) const {
                               : (at == Level::Headroom ? kHeadroomNoise : 1);
   Noise noise = repairs.scales ? scaledNoise : plainNoise;
   // Wide codes have one range for all tokens.
-  if (at == Level::Wide && scaling.isPerToken)
-    noise.input = std::max(noise.input, plainNoise.input);
+  if (at == Level::Wide && repairs.scales)
+    noise.input = fixedNoise;
   return getTotal(noise, at);
 }
 
@@ -194,14 +235,16 @@ double LayerTuner::predictCost(Level at) const {
   // A product of two activations saves no memory, and is slow to pack.
   if (!layer.hasConstantWeights())
     return products * (at == Level::Float ? 3 : 2);
-  return products * kCosts[static_cast<int>(at)];
+  return (products + kProductsPerWeight * weightsRead) *
+         kCosts[static_cast<int>(at)];
 }
 
-LogicalResult LayerTuner::writeInput(Recipe &recipe, Repairs repairs) const {
+LogicalResult LayerTuner::writeInput(Recipe &recipe, Level level,
+                                     Repairs repairs) const {
   if (repairs.scales)
     recipe.scaling = scaling;
   recipe.scaling.isPerToken |= input.kind == Precision::Kind::PerToken;
-  RangeOptions options = input.range;
+  RangeOptions options = repairs.range.resolve(input);
   if (level == Level::Wide) {
     recipe.scaling.isPerToken = false;
     options.type = {getWideBits(), /*isSigned=*/false};
@@ -224,24 +267,19 @@ LogicalResult LayerTuner::writeInput(Recipe &recipe, Repairs repairs) const {
     grid = {2 * grid.scale,
             grid.zeroPoint == 0 ? 0 : grid.zeroPoint / 2 + grid.max / 4,
             grid.min, grid.max};
-  // Scaling straight to steps saves a division at run time.
-  for (float &scale : recipe.scaling.scale)
-    scale *= static_cast<float>(grid.scale);
-  if (!recipe.scaling.scale.empty())
-    grid.scale = 1;
   recipe.inputParams = ParamsAttr::get(context, options.type, grid);
   return success();
 }
 
-LogicalResult LayerTuner::writeWeights(Recipe &recipe, Repairs repairs) const {
+FailureOr<LayerTuner::Weights>
+LayerTuner::roundWeights(const InputScaling &chosen, bool corrects,
+                         bool hasHeadroom) const {
   FailureOr<LayerMatrix> matrix = layer.readMatrix();
   if (failed(matrix))
     return failure();
-  const InputScaling &chosen = recipe.scaling;
   int64_t depth = matrix->getDepth(), channels = matrix->channels;
   // For each element of a row: its scale, its shift, and its mean once scaled.
   std::vector<float> scales, shifts, scaledMeans;
-  bool corrects = repairs.compensates && !means.empty();
   for (int64_t i = 0; i < matrix->groups * depth; ++i) {
     int64_t channel = i / depth * channels + i % channels;
     scales.push_back(chosen.getScale(channel));
@@ -266,7 +304,7 @@ LogicalResult LayerTuner::writeWeights(Recipe &recipe, Repairs repairs) const {
       countChannels(layer.contraction.weights.getType(), scaleAxes),
       weights.range);
   std::optional<Runs> runs;
-  if (level == Level::Headroom)
+  if (hasHeadroom)
     runs = leaveHeadroom(matrix->weights, channels, grids);
   std::vector<int32_t> codes =
       corrects && covariance ? covariance->round(*matrix, chosen, grids, runs)
@@ -278,29 +316,62 @@ LogicalResult LayerTuner::writeWeights(Recipe &recipe, Repairs repairs) const {
       bias[column] += (matrix->weights[index] - rounded) * scaledMeans[element];
     });
 
+  if (!corrects && chosen.shift.empty())
+    bias.clear();
+  Type storage = IntegerType::get(context, weights.range.type.storageBits());
+  return Weights{
+      grids, layer.makeCodes(codes, storage), {bias.begin(), bias.end()}};
+}
+
+LogicalResult LayerTuner::writeWeights(Recipe &recipe, Level level,
+                                       Repairs repairs) {
+  bool corrects = repairs.compensates && !means.empty();
+  bool hasHeadroom = level == Level::Headroom;
+  Weights &own = rounded[{recipe.scaling.isIdentity(), corrects, hasHeadroom}];
+  if (!own.codes) {
+    FailureOr<Weights> result =
+        roundWeights(recipe.scaling, corrects, hasHeadroom);
+    if (failed(result))
+      return failure();
+    own = std::move(*result);
+  }
+  recipe.codes = own.codes;
+  recipe.biasShift = own.biasShift;
+
+  // Scaling straight to steps saves a division at run time.
+  MLIRContext *context = layer.contraction.op->getContext();
+  SmallVector<Grid> grids = own.grids;
+  if (recipe.inputParams && !recipe.scaling.scale.empty() &&
+      weights.range.minScale == 0) {
+    Grid steps = recipe.inputParams.getGrid();
+    auto step = static_cast<float>(std::exchange(steps.scale, 1));
+    for (float &scale : recipe.scaling.scale)
+      scale *= step;
+    for (Grid &grid : grids)
+      grid.scale = static_cast<float>(grid.scale) * step;
+    recipe.inputParams =
+        ParamsAttr::get(context, recipe.inputParams.getCodeType(), steps);
+  }
   recipe.weightParams =
       ParamsAttr::get(context, weights.range.type, grids, scaleAxes);
-  recipe.codes = layer.makeCodes(codes, recipe.weightParams.getStorageType());
-  if (corrects || !chosen.shift.empty())
-    recipe.biasShift.assign(bias.begin(), bias.end());
   return success();
 }
 
-FailureOr<Recipe> LayerTuner::write(Repairs repairs) const {
+FailureOr<Recipe> LayerTuner::write(Level level, Repairs repairs) {
   Recipe recipe;
   if (level == Level::Float)
     return recipe;
-  if (failed(writeInput(recipe, repairs)))
+  if (failed(writeInput(recipe, level, repairs)))
     return failure();
   if (weights.kind == Precision::Kind::Float)
     return recipe;
   if (layer.hasConstantWeights()) {
-    if (failed(writeWeights(recipe, repairs)))
+    if (failed(writeWeights(recipe, level, repairs)))
       return failure();
     return recipe;
   }
-  recipe.weightParams =
-      chooseActivationParams(layer.getWeightMark(), weights.range);
+  recipe.weightParams = chooseActivationParams(layer.getWeightMark(),
+                                               repairs.range.resolve(weights));
   if (!recipe.weightParams)
     return failure();
   return recipe;

@@ -10,69 +10,97 @@
 #include "Probe.h"
 
 #include "QuantOpt/Numerics/Rounding.h"
+#include "QuantOpt/Repair/Passes.h"
+
+#include <map>
 
 namespace mlir::quantopt {
 
 /// Rising precision, and rising cost.
 enum class Level : uint8_t { Headroom, FullRange, Wide, Float };
 
+/// The choices that cost no time to speak of, and are made for all layers.
 struct Repairs {
   /// Scale the input's channels, or give each token a range.
   bool scales = false;
   /// Correct the bias, and let the weights cancel their own errors.
   bool compensates = false;
+  AutomaticRange range = {};
 };
 
 /// Watches a layer's input over two passes of the samples, and then writes its
 /// recipe for any level and any repairs.
 class LayerTuner {
 public:
-  static FailureOr<LayerTuner> create(const Layer &layer, RangePolicy &policy);
+  static FailureOr<LayerTuner> create(const Layer &layer, RangePolicy &policy,
+                                      const RepairPassOptions &options);
 
   /// The first pass takes `share` of its rows from each sample.
   void survey(const HostTensor &input, size_t sample, double share,
               bool isEarly);
   /// Chooses a scaling from what that has shown.
-  LogicalResult plan();
+  LogicalResult plan(Caution caution);
   /// The second pass gathers what the plan needs. Samples that are held out for
   /// measuring have no `share`, and only add to the range.
   void study(const HostTensor &input, size_t sample, double share);
 
-  bool wantsScaling() const {
-    return !scaling.isIdentity() || scaling.isPerToken;
-  }
-  FailureOr<Recipe> write(Repairs repairs) const;
+  /// Whether `Repairs::scales` changes the layer.
+  bool wantsScaling() const;
+  /// Whether `Repairs::range` does, given the rest.
+  bool hasAutomaticRange(Repairs repairs) const;
+  /// How many times its noise on the samples that on new data is expected to
+  /// be.
+  double predictRisk(Repairs repairs) const;
+  FailureOr<Recipe> write(Level level, Repairs repairs);
 
+  const Precision &getInputPrecision() const { return input; }
+  Level getFirstLevel() const { return firstLevel; }
   /// The levels that the layer can rise to.
-  SmallVector<Level> listPromotions() const;
+  SmallVector<Level> listPromotions(Level from) const;
   /// Comparable between the levels of this layer.
   double predictNoise(Level at, Repairs repairs) const;
-  /// Comparable between all layers.
+  /// These two are comparable between all layers.
+  double getProducts() const { return products; }
   double predictCost(Level at) const;
 
   Layer layer;
-  Level level = Level::Headroom;
 
 private:
+  struct Weights {
+    SmallVector<Grid> grids;
+    ElementsAttr codes;
+    std::vector<float> biasShift;
+  };
+
   explicit LayerTuner(const Layer &layer) : layer(layer) {}
   bool isTunable() const;
   unsigned getWideBits() const;
   double getTotal(Noise noise, Level at) const;
-  LogicalResult writeInput(Recipe &recipe, Repairs repairs) const;
-  LogicalResult writeWeights(Recipe &recipe, Repairs repairs) const;
+  void chooseScaling(const NoiseModel &model);
+  LogicalResult writeInput(Recipe &recipe, Level level, Repairs repairs) const;
+  FailureOr<Weights> roundWeights(const InputScaling &chosen, bool corrects,
+                                  bool hasHeadroom) const;
+  LogicalResult writeWeights(Recipe &recipe, Level level, Repairs repairs);
 
   Precision input, weights;
   SmallVector<int64_t> scaleAxes;
-  bool mayScale = false;
-  double products = 0;
+  Level firstLevel = Level::Headroom;
+  bool mayScale = false, mayTakeTokens = false;
+  /// Over the samples, the multiply-adds and the weights that are read.
+  double products = 0, weightsRead = 0;
 
   InputSample sample;
   std::vector<float> means;
   InputScaling scaling;
   Noise plainNoise, scaledNoise;
+  /// The noise of the scaled input, with one range for all tokens.
+  double fixedNoise = 0;
   /// Of the scaled input.
   Histogram histogram;
   std::optional<Covariance> covariance;
+  /// Rounding takes long, and most recipes share their weights with another.
+  /// The keys are the arguments of `roundWeights`.
+  std::map<std::tuple<bool, bool, bool>, Weights> rounded;
 };
 
 } // namespace mlir::quantopt

@@ -1,4 +1,4 @@
-//===- Measure.cpp - Running modules, and comparing their results ---------===//
+//===- Measure.cpp - Running modules on the host --------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -77,34 +77,17 @@ ArrayRef<float> quantopt::getFloats(const HostTensor &tensor) {
           static_cast<size_t>(tensor.type.getNumElements())};
 }
 
-/// Reads a tensor of any type as floats, by way of `storage` if need be.
-static ArrayRef<float> toFloats(const HostTensor &tensor, const Port &port,
-                                std::vector<float> &storage) {
-  Type type = tensor.type.getElementType();
-  if (type.isF32())
-    return getFloats(tensor);
-  ConstantData data(tensor.type, tensor.getBytes());
+std::vector<float> quantopt::toFloats(TensorRef tensor, const Port &port) {
+  RankedTensorType type = port.type.clone(tensor.shape);
+  if (type.getElementType().isF32())
+    return ArrayRef(static_cast<const float *>(tensor.data),
+                    type.getNumElements());
+  StringRef bytes = getBytes(tensor, port);
+  ConstantData data(type, {bytes.data(), bytes.size()});
+  std::vector<float> values(data.size());
   for (int64_t i = 0; i < data.size(); ++i)
-    storage.push_back(isa<FloatType>(type) ? data.getFloat(i)
-                                           : static_cast<float>(data.getInteger(
-                                                 i, !port.isUnsigned)));
-  return storage;
-}
-
-void Comparison::add(ArrayRef<Port> ports, ArrayRef<HostTensor> exact,
-                     ArrayRef<HostTensor> actual) {
-  errors.resize(ports.size());
-  for (auto [error, port, want, got] :
-       llvm::zip_first(errors, ports, exact, actual)) {
-    std::vector<float> first, second;
-    error.add(toFloats(want, port, first), toFloats(got, port, second),
-              want.type.getRank() > 0 ? want.type.getShape().back() : 1);
-  }
-}
-
-double Comparison::getRatio() const {
-  double worst = OutputError().getRatio();
-  for (const OutputError &error : errors)
-    worst = std::max(worst, error.getRatio());
-  return worst;
+    values[i] = isa<FloatType>(type.getElementType())
+                    ? data.getFloat(i)
+                    : static_cast<float>(data.getInteger(i, !port.isUnsigned));
+  return values;
 }

@@ -1,4 +1,4 @@
-//===- Measure.h - Running modules, and comparing their results -----------===//
+//===- Measure.h - Running modules on the host ----------------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -8,7 +8,6 @@
 #define QUANTOPT_LIB_REPAIR_MEASURE_H
 
 #include "QuantOpt/Execution/KeptSamples.h"
-#include "QuantOpt/Numerics/OutputError.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -63,18 +62,8 @@ private:
 /// The elements of an `f32` tensor.
 ArrayRef<float> getFloats(const HostTensor &tensor);
 
-/// The error in each of some results, over samples.
-class Comparison {
-public:
-  /// Compares as many tensors as there are `ports`.
-  void add(ArrayRef<Port> ports, ArrayRef<HostTensor> exact,
-           ArrayRef<HostTensor> actual);
-  /// The error ratio of the worst result.
-  double getRatio() const;
-
-private:
-  SmallVector<OutputError> errors;
-};
+/// Copies a tensor of any type, which is for `port`, as floats.
+std::vector<float> toFloats(TensorRef tensor, const Port &port);
 
 } // namespace mlir::quantopt
 

@@ -66,6 +66,7 @@ void InputView::appendRows(std::vector<float> &rows, int64_t count,
   count = std::min(count, total);
   int64_t channels = contraction.getGroupChannels();
   std::mt19937_64 random(seed);
+  size_t start = rows.size();
   for (int64_t i = 0; i < count; ++i) {
     int64_t begin = i * total / count, end = (i + 1) * total / count;
     int64_t row = begin + static_cast<int64_t>(random() % (end - begin));
@@ -77,6 +78,8 @@ void InputView::appendRows(std::vector<float> &rows, int64_t count,
              getValues().slice(first + offset + group * channels, channels))
           rows.push_back(std::isfinite(value) ? value : 0);
   }
+  tameRows(MutableArrayRef(rows).drop_front(start),
+           contraction.groups * contraction.getDepth());
 }
 
 std::unique_ptr<Probe> Probe::create(func::FuncOp annotated) {

@@ -103,11 +103,23 @@ static void describeInput(json::Object &entry, const Histogram &histogram,
       json::Object{{"min", low}, {"max", high}, {"counts", counts}};
 }
 
-/// Returns the error ratio, and adds up each layer's multiply-adds.
-static FailureOr<double> compare(func::FuncOp quantized, Probe &probe,
-                                 ArrayRef<Layer> layers,
-                                 ArrayRef<Sample> samples,
-                                 MutableArrayRef<double> products) {
+/// Looks at the results that quantization did.
+static FailureOr<Judge> createJudge(ModuleOp quantized, func::FuncOp original,
+                                    ArrayRef<Port> ports) {
+  SmallVector<std::string> outputs;
+  if (auto names =
+          quantized->getAttrOfType<ArrayAttr>(QuantOptDialect::kOutputsAttr))
+    for (Attribute name : names)
+      if (auto text = dyn_cast<StringAttr>(name))
+        outputs.push_back(text.str());
+  return Judge::create(original, ports, outputs);
+}
+
+/// Gives the `judge` its samples, and adds up each layer's multiply-adds.
+static FailureOr<Verdict> compare(func::FuncOp quantized, Probe &probe,
+                                  ArrayRef<Layer> layers,
+                                  ArrayRef<Sample> samples, Judge &judge,
+                                  MutableArrayRef<double> products) {
   std::unique_ptr<Runner> runner = Runner::create(quantized);
   if (!runner)
     return failure();
@@ -122,7 +134,6 @@ static FailureOr<double> compare(func::FuncOp quantized, Probe &probe,
         quantized.getLoc(),
         "the float and the quantized model differ in their signatures; a "
         "report needs one without integer-io or integer-only");
-  Comparison comparison;
   for (const Sample &sample : samples) {
     FailureOr<Results> exact =
         probe.run(sample, [&](size_t layer, const HostTensor &input) {
@@ -131,17 +142,11 @@ static FailureOr<double> compare(func::FuncOp quantized, Probe &probe,
         });
     if (failed(exact))
       return failure();
-    FailureOr<Results> actual = runner->run(sample);
-    if (failed(actual))
-      return failure();
-    for (auto [want, got] : llvm::zip_equal(*exact, *actual))
-      if (want.type != got.type)
-        return emitError(
-            quantized.getLoc(),
-            "the float and the quantized model differ in their results' sizes");
-    comparison.add(probe.getResults(), *exact, *actual);
+    if (judge.hasRoom())
+      judge.addSample(sample, *exact, /*isHeldOut=*/false);
   }
-  return comparison.getRatio();
+  judge.prepare();
+  return judge.judge(*runner);
 }
 
 FailureOr<std::string> quantopt::makeReport(ModuleOp quantized,
@@ -183,12 +188,16 @@ FailureOr<std::string> quantopt::makeReport(ModuleOp quantized,
     recipes.push_back(std::move(*recipe));
   }
   std::vector<double> products(layers.size());
-  FailureOr<double> error =
-      compare(*function, *probe, layers, samples, products);
-  if (failed(error))
+  FailureOr<Judge> judge =
+      createJudge(quantized, *original, probe->getResults());
+  if (failed(judge))
     return failure();
-  FailureOr<std::vector<LayerEffect>> effects =
-      simulate(*original, recipes, samples, /*inDetail=*/true);
+  FailureOr<Verdict> verdict =
+      compare(*function, *probe, layers, samples, *judge, products);
+  if (failed(verdict))
+    return failure();
+  FailureOr<std::vector<LayerEffect>> effects = simulate(
+      *original, recipes, *judge, llvm::sum_of(products), /*inDetail=*/true);
   if (failed(effects))
     return failure();
 
@@ -219,8 +228,10 @@ FailureOr<std::string> quantopt::makeReport(ModuleOp quantized,
   }
   std::string text;
   llvm::raw_string_ostream(text) << json::Value(
-      json::Object{{"sqnr", toDecibels(*error)},
-                   {"samples", samples.size()},
+      json::Object{{"sqnr", toDecibels(verdict->error)},
+                   {"changed_choices", verdict->changedChoices},
+                   {"divergence", verdict->divergence},
+                   {"samples", judge->getSamples().size()},
                    {"target", resolved->name},
                    {"float_bytes", countConstantBytes(annotated)},
                    {"bytes", countConstantBytes(quantized)},

@@ -11,8 +11,8 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// Each sample runs once for each layer, so this bounds the weights that pass.
-static constexpr double kMaxWeightsRead = 6e9;
+/// Each sample runs once for each layer, so these bound the time.
+static constexpr double kMaxWeightsRead = 6e9, kMaxProducts = 1e12;
 static constexpr size_t kMaxSamples = 64;
 
 /// Adds the switches as a last argument. In detail, each layer's sums become a
@@ -46,22 +46,39 @@ static void instrument(FunctionCopy &copy, ArrayRef<Recipe> recipes,
   }
 }
 
+namespace {
+
+/// The energies of a layer's sums, and of their error.
+struct OwnError {
+  void add(ArrayRef<float> exact, ArrayRef<float> actual) {
+    for (auto [want, got] : llvm::zip_equal(exact, actual)) {
+      if (!std::isfinite(want))
+        continue;
+      signal += double{want} * want;
+      error += std::pow(double{want} - got, 2);
+    }
+  }
+  double signal = 0, error = 0;
+};
+
+} // namespace
+
 static size_t countAffordable(ArrayRef<Recipe> recipes,
-                              ArrayRef<Sample> samples) {
+                              ArrayRef<Sample> samples, double products) {
   double weights = 1;
   for (const Recipe &recipe : recipes)
     weights +=
         recipe.codes ? static_cast<double>(recipe.codes.getNumElements()) : 0;
   double count =
-      kMaxWeightsRead / (weights * static_cast<double>(recipes.size() + 1));
+      std::min(kMaxWeightsRead / weights, kMaxProducts / (products + 1)) /
+      static_cast<double>(recipes.size() + 1);
   return std::min(
       {samples.size(), kMaxSamples, static_cast<size_t>(std::max(count, 2.0))});
 }
 
-FailureOr<std::vector<LayerEffect>> quantopt::simulate(func::FuncOp annotated,
-                                                       ArrayRef<Recipe> recipes,
-                                                       ArrayRef<Sample> samples,
-                                                       bool inDetail) {
+FailureOr<std::vector<LayerEffect>>
+quantopt::simulate(func::FuncOp annotated, ArrayRef<Recipe> recipes,
+                   const Judge &judge, double products, bool inDetail) {
   std::vector<LayerEffect> effects(recipes.size());
   if (recipes.empty())
     return effects;
@@ -73,40 +90,43 @@ FailureOr<std::vector<LayerEffect>> quantopt::simulate(func::FuncOp annotated,
   if (!runner)
     return failure();
   size_t numResults = annotated.getNumResults();
-  ArrayRef<Port> ports = runner->getEntryPoint().results;
   auto observe = [&](StringRef name) -> Histogram & {
     return effects[std::stoul(name.str())].input;
   };
 
-  std::vector<Comparison> outputs(recipes.size());
-  std::vector<OutputError> own(recipes.size());
+  std::vector<Judge::Sums> outputs(recipes.size());
+  std::vector<OwnError> own(recipes.size());
   std::vector<uint8_t> switches(recipes.size());
   int64_t numSwitches = std::ssize(switches);
-  size_t affordable = countAffordable(recipes, samples);
+  size_t affordable = countAffordable(recipes, judge.getSamples(), products);
   // The histograms cost one run for each sample, so they get more of them.
-  samples = samples.take_front(inDetail ? kMaxSamples : affordable);
+  ArrayRef<Sample> samples =
+      judge.getSamples().take_front(inDetail ? kMaxSamples : affordable);
   for (auto [number, sample] : llvm::enumerate(samples)) {
     Sample inputs = sample;
     inputs.push_back({switches.data(), ArrayRef(numSwitches)});
-    FailureOr<Results> exact = runner->run(inputs, observe);
+    FailureOr<Results> exact =
+        inDetail ? runner->run(inputs, observe) : Results();
     if (failed(exact))
       return failure();
     for (size_t layer = 0; number < affordable && layer < recipes.size();
          ++layer) {
+      if (!recipes[layer].inputParams && !recipes[layer].weightParams)
+        continue;
       switches[layer] = true;
       FailureOr<Results> actual = runner->run(inputs);
       switches[layer] = false;
-      if (failed(actual))
+      if (failed(actual) ||
+          failed(judge.compare(outputs[layer], number, *actual)))
         return failure();
-      outputs[layer].add(ports.take_front(numResults), *exact, *actual);
       if (inDetail)
         own[layer].add(getFloats((*exact)[numResults + layer]),
-                       getFloats((*actual)[numResults + layer]), /*rowSize=*/1);
+                       getFloats((*actual)[numResults + layer]));
     }
   }
-  for (auto [effect, output, error] : llvm::zip_equal(effects, outputs, own)) {
-    effect.output = output.getRatio();
-    effect.own = error.getRatio();
+  for (auto [effect, output, sums] : llvm::zip_equal(effects, outputs, own)) {
+    effect.output = judge.getRatio(output);
+    effect.own = boundRatio(sums.error == 0 ? 0 : sums.error / sums.signal);
   }
   return effects;
 }

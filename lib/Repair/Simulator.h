@@ -7,8 +7,8 @@
 #ifndef QUANTOPT_LIB_REPAIR_SIMULATOR_H
 #define QUANTOPT_LIB_REPAIR_SIMULATOR_H
 
+#include "Judge.h"
 #include "Layer.h"
-#include "Measure.h"
 
 namespace mlir::quantopt {
 
@@ -22,11 +22,11 @@ struct LayerEffect {
 
 /// Compiles the float function once, with a switch for each recipe, and runs it
 /// with one switch on at a time. Only the `output` is measured unless
-/// `inDetail`.
+/// `inDetail`. A sample takes about as many multiply-adds as `products`.
 FailureOr<std::vector<LayerEffect>> simulate(func::FuncOp annotated,
                                              ArrayRef<Recipe> recipes,
-                                             ArrayRef<Sample> samples,
-                                             bool inDetail);
+                                             const Judge &judge,
+                                             double products, bool inDetail);
 
 } // namespace mlir::quantopt
 

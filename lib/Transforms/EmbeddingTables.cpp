@@ -67,7 +67,7 @@ static void quantizeTable(arith::ConstantOp op, const ConstantData &data) {
   op.erase();
 }
 
-void quantopt::quantizeTables(ModuleOp module) {
+bool quantopt::quantizeTables(ModuleOp module) {
   SmallVector<arith::ConstantOp> tables;
   module.walk([&](arith::ConstantOp op) {
     if (isTable(op))
@@ -76,4 +76,5 @@ void quantopt::quantizeTables(ModuleOp module) {
   for (arith::ConstantOp table : tables)
     if (std::optional<ConstantData> data = ConstantData::get(table.getResult()))
       quantizeTable(table, *data);
+  return !tables.empty();
 }

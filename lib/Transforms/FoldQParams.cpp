@@ -98,7 +98,8 @@ static llvm::Expected<Decision> decide(OpOperand &use, RangePolicy &policy) {
   return decision;
 }
 
-LogicalResult quantopt::foldMarks(ModuleOp module, RangePolicy &policy) {
+LogicalResult quantopt::foldMarks(ModuleOp module, RangePolicy &policy,
+                                  AutomaticRange automatic) {
   module->removeAttr(QuantOptDialect::kSamplesAttr);
   SmallVector<CalibrateOp> marks;
   module.walk([&](CalibrateOp mark) { marks.push_back(mark); });
@@ -130,7 +131,7 @@ LogicalResult quantopt::foldMarks(ModuleOp module, RangePolicy &policy) {
             ? chooseWeightParams(mark, policy.getScaleAxes(mark),
                                  precision.range,
                                  wantsHeadroom ? &*layer : nullptr)
-            : chooseActivationParams(mark, precision.range);
+            : chooseActivationParams(mark, automatic.resolve(precision));
     if (!params)
       return failure();
     Value &cast = casts[{mark, params}];

@@ -12,7 +12,16 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-static constexpr StringLiteral kDynamic = "dynamic";
+static constexpr StringLiteral kDynamic = "dynamic", kAutomatic = "auto";
+
+RangeOptions AutomaticRange::resolve(const Precision &precision) const {
+  RangeOptions range = precision.range;
+  if (precision.isAutomatic) {
+    range.method = method;
+    range.room = room;
+  }
+  return range;
+}
 
 /// Applies one word of an override: a method, a code type, a bit width,
 /// `dynamic` or `float`.
@@ -20,6 +29,7 @@ static bool applyWord(StringRef word, Precision &precision) {
   RangeOptions &range = precision.range;
   if (auto method = llvm::expectedToOptional(parseRangeMethod(word))) {
     range.method = *method;
+    precision.isAutomatic = false;
     return true;
   }
   precision.isPinned = true;
@@ -65,8 +75,12 @@ static llvm::Error parseSide(const FoldQParamsPassOptions &options,
   precision.isPinned =
       parsed->bits != 8 || options.powerOfTwo || options.strict;
   range.balanced |= options.strict && parsed->bits > 8;
-  if (llvm::Error error = parseRangeMethod(method).moveInto(range.method))
-    return error;
+  precision.isAutomatic = option == "activations" && method == kAutomatic;
+  if (llvm::Error error =
+          parseRangeMethod(precision.isAutomatic ? "l2" : method)
+              .moveInto(range.method))
+    return llvm::createStringError(toString(std::move(error)) +
+                                   (option == "activations" ? ", auto" : ""));
   return range.check();
 }
 

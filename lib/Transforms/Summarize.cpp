@@ -46,6 +46,21 @@ static std::string describeSamples(int64_t count) {
       count, count == 1 ? "" : "s");
 }
 
+static std::string describeChoices(ModuleOp module) {
+  auto changed =
+      module->getAttrOfType<FloatAttr>(QuantOptDialect::kChangedChoicesAttr);
+  if (!changed)
+    return "";
+  auto divergence =
+      module->getAttrOfType<FloatAttr>(QuantOptDialect::kDivergenceAttr);
+  double percent = 100 * changed.getValueAsDouble();
+  if (!divergence)
+    return llvm::formatv("; {0:F1}% of the labels change", percent);
+  return llvm::formatv(
+      "; the top choice changes {0:F1}% of the time (KL divergence {1:F4})",
+      percent, divergence.getValueAsDouble());
+}
+
 namespace {
 
 struct SummarizePass : quantopt::impl::SummarizePassBase<SummarizePass> {
@@ -88,9 +103,10 @@ struct SummarizePass : quantopt::impl::SummarizePassBase<SummarizePass> {
           << llvm::formatv(", which misses min-sqnr={0:F1}: the model may "
                            "answer differently",
                            budget.getValueAsDouble())
-                 .str();
+                 .str()
+          << describeChoices(module);
     else
-      emitRemark(nowhere, line);
+      emitRemark(nowhere, line) << describeChoices(module);
     markAllAnalysesPreserved();
   }
 };

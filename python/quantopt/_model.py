@@ -1,5 +1,6 @@
 """Models, and their quantization."""
 
+import math
 import os
 import re
 import sys
@@ -14,6 +15,7 @@ from ._calibration import Samples, calibrate
 from ._core import Error
 from ._files import check_outputs
 from ._function import Check, Function
+from ._metric import Goal, Metric
 from ._report import Report
 from ._statistics import Statistics
 
@@ -51,6 +53,8 @@ class Model:
         function: str = "",
         scheme: str = "int8",
         target: str = "host",
+        metric: Metric | None = None,
+        max_drop: float | None = None,
         **options: Any,
     ) -> "Model":
         """Calibrates on `samples` or `data`, as `calibrate` does, and returns the integer model.
@@ -61,6 +65,10 @@ class Model:
         Given samples, it measures the error on some of them, repairs what it can, and
         warns if the result still misses `min_sqnr`. The schemes `dynamic` and `fp8`
         quantize the linear layers alone, and need no samples.
+
+        `outputs` names the results that this covers. `metric` takes a compiled function
+        and returns a score, of which higher is better. Layers then get more precision
+        until it is at most `max_drop` below the float model's.
 
         The other options are those of `--quantopt-quantize`, with `_` for
         `-`. `overrides` is a dict such as `{"fc.input": {"method": "l1", "bits": 4}}`.
@@ -78,7 +86,13 @@ class Model:
         if isinstance(samples, str | os.PathLike):
             check_outputs(paths, [samples])
         # A mistyped option should not cost a whole calibration.
-        _core.parse(b"").transform(format_pass("convert", options | {"overrides": None}))
+        unnamed = options | {"overrides": None, "outputs": None}
+        _core.parse(b"").transform(format_pass("convert", unnamed))
+        goal = None
+        if metric is not None or max_drop is not None:
+            if samples is None or scheme == "fp8" or not options.get("repair", True):
+                raise Error("'metric' needs samples and repairs, and so an integer scheme")
+            goal = Goal(metric, max_drop, self._module, function)
 
         module = self._module.transform(format_pass("mark", options))
         convert = format_pass("convert", options)
@@ -97,7 +111,19 @@ class Model:
         # Ahead of the rest, so that a failure there does not cost the calibration.
         if samples is not None and paths:
             statistics.save(paths[0])
-        return Model(module.transform(convert), check=self._check)
+        quantized = module.transform(convert)
+        if goal:
+            quantized = goal.meet(
+                quantized,
+                lambda sqnr: module.transform(format_pass("convert", options | {"min_sqnr": sqnr})),
+            )
+        return Model(quantized, check=self._check)
+
+    @property
+    def sqnr(self) -> float | None:
+        """The signal-to-quantization-noise ratio that `quantize` measured, in dB."""
+        sqnr = self._module.sqnr()
+        return None if math.isnan(sqnr) else sqnr
 
     def to_fake_quant(self) -> "Model":
         """Returns a float model that simulates this quantized one."""

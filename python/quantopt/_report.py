@@ -16,7 +16,10 @@ COLUMNS = ["Layer", "Precision", "Kernel", "Repairs", "Own SQNR", "Output SQNR",
 
 
 class Report:
-    """`Model.report` makes one. Printing it gives a table, and a notebook shows its page."""
+    """`Model.report` makes one. Printing it gives a table, and a notebook shows its page.
+
+    Both put the most harmful layers first.
+    """
 
     def __init__(self, text: str) -> None:
         self._data: dict[str, Any] = json.loads(text)
@@ -41,7 +44,7 @@ class Report:
     def __str__(self) -> str:
         from tabulate import tabulate
 
-        rows = [[make_printable(cell) for cell in make_row(layer)] for layer in self.layers]
+        rows = [[make_printable(cell) for cell in make_row(layer)] for layer in self._rank()]
         return f"{tabulate(rows, COLUMNS, disable_numparse=True)}\n\n{self._summarize()}"
 
     __repr__ = __str__
@@ -49,10 +52,20 @@ class Report:
     def _repr_html_(self) -> str:
         return self._render(is_page=False)
 
+    def _rank(self) -> list[dict[str, Any]]:
+        return sorted(self.layers, key=get_harm, reverse=True)
+
     def _summarize(self) -> str:
+        changed, divergence = self._data["changed_choices"], self._data["divergence"]
+        choices = "" if changed is None else f"{changed:.1%} of the labels change. "
+        if divergence is not None:
+            choices = (
+                f"The top choice changes {changed:.1%} of the time "
+                f"(KL divergence {divergence:.4f}). "
+            )
         sizes = [format_size(self._data[key]) for key in ("float_bytes", "bytes")]
         return (
-            f"Output SQNR {self.sqnr:.1f} dB on {self._data['samples']} samples. "
+            f"Output SQNR {self.sqnr:.1f} dB on {self._data['samples']} samples. {choices}"
             f"{self.int8_share:.1%} of the multiply-adds with constant weights are in int8. "
             f"Constants went from {sizes[0]} to {sizes[1]}. Kernels are for {self._data['target']}."
         )
@@ -60,10 +73,10 @@ class Report:
     def _render(self, is_page: bool) -> str:
         import jinja2
 
-        harms = [10 ** (-(layer["output_sqnr"] or np.inf) / 10) for layer in self.layers]
+        total = sum(map(get_harm, self.layers)) or 1
         rows = [
-            (make_row(layer), harm / (sum(harms) or 1), draw_histogram(layer))
-            for layer, harm in zip(self.layers, harms, strict=True)
+            (make_row(layer), get_harm(layer) / total, draw_histogram(layer))
+            for layer in self._rank()
         ]
         jinja = jinja2.Environment(loader=jinja2.PackageLoader("quantopt", "."), autoescape=True)
         return jinja.get_template("report.html").render(
@@ -76,6 +89,11 @@ def check_suffix(path: str | os.PathLike[str]) -> str:
     if suffix not in (".html", ".json"):
         raise Error(f"cannot tell what to write to '{path}'; expected .html or .json")
     return suffix
+
+
+def get_harm(layer: dict[str, Any]) -> float:
+    """The error in the model's results from this layer alone, over their signal."""
+    return 0 if layer["output_sqnr"] is None else float(10 ** (-layer["output_sqnr"] / 10))
 
 
 def format_size(size: int) -> str:

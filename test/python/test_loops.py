@@ -109,6 +109,16 @@ def test_math(target, name):
 
 
 @each_target
+def test_log_of_subnormals(target):
+    x = np.float32([1e-45, 3e-42, 1.1e-38, 1.2e-38, 1, 3e38, 0, -1e-40, np.inf] * 3)
+    t = tensor([None])
+    with np.errstate(all="ignore"):
+        expected = np.log(np.float64(x))
+    actual = run(target, {"x": t}, t, f"%y = math.log %x : {t}", x)
+    np.testing.assert_allclose(actual, expected, rtol=2e-6, atol=2e-7)
+
+
+@each_target
 def test_slices_transposes_and_masks(target):
     x = rng.standard_normal((6, 50), np.float32)
     original = x.copy()

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from emulator import compile_for
 from small_model import SAMPLES, make_folder_fixture
-from support import CPU_TARGETS, function, linear
+from support import each_target, function, linear
 
 import quantopt
 
@@ -61,10 +62,10 @@ def test_many_threads_give_the_same_bits_call_after_call():
         np.testing.assert_array_equal(run(ROWS[:rows]), expected[:rows])
 
 
-@pytest.mark.parametrize("target", CPU_TARGETS)
+@each_target
 @pytest.mark.parametrize("scheme", ["int8", "dynamic"])
 def test_nan_in_an_argument_is_refused(target, scheme):
-    run = quantopt.load("m.mlir").quantize(SAMPLES, scheme=scheme).compile(target)
+    run = compile_for(quantopt.load("m.mlir").quantize(SAMPLES, scheme=scheme), target)
     x = SAMPLES[:2].copy()
     x[0, 0] = 1e30
     run(x)

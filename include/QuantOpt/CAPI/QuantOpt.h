@@ -63,6 +63,8 @@ QuantOptError *quantoptModuleTransform(const QuantOptModule *module,
 /// The warnings from making the module, one to a line. Remarks are among them,
 /// and start with `remark: `.
 const char *quantoptModuleGetWarnings(const QuantOptModule *module);
+/// The ratio that quantization has measured, in decibels, or else NaN.
+double quantoptModuleGetSQNR(const QuantOptModule *module);
 
 typedef void (*QuantOptTextCallback)(const char *text, size_t size,
                                      void *userData);

@@ -30,6 +30,9 @@ def QuantOpt_Dialect : Dialect {
     | `quantopt.samples` | a calibrated module | the samples kept for measuring; folding removes them |
     | `quantopt.sqnr`, `quantopt.min_sqnr` | a module | its measured output error and the budget for that, in dB |
     | `quantopt.num_samples` | a module | how many distinct samples that error comes from |
+    | `quantopt.outputs` | a module | the names of the results that it covers, if not all |
+    | `quantopt.changed_choices` | a module | the share of rows whose top score, or of labels, that changed |
+    | `quantopt.divergence` | a module | the mean Kullback-Leibler divergence of those scores from float's |
     | `quantopt.repairs`, `quantopt.per_token` | a layer | how its input and its bias were changed, for reports |
 
     The back end adds notes of its own under the same prefix. They are not part
@@ -51,6 +54,9 @@ def QuantOpt_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kSQNRAttr = "quantopt.sqnr";
     static constexpr ::llvm::StringLiteral kMinSQNRAttr = "quantopt.min_sqnr";
     static constexpr ::llvm::StringLiteral kNumSamplesAttr = "quantopt.num_samples";
+    static constexpr ::llvm::StringLiteral kOutputsAttr = "quantopt.outputs";
+    static constexpr ::llvm::StringLiteral kChangedChoicesAttr = "quantopt.changed_choices";
+    static constexpr ::llvm::StringLiteral kDivergenceAttr = "quantopt.divergence";
     static constexpr ::llvm::StringLiteral kRepairsAttr = "quantopt.repairs";
     static constexpr ::llvm::StringLiteral kPerTokenAttr = "quantopt.per_token";
 

@@ -42,7 +42,13 @@ struct InputSample {
   Ranges early, all;
   /// Some of the windows, each as `[group][tap][channel]`.
   std::vector<float> rows;
+  /// How many windows there were in all.
+  double numRows = 0;
 };
+
+/// Scales down those of `rows`, each of `size` values, that are wild among
+/// them, so that they do not decide the means and the correlations alone.
+void tameRows(llvm::MutableArrayRef<float> rows, int64_t size);
 
 /// The layer reads `(x - shift) / scale`, with a value of each for each input
 /// channel. Its weights and its bias make up for that. Either may be empty.
@@ -64,16 +70,32 @@ struct InputScaling {
 /// operand to 8 bits. Each further bit takes off three quarters.
 struct Noise {
   double input = 0, weights = 0;
+  /// What new values beyond the extremes of the samples are expected to add.
+  double clipping = 0;
+};
+
+/// How far the samples can be relied on.
+struct Caution {
+  /// How many times wider than theirs a range should be.
+  double room = 1;
+  /// Samples that are alike show neither the means nor the correlations.
+  bool areAlike = false;
+  bool hasWildValues = false;
 };
 
 /// Predicts the noise of a layer from its weights and a sample of its input.
 class NoiseModel {
 public:
   /// Keeps references to both.
-  NoiseModel(const LayerMatrix &matrix, const InputSample &sample);
+  NoiseModel(const LayerMatrix &matrix, const InputSample &sample,
+             Caution caution);
 
-  /// The mean error of the weights is left to the bias.
-  Noise predict(const InputScaling &scaling) const;
+  /// For one range, and for a range for each token, which only a matrix product
+  /// can have. The mean error of the weights is left to the bias.
+  struct Prediction {
+    Noise fixed, perToken;
+  };
+  Prediction predict(const InputScaling &scaling) const;
   /// The scalings to consider. They even out the channels' ranges to different
   /// degrees, which covers SmoothQuant and cross-layer equalization.
   std::vector<InputScaling> listScalings(bool mayShift) const;
@@ -82,15 +104,18 @@ public:
 
 private:
   int64_t getChannel(int64_t element) const;
-  double getSquaredStep(const InputScaling &scaling) const;
+  /// The extent of one range, and the largest magnitude of each row.
+  std::pair<double, std::vector<float>>
+  getExtents(const InputScaling &scaling) const;
 
   const LayerMatrix &matrix;
   const InputSample &sample;
+  Caution caution;
   /// For each element of a row. The energy is that of the weights that it
   /// meets.
   std::vector<float> means, variances, nonzeroShares, energies;
-  /// For each input channel, the largest weight that it meets.
-  std::vector<float> largestWeights;
+  /// For each input channel, the largest weight that it meets, and their norm.
+  std::vector<float> largestWeights, weightNorms;
 };
 
 } // namespace mlir::quantopt

@@ -1,4 +1,4 @@
-//===- OutputError.h - How far a result is from another -------------------===//
+//===- OutputError.h - How far a result is from the exact one -------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -7,31 +7,54 @@
 #ifndef QUANTOPT_NUMERICS_OUTPUTERROR_H
 #define QUANTOPT_NUMERICS_OUTPUTERROR_H
 
-#include "llvm/ADT/ArrayRef.h"
+#include "QuantOpt/Numerics/Choices.h"
 
-#include <cstdint>
+#include <optional>
 
 namespace mlir::quantopt {
 
-/// Adds up the error in one result of a model, over samples.
-///
-/// Logits often share a large offset that carries no information, and that
-/// would hide an error which changes every answer. So the error is also taken
-/// with the mean of each row removed, and the worse of the two counts.
+/// What is known of a result before its values are.
+enum class ResultKind : uint8_t {
+  /// These may still turn out to be probabilities.
+  Quantities,
+  Logits,
+  /// Class numbers, indices or flags, which are either the same or wrong.
+  Labels
+};
+
+/// Judges approximations of one result of a model. It looks at the result in
+/// several ways, and the worst counts.
 class OutputError {
 public:
-  /// Rows have `rowSize` values. Exact values that are not finite are left out.
-  void add(llvm::ArrayRef<float> exact, llvm::ArrayRef<float> actual,
-           int64_t rowSize);
+  /// The error over some of the samples.
+  struct Sums {
+    std::vector<Variation::Sums> variations;
+    /// For labels, each is a row.
+    Choices::Sums choices;
+    /// The energy of the error, and the elements that it is from.
+    double energy = 0, count = 0;
+  };
+
+  /// Takes the result for each sample. The values have to outlive this.
+  OutputError(llvm::ArrayRef<ResultView> exact, ResultKind kind);
+
+  /// Adds the error of `actual`, which stands for `exact[sample]`.
+  void add(Sums &sums, size_t sample, llvm::ArrayRef<float> actual) const;
   /// The error's energy over the signal's, between 1e-20 and 1e20.
-  double getRatio() const;
+  double getRatio(const Sums &sums) const;
 
 private:
-  struct Energies {
-    double signal = 0, error = 0;
-  };
-  Energies plain, centered;
+  std::vector<ResultView> exact;
+  ResultKind kind;
+  std::vector<Variation> variations;
+  std::optional<Choices> choices;
+  /// The mean square of the values that are no fills.
+  double power = 0;
+  Fills fills;
 };
+
+/// Keeps a ratio between 1e-20 and 1e20, and takes NaN for the worst.
+double boundRatio(double errorRatio);
 
 /// The signal-to-quantization-noise ratio in decibels, and back.
 double toDecibels(double errorRatio);

@@ -44,6 +44,8 @@ struct RangeOptions {
   double minScale = 0;
   /// The share of the values, in percent, that `Percentile` keeps.
   double percentile = 99.99;
+  /// The range is this many times what the method finds, for unseen values.
+  double room = 1;
 
   /// The functions below take only options that pass this.
   llvm::Error check() const;

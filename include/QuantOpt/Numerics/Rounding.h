@@ -20,8 +20,10 @@ namespace mlir::quantopt {
 /// memory are linear in the layer's channels.
 class Covariance {
 public:
-  /// `means` has one value for each element of a row.
-  Covariance(int64_t taps, int64_t channels, llvm::ArrayRef<float> means);
+  /// `means` has one value for each element of a row. Where the samples
+  /// `areAlike`, only the strongest correlations are believed.
+  Covariance(int64_t taps, int64_t channels, llvm::ArrayRef<float> means,
+             bool areAlike);
 
   /// Takes rows as `InputSample` holds them.
   void add(llvm::ArrayRef<float> rows);
@@ -48,6 +50,7 @@ private:
 
   std::vector<Block> blocks;
   std::vector<float> means;
+  bool areAlike;
   int64_t numRows = 0;
 };
 

@@ -20,10 +20,12 @@ Value buildPerTokenCast(OpBuilder &builder, Value input,
 ParamsAttr chooseActivationParams(CalibrateOp op, const RangeOptions &options);
 
 /// What `--quantopt-fold-qparams` does to the marks that are left in `module`.
-LogicalResult foldMarks(ModuleOp module, RangePolicy &policy);
+LogicalResult foldMarks(ModuleOp module, RangePolicy &policy,
+                        AutomaticRange automatic = {});
 
-/// Stores embedding tables in int8, with a scale for each row.
-void quantizeTables(ModuleOp module);
+/// Stores embedding tables in int8, with a scale for each row. Returns whether
+/// there are any.
+bool quantizeTables(ModuleOp module);
 
 } // namespace mlir::quantopt
 

@@ -11,8 +11,8 @@ include "mlir/Pass/PassBase.td"
 
 // `getRangeOptions` lists these too.
 defvar RangeOptions = [
-  Option<"method", "method", "std::string", [{"l2"}],
-         "How to choose the ranges of activations">,
+  Option<"method", "method", "std::string", [{"auto"}],
+         "How to choose the ranges of activations; auto starts from l2">,
   Option<"weightMethod", "weight-method", "std::string", [{"minmax"}],
          "How to choose the ranges of weights">,
   Option<"activations", "activations", "std::string", [{"u8"}],

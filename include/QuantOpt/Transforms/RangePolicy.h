@@ -22,6 +22,16 @@ struct Precision {
   RangeOptions range = {};
   /// Whether the user chose more than its method.
   bool isPinned = false;
+  /// Whether its method is `auto`.
+  bool isAutomatic = false;
+};
+
+/// What the method `auto` stands for. Only measuring can improve on `l2`.
+struct AutomaticRange {
+  RangeMethod method = RangeMethod::L2;
+  double room = 1;
+
+  RangeOptions resolve(const Precision &precision) const;
 };
 
 /// Copies the options of `RangeOptions.td` from any struct or pass that has
@@ -59,6 +69,7 @@ public:
   bool quantizesTables() const { return options.tables && !options.strict; }
   /// Reports an override that `choose` has never applied.
   llvm::Error checkOverrides() const;
+  bool hasAutomaticRanges() const { return activations.isAutomatic; }
 
 private:
   FoldQParamsPassOptions options;

@@ -1,0 +1,45 @@
+//===- Choices.h - Error in what scores choose ----------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QUANTOPT_NUMERICS_CHOICES_H
+#define QUANTOPT_NUMERICS_CHOICES_H
+
+#include "QuantOpt/Numerics/Variation.h"
+
+namespace mlir::quantopt {
+
+/// Compares rows of logits or of probabilities as the distributions that they
+/// stand for. A row is the last axis.
+class Choices {
+public:
+  /// Over rows. The divergence is Kullback and Leibler's, in nats.
+  struct Sums {
+    double divergence = 0, changes = 0, rows = 0, ratio = 0;
+  };
+
+  /// Whether each row is never negative, and adds up to 1.
+  static bool areProbabilities(llvm::ArrayRef<ResultView> exact);
+
+  /// All rows have one length. Their values have to outlive this.
+  Choices(llvm::ArrayRef<ResultView> exact, bool areLogits);
+
+  /// Adds the error of `actual`, which stands for `exact[sample]`.
+  void add(Sums &sums, size_t sample, llvm::ArrayRef<float> actual) const;
+  /// The mean divergence, over that of the exact rows from their mean. For
+  /// scores that vary little, that is the energy of the error over theirs. No
+  /// row counts for more than 1, or a single wild one would decide.
+  static double getRatio(const Sums &sums);
+
+private:
+  std::vector<ResultView> exact;
+  bool areLogits;
+  /// Zero where the scores are too large to be meant for a softmax.
+  double weight = 0;
+};
+
+} // namespace mlir::quantopt
+
+#endif // QUANTOPT_NUMERICS_CHOICES_H

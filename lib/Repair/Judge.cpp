@@ -1,0 +1,180 @@
+//===- Judge.cpp - Compares a model's results with float's ----------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Judge.h"
+
+#include "QuantOpt/Analysis/Contraction.h"
+#include "QuantOpt/Analysis/Elementwise.h"
+#include "QuantOpt/Analysis/Model.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+/// Bounds the memory: the values of the float results that are kept.
+static constexpr size_t kMaxValues = 50 << 20;
+/// The bulk of a result leaves out one row in this many.
+static constexpr size_t kBulkPeriod = 20;
+
+/// Whether `op` at most shifts, scales or masks the elements that it reads.
+static bool keepsLogits(linalg::GenericOp op) {
+  return isElementwise(op) &&
+         llvm::all_of(op.getBody()->without_terminator(), [](Operation &step) {
+           return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp,
+                      arith::DivFOp, arith::SelectOp, arith::ConstantOp,
+                      arith::ExtFOp, arith::TruncFOp>(step) ||
+                  llvm::none_of(step.getOperandTypes(),
+                                llvm::IsaPred<FloatType>);
+         });
+}
+
+/// Whether `value` is the sums of a layer, as the head of a classifier gives.
+static bool isFromLayer(Value value) {
+  while (Operation *op = value.getDefiningOp()) {
+    if (matchContraction(op))
+      return true;
+    auto generic = dyn_cast<linalg::GenericOp>(op);
+    if (!movesData(op) && !isa<tensor::InsertSliceOp>(op) &&
+        !(generic && keepsLogits(generic)))
+      return false;
+    auto sources = llvm::filter_to_vector(op->getOperands(), [&](Value input) {
+      return isa<FloatType>(getElementTypeOrSelf(input)) &&
+             !isa<BlockArgument>(input) && !isKnownAtCompileTime(input) &&
+             (!generic || llvm::is_contained(generic.getInputs(), input)) &&
+             !input.getDefiningOp<tensor::EmptyOp>();
+    });
+    if (sources.size() != 1)
+      return false;
+    value = sources.front();
+  }
+  return false;
+}
+
+static ResultKind classify(Value result, const Port &port) {
+  // Narrow integers are pixels, sound or codes.
+  if (auto type = dyn_cast<IntegerType>(port.type.getElementType()))
+    return type.getWidth() == 8 || type.getWidth() == 16 || port.scale != 0
+               ? ResultKind::Quantities
+               : ResultKind::Labels;
+  return StringRef(port.name).contains_insensitive("logit") ||
+                 isFromLayer(result)
+             ? ResultKind::Logits
+             : ResultKind::Quantities;
+}
+
+FailureOr<Judge> Judge::create(func::FuncOp function, ArrayRef<Port> ports,
+                               ArrayRef<std::string> outputs) {
+  auto names = llvm::map_to_vector(ports, [](const Port &p) { return p.name; });
+  for (const std::string &name : outputs)
+    if (!llvm::is_contained(names, name))
+      return emitError(UnknownLoc::get(function.getContext()),
+                       "'outputs' has '")
+             << name << "', but the results are: " << llvm::join(names, ", ");
+  Judge judge;
+  Operation *terminator = function.front().getTerminator();
+  for (auto [index, port] : llvm::enumerate(ports))
+    if (outputs.empty() || llvm::is_contained(outputs, port.name))
+      judge.outputs.push_back(
+          {index, port, classify(terminator->getOperand(index), port)});
+  return judge;
+}
+
+bool Judge::hasRoom() const { return numValues < kMaxValues; }
+
+void Judge::addSample(const Sample &sample, ArrayRef<HostTensor> exact,
+                      bool isHeldOut) {
+  samples.push_back(sample);
+  numHeldOut += isHeldOut;
+  for (Output &output : outputs) {
+    output.values.push_back(
+        toFloats(exact[output.index].getRef(), output.port));
+    output.types.push_back(exact[output.index].type);
+    numValues += output.values.back().size();
+  }
+}
+
+void Judge::prepare() {
+  for (Output &output : outputs) {
+    std::vector<ResultView> views;
+    for (auto [values, type] : llvm::zip_equal(output.values, output.types))
+      views.push_back({values, type.getShape()});
+    output.error.emplace(views, output.kind);
+  }
+}
+
+/// Gives the rows of `actual` that are furthest off their `exact` values.
+static void mendWorstRows(MutableArrayRef<float> actual, ArrayRef<float> exact,
+                          size_t length) {
+  std::vector<std::pair<double, size_t>> rows;
+  for (size_t first = 0; first < exact.size(); first += length) {
+    double error = 0;
+    for (size_t i = first; i < first + length; ++i)
+      if (double gap = double{exact[i]} - actual[i]; std::isfinite(gap))
+        error += gap * gap;
+    rows.emplace_back(error, first);
+  }
+  llvm::sort(rows);
+  for (auto [error, first] :
+       ArrayRef(rows).take_back(rows.size() / kBulkPeriod))
+    llvm::copy(exact.slice(first, length), actual.begin() + first);
+}
+
+LogicalResult Judge::compare(Sums &sums, size_t sample,
+                             ArrayRef<HostTensor> actual, Sums *bulk) const {
+  sums.resize(outputs.size());
+  for (auto [index, output] : llvm::enumerate(outputs)) {
+    RankedTensorType type = actual[output.index].type;
+    if (type != output.types[sample])
+      return emitError(
+          UnknownLoc::get(type.getContext()),
+          "the float and the quantized model differ in their results' sizes");
+    std::vector<float> values =
+        toFloats(actual[output.index].getRef(), output.port);
+    output.error->add(sums[index], sample, values);
+    if (!bulk)
+      continue;
+    bulk->resize(outputs.size());
+    mendWorstRows(values, output.values[sample],
+                  type.getRank() > 0 ? type.getShape().back() : 1);
+    output.error->add((*bulk)[index], sample, values);
+  }
+  return success();
+}
+
+double Judge::getRatio(const Sums &sums) const {
+  double worst = boundRatio(0);
+  for (auto [own, output] : llvm::zip_first(sums, outputs))
+    worst = std::max(worst, output.error->getRatio(own));
+  return worst;
+}
+
+FailureOr<Verdict> Judge::judge(Runner &runner) const {
+  Verdict verdict;
+  Sums sums, bulk;
+  for (auto [number, sample] : llvm::enumerate(samples)) {
+    FailureOr<Results> actual = runner.run(sample);
+    if (failed(actual) || failed(compare(sums, number, *actual, &bulk)))
+      return failure();
+    if (number + 1 == numHeldOut || number + 1 == samples.size()) {
+      verdict.error = std::max(verdict.error, getRatio(sums));
+      verdict.bulkError = std::max(verdict.bulkError, getRatio(bulk));
+    }
+  }
+  for (auto [own, output] : llvm::zip_first(sums, outputs)) {
+    if (own.count > 0)
+      verdict.energy *= std::pow(boundRatio(own.energy / own.count),
+                                 1 / static_cast<double>(outputs.size()));
+    auto [divergence, changes, rows, ratio] = own.choices;
+    if (rows == 0 || changes / rows < verdict.changedChoices)
+      continue;
+    verdict.changedChoices = changes / rows;
+    verdict.divergence.reset();
+    if (output.kind != ResultKind::Labels)
+      verdict.divergence = divergence / rows;
+  }
+  return verdict;
+}
