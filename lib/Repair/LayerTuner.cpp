@@ -23,6 +23,8 @@ static constexpr int64_t kMinRows = 16;
 static constexpr double kMinScalingGain = 1.2;
 /// The same for one range, over a range for each token, which never clips.
 static constexpr double kMinFixedGain = 1.25;
+/// The same for a range for each token, over one that the user has described.
+static constexpr double kMinPerTokenGain = 2;
 /// Compensated rounding pays if the weights make this share of the noise.
 static constexpr double kMinWeightShare = 0.15;
 /// Typical factors on the weights' noise.
@@ -81,6 +83,10 @@ bool LayerTuner::isTunable() const {
          weights.kind != Precision::Kind::Float;
 }
 
+bool LayerTuner::prefersTokens() const {
+  return mayTakeTokens && input.isAutomatic && !input.range.symmetric;
+}
+
 void LayerTuner::survey(const HostTensor &tensor, size_t number, double share,
                         bool isEarly) {
   InputView view(layer, tensor);
@@ -129,9 +135,10 @@ void LayerTuner::chooseScaling(const NoiseModel &model) {
       fixedNoise = prediction.fixed.input;
     };
     if (allowsTokens)
-      consider(prediction.perToken, true, 1);
+      consider(prediction.perToken, true,
+               prefersTokens() ? 1 : kMinPerTokenGain);
     if (allowsFixed)
-      consider(prediction.fixed, false, allowsTokens ? kMinFixedGain : 1);
+      consider(prediction.fixed, false, prefersTokens() ? kMinFixedGain : 1);
   }
 }
 
@@ -142,8 +149,8 @@ LogicalResult LayerTuner::plan(Caution caution) {
   bool hasRows = !sample.early.low.empty() &&
                  std::ssize(sample.rows) >=
                      kMinRows * contraction.groups * contraction.getDepth();
-  scaling.isPerToken |=
-      mayTakeTokens && (caution.areAlike || caution.hasWildValues || !hasRows);
+  scaling.isPerToken |= prefersTokens() &&
+                        (caution.areAlike || caution.hasWildValues || !hasRows);
   if (!hasRows)
     return success();
   FailureOr<LayerMatrix> matrix = layer.readMatrix();

@@ -74,6 +74,7 @@ private:
 
   explicit LayerTuner(const Layer &layer) : layer(layer) {}
   bool isTunable() const;
+  bool prefersTokens() const;
   unsigned getWideBits() const;
   double getTotal(Noise noise, Level at) const;
   void chooseScaling(const NoiseModel &model);

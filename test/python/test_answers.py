@@ -307,3 +307,11 @@ def test_a_bad_metric_is_refused(rng, tmp_path, options, message):
     net = Net(rng)
     with pytest.raises(quantopt.Error, match=message):
         net.load(tmp_path).quantize(net.draw(8), **options)
+
+
+def test_an_infinite_factor_after_a_layer_is_refused(rng, tmp_path):
+    factors = np.float32(np.where(np.arange(10) == 2, np.inf, 1))
+    net = Net(rng, ending="y = Mul(scores, factors)", constants={"factors": factors})
+    model, x = net.load(tmp_path), net.draw(100)
+    with pytest.raises(quantopt.Error, match=r"'fc1\.weights' holds NaN or infinity"):
+        model.quantize(x)

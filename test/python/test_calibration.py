@@ -178,7 +178,7 @@ def get_params(quantized, kind):
     "options", [{}, {"power_of_two": True}, {"min_scale": 0.5, "symmetric": True}]
 )
 def test_passes_choose_as_the_library_does(model, method, options):
-    quantized = model.quantize(X, method=method, activations="u6", **options)
+    quantized = model.quantize(X, method=method, activations="u6", repair=False, **options)
     scale, zero_point = quantopt.choose_qparams(X, method, 6, **options)
     numbers = re.findall(r"= (\S+?)(?:,|$)", get_params(quantized, "input")[0])
     assert list(map(float, numbers)) == [scale, zero_point]
@@ -212,7 +212,7 @@ def test_a_scale_per_convolution_group():
 
 def test_overrides(model):
     overrides = {"first:0.input": {"method": "minmax", "bits": 4}, "second": "i12"}
-    quantized = model.quantize(X, overrides=overrides)
+    quantized = model.quantize(X, overrides=overrides, repair=False)
     scale, zero_point = quantopt.choose_qparams(X, "minmax", 4)
     first, second = get_params(quantized, "input")
     assert first == f"u4, scale = {scale:.17g}, zero_point = {zero_point}"

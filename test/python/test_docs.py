@@ -49,10 +49,11 @@ def names(tmp_path, monkeypatch):
     quantopt.load("model.onnx").calibrate(x).save("1.json")
     for name in ("shard0.json", "shard1.json", "other.json"):
         model.calibrate(x).save(name)
-    arrays = dict.fromkeys(["samples", "x", "values", "weights", "first", "second"], x)
+    arrays = dict.fromkeys(["samples", "x", "images", "values", "weights", "first", "second"], x)
     return arrays | {
         "quantopt": quantopt,
         "model": model,
+        "labels": model.compile()(x).argmax(1),
         "quantized": quantopt.load("q.mlir"),
         "module": torch.nn.Conv2d(3, 4, 3),
         "example": torch.from_numpy(x),

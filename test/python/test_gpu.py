@@ -136,7 +136,8 @@ def test_library_uses_device_buffers_in_place(tmp_path):
     memory = pointer()
     assert cuda.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(4096)) == 0
     # The first call copies the weights, and a buffer that is not aligned gets a copy too.
-    for offset, copies in [(0, None), (0, 0), (4, 2)]:
+    # Each call reads back the flag that says whether its input held a NaN.
+    for offset, copies in [(0, None), (0, 1), (4, 3)]:
         source, result = pointer(memory.value + offset), pointer(memory.value + 2048 + offset)
         cuda.cuMemcpyAsync(source, x.ctypes, ctypes.c_size_t(x.nbytes), None)
         before = cuda.emulatorCountCopies()

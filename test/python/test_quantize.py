@@ -112,7 +112,7 @@ def test_contractions(op, spec, shapes, constant_side):
 @pytest.mark.parametrize(
     ("options", "spelled", "tolerance"),
     [
-        ({"method": "minmax"}, "<u8,", 0.02),
+        ({"method": "minmax", "repair": False}, "<u8,", 0.02),
         ({"granularity": "tensor"}, "<i8 in [-127, 127], scale", 0.02),
         ({"weights": "u8"}, "<u8, axes = [1]", 0.02),
         (
@@ -136,7 +136,9 @@ def test_options(options, spelled, tolerance):
 def test_sums_past_32_bits_stay_exact():
     depth = 70000
     x = np.ones((1, depth), np.float32)
-    quantized = check(linear(np.ones((depth, 2))), [x], [[depth, depth]], tolerance=1e-6)
+    quantized = check(
+        linear(np.ones((depth, 2))), [x], [[depth, depth]], tolerance=1e-6, repair=False
+    )
     assert "^bb0(%arg1: i64)" in str(quantized)
 
 

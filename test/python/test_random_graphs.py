@@ -25,6 +25,7 @@ class Graph:
         self.rng = np.random.default_rng(seed)
         sides = self.rng.choice([1, 2, 5, 9, 14, 17], 2)
         self.shape = (self.pick(1, 2), *map(int, sides), self.pick(*CHANNELS))
+        self.attends = False
         self.model = build_model(self.write, self.shape)
 
     def write(self, x):
@@ -56,6 +57,7 @@ class Graph:
         return self.finish(g.matmul(x, self.weights(x.shape[3], self.pick(*CHANNELS))))
 
     def attend(self, x):
+        self.attends = True
         return g.matmul(x, x, (False, True))
 
     def pool(self, x):
@@ -79,8 +81,8 @@ class Graph:
             {}, {}, {"headroom": "none"}, {"activations": "i8"}, {"weights": "u8"},
             {"activations": "i16"}, {"granularity": "tensor"}, {"scheme": "tflite"},
         )  # fmt: skip
-        # With no budget, no layer goes back to float.
-        model = self.model.quantize(samples, min_sqnr=-999, **options)
+        # With no budget, only attention can go back to float, where targets differ.
+        model = self.model.quantize(samples, min_sqnr=-999, repair=not self.attends, **options)
         model = quantopt.parse(str(model))
         return model, 2 * samples[0], model.compile("reference")(2 * samples[0])
 

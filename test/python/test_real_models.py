@@ -19,10 +19,10 @@ MASK = np.int64(np.arange(21) < [[21], [9], [15]])
 
 def check(model, inputs, expected, layers):
     assert relative_error(model.compile()(*inputs), expected) < 1e-4
-    quantized = model.quantize([inputs])
+    quantized = model.quantize([inputs], repair=False, min_sqnr=-999)
     assert count_layers(quantized) == layers
     assert not re.search(r"linalg\.(conv|depthwise|matmul|batch_matmul)", str(quantized))
-    assert relative_error(quantized.compile()(*inputs), expected) < 0.5
+    assert relative_error(model.quantize([inputs]).compile()(*inputs), expected) < 0.1
 
 
 # Transformers count their layers with weights, and two products in each attention.

@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from small_nets import compare
 from support import build_model, count_layers, linear, relative_error
 
 import quantopt
@@ -52,7 +53,7 @@ def test_the_bias_takes_up_the_mean_error(rng):
 
 
 def test_weights_cancel_their_errors_within_the_headroom(rng, capsys):
-    x = rng.standard_normal((2000, 6)) @ rng.standard_normal((6, 128))
+    x = rng.standard_normal((2000, 10)) @ rng.standard_normal((10, 128))
     gain, _ = measure_gain(rng.standard_normal((128, 32)), x, weights="i4", power_of_two=True)
     assert gain > 3
     gain, model = measure_gain(rng.standard_normal((128, 32)), x)
@@ -113,7 +114,7 @@ def test_the_samples_stay_out_of_the_model(rng, capsys):
     text = str(model.quantize(iter(np.split(x, 30))))
     assert re.fullmatch(
         r"quantopt: 1 of 1 layers in int8, 0\.\d kB of constants, output SQNR \d\d\.\d dB "
-        r"from 1024 samples\n",
+        r"from 1024 samples; the top choice changes .*\n",
         capsys.readouterr().err,
     )
     assert len(text) < 4000
@@ -127,7 +128,7 @@ def get_sqnr(model):
 
 def measure_sqnr(model, quantized, batches):
     exact, actual = (np.concatenate(list(map(m.compile(), batches))) for m in (model, quantized))
-    return -20 * np.log10(relative_error(actual, exact))
+    return compare(exact, actual)[0]
 
 
 def test_a_sequence_is_not_cut_into_samples(rng):
@@ -235,7 +236,7 @@ class Page(HTMLParser):
 
 def test_the_report(rng, tmp_path):
     names = ["<script>alert(1)</script>", "\x1b[31m{{ 7 * 7 }}"]
-    matrices = rng.standard_normal((32, 16)), rng.standard_normal((16, 8))
+    matrices = rng.standard_normal((32, 16)) / 6, rng.standard_normal((16, 8)) / 4
     model, x = chain(*matrices, names=names), rng.standard_normal((64, 32), np.float32)
     model.save(tmp_path / "m.mlir")
     quantized = model.quantize(
@@ -249,7 +250,7 @@ def test_the_report(rng, tmp_path):
     # The first layer's clipping is nearly all of the error.
     exact = np.linalg.multi_dot([x, *matrices])
     actual = np.concatenate([quantized.compile()(batch) for batch in np.split(x, 8)])
-    assert report.sqnr == pytest.approx(-20 * np.log10(relative_error(actual, exact)), abs=0.5)
+    assert report.sqnr == pytest.approx(compare(exact, actual)[0], abs=0.5)
     assert first["output_sqnr"] == pytest.approx(report.sqnr, abs=0.5)
     clipped = x.clip(*first["range"]) @ matrices[0]
     assert first["own_sqnr"] == pytest.approx(

@@ -286,7 +286,9 @@ def test_encoder_layer_with_any_batch_and_length(batch_first):
     module = nn.TransformerEncoderLayer(16, 2, 32, batch_first=batch_first).eval()
     sizes = [{0: torch.export.Dim("a"), 1: torch.export.Dim("b")}]
     model = quantopt.from_torch(module, (torch.randn(3, 5, 16),), dynamic_shapes=sizes, check=False)
-    check(module, model, (torch.randn(4, 7, 16),), layers=6)
+    x = torch.randn(4, 7, 16)
+    check(module, model, (x,), layers=4)
+    assert count_layers(model.quantize([x], repair=False)) == 6
     assert_matches(model.compile(), module, torch.randn(1, 1, 16))
 
 
