@@ -5,6 +5,7 @@ add_executable(quantopt-unit-tests
   Numerics/LikenessTest.cpp
   Numerics/OutputErrorTest.cpp
   Numerics/RangeSearchTest.cpp
+  Numerics/TailsTest.cpp
 )
 target_link_libraries(quantopt-unit-tests PRIVATE
   QuantOptNumerics GTest::gtest_main)

@@ -12,6 +12,7 @@ quantopt_add_library(QuantOptNumerics
   Rounding.cpp
   Runs.cpp
   Statistics.cpp
+  Tails.cpp
   Variation.cpp
 
   LINK $<BUILD_INTERFACE:Eigen3::Eigen>

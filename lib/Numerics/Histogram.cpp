@@ -209,32 +209,3 @@ uint64_t Histogram::getCount() const {
     total += bin.count;
   return total;
 }
-
-float Histogram::getMagnitudeQuantile(double share) const {
-  llvm::SmallVector<Bin> bins = getBins();
-  llvm::erase_if(bins, [](Bin bin) { return bin.key == 0; });
-  double remaining = 0;
-  for (Bin &bin : bins) {
-    bin.key &= ~kSignBit;
-    remaining += share * static_cast<double>(bin.count);
-  }
-  std::ranges::sort(bins, {}, &Bin::key);
-  for (Bin bin : bins) {
-    remaining -= static_cast<double>(bin.count);
-    if (remaining <= 0)
-      return getEdge(bin.key + 1);
-  }
-  return std::max(-getMin(), getMax());
-}
-
-Histogram Histogram::dropBeyond(float limit) const {
-  llvm::SmallVector<Bin> bins = getBins();
-  llvm::erase_if(bins,
-                 [&](Bin bin) { return std::abs(getEdge(bin.key)) > limit; });
-  float low = HUGE_VALF, high = -HUGE_VALF;
-  for (Bin bin : bins) {
-    low = std::min({low, getEdge(bin.key), getEdge(bin.key + 1)});
-    high = std::max({high, getEdge(bin.key), getEdge(bin.key + 1)});
-  }
-  return {bins, std::max(low, min), std::min(high, max)};
-}

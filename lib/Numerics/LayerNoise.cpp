@@ -16,7 +16,7 @@ using namespace mlir::quantopt;
 
 /// The mean of samples that are alike is taken for a lasting offset only if it
 /// is about this many times their spread.
-static constexpr float kMinOffset = 16;
+static constexpr float kMinOffset = 64;
 /// The tail of a layer's input is read from this many of its largest rows.
 static constexpr int64_t kTailRows = 8;
 

@@ -21,6 +21,9 @@ static constexpr int64_t kMinSamples = 8;
 /// Squared distances, as shares of the typical one. Samples are alike if their
 /// nearest neighbours are within the first, and count as one within the second.
 static constexpr float kAlike = 0.1F, kSame = 0.5F;
+/// The steps of a random walk of `n` samples are `3 / n` of that distance, so
+/// for a few samples, the first bound rises to twice that, or at most to this.
+static constexpr float kWalkStep = 3, kMaxAlike = 0.3F;
 /// A value counts as at most this many spreads from the median.
 static constexpr float kMaxDeviation = 3;
 static constexpr int kPowerIterations = 20;
@@ -74,7 +77,8 @@ Likeness::Finding Likeness::find() const {
   Eigen::VectorXf nearest = distances.rowwise().minCoeff();
   finding.areAlike =
       getQuantile(std::vector<float>(nearest.begin(), nearest.end()), 0.5) <
-      kAlike * typical;
+      typical * std::clamp(2 * kWalkStep / static_cast<float>(count), kAlike,
+                           kMaxAlike);
   if (!finding.areAlike)
     return finding;
   finding.worth *= static_cast<double>(count) / numSame;

@@ -7,6 +7,8 @@
 #include "QuantOpt/Numerics/RangeSearch.h"
 
 #include "ErrorModels.h"
+
+#include "QuantOpt/Numerics/Tails.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/StringExtras.h"
@@ -332,7 +334,14 @@ static Grid leaveRoom(Grid grid, const RangeOptions &options) {
 
 Grid mlir::quantopt::chooseGrid(const Histogram &histogram,
                                 const RangeOptions &options) {
-  return leaveRoom(fitGrid(histogram, options), options);
+  RangeOptions chosen = options;
+  double room =
+      options.extrapolates ? predictRoom(histogram, options.type.bits) : 1;
+  if (room > 1) {
+    chosen.method = RangeMethod::MinMax;
+    chosen.room = std::max(room, options.room);
+  }
+  return leaveRoom(fitGrid(histogram, chosen), chosen);
 }
 
 Grid mlir::quantopt::chooseGrid(llvm::ArrayRef<float> values,

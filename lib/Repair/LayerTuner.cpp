@@ -21,6 +21,8 @@ static constexpr double kStudyRows = 3072;
 static constexpr int64_t kMinRows = 16;
 /// How many times less noise a scaling has to promise.
 static constexpr double kMinScalingGain = 1.2;
+/// The same where the samples are alike, and their channels differ by chance.
+static constexpr double kMinDoubtedGain = 4;
 /// The same for one range, over a range for each token, which never clips.
 static constexpr double kMinFixedGain = 1.25;
 /// The same for a range for each token, over one that the user has described.
@@ -116,7 +118,8 @@ double LayerTuner::getTotal(Noise noise, Level at) const {
              (layer.contraction.groups == 1 ? kCompensatedNoise : 1);
 }
 
-void LayerTuner::chooseScaling(const NoiseModel &model) {
+void LayerTuner::chooseScaling(const NoiseModel &model, Caution caution) {
+  double minGain = caution.areAlike ? kMinDoubtedGain : kMinScalingGain;
   bool allowsTokens = scaling.isPerToken || mayTakeTokens;
   bool allowsFixed = !scaling.isPerToken;
   double best = HUGE_VAL;
@@ -126,7 +129,7 @@ void LayerTuner::chooseScaling(const NoiseModel &model) {
     NoiseModel::Prediction prediction = model.predict(candidate);
     auto consider = [&](Noise noise, bool isPerToken, double handicap) {
       double score = (getTotal(noise, firstLevel) + noise.clipping) * handicap *
-                     (candidate.isIdentity() ? 1 : kMinScalingGain);
+                     (candidate.isIdentity() ? 1 : minGain);
       if (!(score < best))
         return;
       best = score;
@@ -164,7 +167,7 @@ LogicalResult LayerTuner::plan(Caution caution) {
   plainNoise = scaledNoise = isPerToken ? plain.perToken : plain.fixed;
   fixedNoise = plain.fixed.input;
   if (mayScale)
-    chooseScaling(model);
+    chooseScaling(model, caution);
   if (contraction.groups == 1 &&
       getTotal({0, scaledNoise.weights}, firstLevel) >=
           kMinWeightShare * kCompensatedNoise *
@@ -256,6 +259,9 @@ LogicalResult LayerTuner::writeInput(Recipe &recipe, Level level,
     recipe.scaling.isPerToken = false;
     options.type = {getWideBits(), /*isSigned=*/false};
     options.method = RangeMethod::MinMax;
+    // The samples are few, and wide codes can spare a bit for what they missed.
+    options.room = 2;
+    options.extrapolates = input.isAutomatic;
   }
   if (recipe.scaling.isPerToken || input.kind == Precision::Kind::Float)
     return success();
@@ -266,16 +272,7 @@ LogicalResult LayerTuner::writeInput(Recipe &recipe, Level level,
           ? chooseActivationParams(layer.getInputMark(), options)
           : ParamsAttr::get(context, options.type,
                             chooseGrid(histogram, options));
-  if (!recipe.inputParams)
-    return failure();
-  Grid grid = recipe.inputParams.getGrid();
-  // The samples are few, and wide codes can spare a bit for what they missed.
-  if (level == Level::Wide && isValidScale(2 * grid.scale))
-    grid = {2 * grid.scale,
-            grid.zeroPoint == 0 ? 0 : grid.zeroPoint / 2 + grid.max / 4,
-            grid.min, grid.max};
-  recipe.inputParams = ParamsAttr::get(context, options.type, grid);
-  return success();
+  return success(recipe.inputParams != nullptr);
 }
 
 FailureOr<LayerTuner::Weights>

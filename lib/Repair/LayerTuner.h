@@ -77,7 +77,7 @@ private:
   bool prefersTokens() const;
   unsigned getWideBits() const;
   double getTotal(Noise noise, Level at) const;
-  void chooseScaling(const NoiseModel &model);
+  void chooseScaling(const NoiseModel &model, Caution caution);
   LogicalResult writeInput(Recipe &recipe, Level level, Repairs repairs) const;
   FailureOr<Weights> roundWeights(const InputScaling &chosen, bool corrects,
                                   bool hasHeadroom) const;

@@ -245,13 +245,15 @@ LogicalResult Repairer::measure(Candidate &candidate) {
   return success();
 }
 
-/// Ranks candidates; less is better.
-double Repairer::getScore(const Candidate &candidate) const {
+double Repairer::getError(const Candidate &candidate) const {
   // The measure tames rare large values, but clipping those may be what hurts.
   const Verdict &verdict = candidate.verdict;
-  double score =
-      hasWildValues ? verdict.error : std::sqrt(verdict.error * verdict.energy);
+  return hasWildValues ? verdict.error
+                       : std::sqrt(verdict.error * verdict.energy);
+}
 
+double Repairer::getScore(const Candidate &candidate) const {
+  double score = getError(candidate);
   // The samples that judge have also set the ranges, so they cannot show what
   // new data will lose to those. That is charged here.
   double risk = 0;
@@ -308,8 +310,27 @@ LogicalResult Repairer::tryRepairs() {
   for (auto [tuner, level] : llvm::zip_equal(tuners, best.levels))
     hasRanges |= level != Level::Float && tuner.hasAutomaticRange(best.repairs);
   candidate = best;
-  candidate.repairs.range = {RangeMethod::MinMax, evidence->getRoom()};
+  candidate.repairs.range.method = RangeMethod::MinMax;
+  candidate.repairs.range.room = evidence->getRoom();
   return hasRanges ? consider(candidate) : success();
+}
+
+/// The samples can only show what room for the tails costs, and not what it
+/// saves. So it is paid for out of what the repairs have gained over
+/// `plainError`.
+LogicalResult Repairer::tryRoomForTails(double plainError) {
+  Candidate candidate = best;
+  candidate.repairs.range.extrapolates = true;
+  FailureOr<std::vector<Recipe>> before = write(best), after = write(candidate);
+  if (failed(before) || failed(after))
+    return failure();
+  if (!std::ranges::equal(*before, *after, {}, &Recipe::inputParams,
+                          &Recipe::inputParams) &&
+      failed(measure(candidate)))
+    return failure();
+  if (evidence->areAlike() || getError(candidate) < kTolerance * plainError)
+    best = std::move(candidate);
+  return success();
 }
 
 /// Goes back to `levels` if that loses nothing, or saves time within the
@@ -388,8 +409,10 @@ LogicalResult Repairer::meetBudget() {
 FailureOr<Verdict> Repairer::run() {
   if (failed(start()) || failed(measure(best)))
     return failure();
+  Candidate plain = best;
   if (options.repair && !tuners.empty() &&
-      (failed(setWildValuesAside()) || failed(study()) || failed(tryRepairs())))
+      (failed(setWildValuesAside()) || failed(study()) ||
+       failed(tryRepairs()) || failed(tryRoomForTails(getError(plain)))))
     return failure();
   if (options.repair && failed(meetBudget()))
     return failure();

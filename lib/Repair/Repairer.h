@@ -49,12 +49,15 @@ private:
   LogicalResult apply(func::FuncOp target, Candidate &candidate,
                       ArrayRef<Recipe> recipes);
   LogicalResult measure(Candidate &candidate);
+  /// These rank candidates, on the samples and on new data. Less is better.
+  double getError(const Candidate &candidate) const;
   double getScore(const Candidate &candidate) const;
   /// Makes `candidate` the best, if it has `gain` times less error.
   LogicalResult consider(Candidate candidate, double gain = 1);
 
   LogicalResult tryRepairs();
   LogicalResult tryIntegerAttention(ArrayRef<Level> levels);
+  LogicalResult tryRoomForTails(double plainError);
   LogicalResult tryFloatTables(double gain);
   bool promote(const Promoter &promoter, bool isLast);
   LogicalResult meetBudget();

@@ -9,15 +9,10 @@
 #include "LayerTuner.h"
 
 #include "QuantOpt/Analysis/Statistics.h"
-#include "QuantOpt/Numerics/Quantile.h"
+#include "QuantOpt/Numerics/Tails.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
-
-/// The bulk of a tensor is this share of the values that are not zero.
-static constexpr double kBulkShare = 0.99;
-/// A tail is wild if it leaves the bulk fewer steps than this.
-static constexpr float kMinBulkSteps = 4;
 
 /// The histogram of `mark` without its wild tail, if it has one.
 static std::optional<Histogram> cutTail(CalibrateOp mark,
@@ -25,14 +20,8 @@ static std::optional<Histogram> cutTail(CalibrateOp mark,
   if (!mark.getHistogramAttr() || !precision.isAutomatic ||
       precision.kind != Precision::Kind::Static)
     return std::nullopt;
-  Histogram values = mark.getHistogramAttr().getValue();
-  float bulk = values.getMagnitudeQuantile(kBulkShare);
-  // With fewer bits, the search clips by itself.
-  auto steps = static_cast<float>(1 << std::max(precision.range.type.bits, 8U));
-  if (kMinBulkSteps * std::max(-values.getMin(), values.getMax()) <=
-      steps * bulk)
-    return std::nullopt;
-  return values.dropBeyond(kWildFactor * bulk);
+  return cutWildTail(mark.getHistogramAttr().getValue(),
+                     precision.range.type.bits);
 }
 
 LogicalResult quantopt::tameWildTails(ModuleOp module, RangePolicy &policy,

@@ -19,6 +19,7 @@ RangeOptions AutomaticRange::resolve(const Precision &precision) const {
   if (precision.isAutomatic) {
     range.method = method;
     range.room = room;
+    range.extrapolates = extrapolates;
   }
   return range;
 }

@@ -72,10 +72,6 @@ public:
   /// The exact extremes; zero if nothing was counted.
   float getMin() const { return min <= max ? min + 0.0f : 0; }
   float getMax() const { return min <= max ? max + 0.0f : 0; }
-  /// A bound on the magnitudes of `share` of the values that are not zero.
-  float getMagnitudeQuantile(double share) const;
-  /// A copy without the bins whose magnitudes are all above `limit`.
-  Histogram dropBeyond(float limit) const;
 
 private:
   uint64_t *getOctave(uint32_t key);

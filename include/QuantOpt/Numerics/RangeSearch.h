@@ -46,6 +46,8 @@ struct RangeOptions {
   double percentile = 99.99;
   /// The range is this many times what the method finds, for unseen values.
   double room = 1;
+  /// Whether a histogram's own tail can ask for more room than that.
+  bool extrapolates = false;
 
   /// The functions below take only options that pass this.
   llvm::Error check() const;

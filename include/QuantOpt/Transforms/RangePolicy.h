@@ -30,6 +30,7 @@ struct Precision {
 struct AutomaticRange {
   RangeMethod method = RangeMethod::L2;
   double room = 1;
+  bool extrapolates = false;
 
   RangeOptions resolve(const Precision &precision) const;
 };
