@@ -324,8 +324,10 @@ LogicalResult Repairer::tryRoomForTails(double plainError) {
   FailureOr<std::vector<Recipe>> before = write(best), after = write(candidate);
   if (failed(before) || failed(after))
     return failure();
-  if (!std::ranges::equal(*before, *after, {}, &Recipe::inputParams,
-                          &Recipe::inputParams) &&
+  auto haveSameRange = [](const Recipe &a, const Recipe &b) {
+    return a.inputParams == b.inputParams && a.weightParams == b.weightParams;
+  };
+  if (!llvm::equal(*before, *after, haveSameRange) &&
       failed(measure(candidate)))
     return failure();
   if (evidence->areAlike() || getError(candidate) < kTolerance * plainError)
