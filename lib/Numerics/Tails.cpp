@@ -22,7 +22,8 @@ static constexpr float kMinBulkSteps = 4;
 static constexpr uint64_t kMinTailValues = 16, kMaxTailValues = 128;
 /// At an exponent of 2, no range would be wide enough.
 static constexpr double kMinExponent = 3;
-static constexpr double kMaxRoom = 4;
+/// Less room than the first is within the error of the estimate.
+static constexpr double kMinRoom = 1.3, kMaxRoom = 4;
 
 namespace {
 
@@ -101,5 +102,6 @@ double mlir::quantopt::predictRoom(const Histogram &values, unsigned bits) {
   double rounding = std::pow(extent * peak / largest / (1 << bits), 2) / 12;
   double best =
       std::pow((exponent - 2) * clipping / (2 * rounding), 1 / exponent);
-  return std::clamp(best * peak / largest, 1.0, kMaxRoom);
+  double room = best * peak / largest;
+  return room < kMinRoom ? 1 : std::min(room, kMaxRoom);
 }

@@ -46,6 +46,7 @@ public:
 
   /// Whether `Repairs::scales` changes the layer.
   bool wantsScaling() const;
+  bool wantsTokens() const { return scaling.isPerToken; }
   /// Whether `Repairs::range` does, given the rest.
   bool hasAutomaticRange(Repairs repairs) const;
   /// How many times its noise on the samples that on new data is expected to

@@ -35,7 +35,7 @@ LogicalResult quantopt::tameWildTails(ModuleOp module, RangePolicy &policy,
         continue;
       if (failed(tuner->plan({.hasWildValues = true})))
         return failure();
-      if (!tuner->wantsScaling())
+      if (!tuner->wantsTokens())
         continue;
       FailureOr<Recipe> recipe =
           tuner->write(tuner->getFirstLevel(), {.scales = true});
