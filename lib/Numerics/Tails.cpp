@@ -22,8 +22,12 @@ static constexpr float kMinBulkSteps = 4;
 static constexpr uint64_t kMinTailValues = 16, kMaxTailValues = 128;
 /// At an exponent of 2, no range would be wide enough.
 static constexpr double kMinExponent = 3;
-/// Less room than the first is within the error of the estimate.
-static constexpr double kMinRoom = 1.3, kMaxRoom = 4;
+static constexpr double kMaxRoom = 4;
+/// The estimate is rough, so room has to promise this many times less error.
+static constexpr double kMinGain = 2;
+/// More values than this have shown their tail. On image models, room for them
+/// lost more than it saved.
+static constexpr double kMaxValues = 5e4;
 
 namespace {
 
@@ -83,7 +87,7 @@ double mlir::quantopt::predictRoom(const Histogram &values, unsigned bits) {
   uint64_t length = std::clamp(static_cast<uint64_t>(std::sqrt(count)),
                                kMinTailValues, kMaxTailValues);
   double start = sizes[length], largest = sizes[0];
-  if (start == 0 || start == largest)
+  if (count > kMaxValues || start == 0 || start == largest)
     return 1;
   // Hill's estimate of the exponent in P(size > x) ~ x^-exponent.
   double logs = 0;
@@ -102,6 +106,10 @@ double mlir::quantopt::predictRoom(const Histogram &values, unsigned bits) {
   double rounding = std::pow(extent * peak / largest / (1 << bits), 2) / 12;
   double best =
       std::pow((exponent - 2) * clipping / (2 * rounding), 1 / exponent);
-  double room = best * peak / largest;
-  return room < kMinRoom ? 1 : std::min(room, kMaxRoom);
+  auto predictError = [&](double r) {
+    return rounding * r * r + clipping * std::pow(r, 2 - exponent);
+  };
+  if (predictError(largest / peak) < kMinGain * predictError(best))
+    return 1;
+  return std::clamp(best * peak / largest, 1.0, kMaxRoom);
 }

@@ -21,6 +21,8 @@ static constexpr double kMaxActivations = 8e8;
 static constexpr double kMaxJudgedProducts = 3e11;
 /// Errors that differ by less than this factor, half a decibel, are alike.
 static constexpr double kTolerance = 1.12;
+/// Scaling takes a little time when the model runs, so it has to gain.
+static constexpr double kMinScalingGain = 1.03;
 /// Up to this share of a model's time, attention is as good as free in float.
 static constexpr double kMaxAttentionShare = 0.2;
 /// Tables cost space and not time, so they go to float ahead of any layer only
@@ -299,13 +301,8 @@ LogicalResult Repairer::tryRepairs() {
   candidate.repairs.compensates =
       getScore(candidate) < kTolerance * getScore(best);
   candidate.repairs.scales = true;
-  // Scaling takes a little time when the model runs, so it has to gain, unless
-  // it comes with ranges that never clip.
-  double gain = llvm::any_of(tuners, std::mem_fn(&LayerTuner::wantsTokens))
-                    ? 1
-                    : kTolerance;
   if ((llvm::any_of(tuners, std::mem_fn(&LayerTuner::wantsScaling)) &&
-       failed(consider(candidate, gain))) ||
+       failed(consider(candidate, kMinScalingGain))) ||
       failed(tryIntegerAttention(levels)))
     return failure();
 

@@ -42,6 +42,6 @@ TEST(Tails, LeavesRoomForFewValuesAndForHeavyTails) {
   EXPECT_EQ(predictRoom(draw(normal, 500), 3), 1);
   EXPECT_GT(predictRoom(draw(std::student_t_distribution<float>(3), 10000), 8),
             1.3);
-  EXPECT_EQ(predictRoom(draw(std::uniform_real_distribution<float>(), 500), 8),
-            1);
+  EXPECT_LT(predictRoom(draw(std::uniform_real_distribution<float>(), 500), 8),
+            1.15);
 }
