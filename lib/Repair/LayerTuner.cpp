@@ -36,6 +36,9 @@ static constexpr double kCompensatedNoise = 0.5;
 static constexpr double kProductsPerWeight = 8;
 /// The time of a multiply-add at each level, and a charge for leaving int8.
 static constexpr double kCosts[] = {1, 1.5, 4, 6};
+/// A float convolution also keeps its layout, and turns the images around it
+/// into floats.
+static constexpr double kFloatConvCost = 24;
 
 /// Whether a convolution's input is codes for more than that layer: a skip
 /// connection, a neighbour, or the pool before it. With a scale of the layer's
@@ -245,8 +248,9 @@ double LayerTuner::predictCost(Level at) const {
   // A product of two activations saves no memory, and is slow to pack.
   if (!layer.hasConstantWeights())
     return products * (at == Level::Float ? 3 : 2);
+  bool isFloatConv = at == Level::Float && layer.contraction.isConv();
   return (products + kProductsPerWeight * weightsRead) *
-         kCosts[static_cast<int>(at)];
+         (isFloatConv ? kFloatConvCost : kCosts[static_cast<int>(at)]);
 }
 
 LogicalResult LayerTuner::writeInput(Recipe &recipe, Level level,
