@@ -15,6 +15,7 @@ using namespace mlir::quantopt;
 
 /// Each of 128 samples keeps `memory` of the last.
 static Likeness::Finding examine(float memory) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the test has to repeat.
   std::mt19937 engine;
   std::normal_distribution<float> normal;
   std::vector<float> values(32);

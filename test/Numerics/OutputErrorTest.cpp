@@ -43,6 +43,7 @@ struct OutputErrorTest : testing::Test {
     return toDecibels(error.getRatio(sums));
   }
 
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the test has to repeat.
   std::mt19937 engine;
   std::normal_distribution<float> normal;
   std::vector<float> exact, actual;

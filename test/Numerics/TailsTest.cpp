@@ -14,6 +14,7 @@ using namespace mlir::quantopt;
 
 template <typename Distribution>
 static Histogram draw(Distribution distribution, size_t count) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the test has to repeat.
   std::mt19937 engine;
   std::vector<float> values(count);
   for (float &value : values)
