@@ -19,6 +19,7 @@ namespace {
 struct OutputErrorTest : testing::Test {
   static constexpr int64_t kRows = 512, kColumns = 6;
 
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the test has to repeat.
   OutputErrorTest() {
     for (int64_t i = 0; i < kRows * kColumns; ++i) {
       exact.push_back(normal(engine));
@@ -43,7 +44,6 @@ struct OutputErrorTest : testing::Test {
     return toDecibels(error.getRatio(sums));
   }
 
-  // NOLINTNEXTLINE(bugprone-random-generator-seed): the test has to repeat.
   std::mt19937 engine;
   std::normal_distribution<float> normal;
   std::vector<float> exact, actual;
