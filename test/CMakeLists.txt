@@ -16,6 +16,7 @@ add_library(QuantOptEmulator SHARED
   Emulator/Driver.cpp
   Emulator/Instructions.cpp
   Emulator/Module.cpp
+  Emulator/TensorCores.cpp
 )
 target_link_libraries(QuantOptEmulator PRIVATE QuantOptUpstream)
 # Its fibers never return, and their frames would clog ASan's record of the stack.

@@ -13,6 +13,7 @@ from typing import Any
 
 import cases
 import check
+import networks
 import numpy as np
 import torch
 
@@ -102,7 +103,7 @@ def main() -> None:
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     entries = [add_histogram(args.folder, target) for target in TARGETS]
-    for number, case in enumerate(cases.make_checks()):
+    for number, case in enumerate([*cases.make_checks(), *networks.make_networks()]):
         entries += add_case(args.folder, f"check{number}", case, TARGETS, "reference")
     # `reference` would take many minutes over these. The tests hold `host` to it.
     for number, case in enumerate(cases.make_benchmarks()):

@@ -30,7 +30,9 @@ quantopt_add_library(QuantOptCodeGen IR
   GPU/KernelEmitter.cpp
   GPU/LayerKernel.cpp
   GPU/Loops.cpp
-  GPU/TensorCores.cpp
+  GPU/MMAKernel.cpp
+  GPU/TileFrame.cpp
+  GPU/WGMMAKernel.cpp
   Interface.cpp
   NativeProfile.cpp
   Select/CenterWeights.cpp

@@ -73,15 +73,18 @@ static const Target kTargets[] = {
     {.name = "sm_80",
      .features = "+ptx71",
      .computeCapability = 80,
-     .chip = "sm_80"},
+     .chip = "sm_80",
+     .cudaVersion = 11010},
     {.name = "sm_89",
      .features = "+ptx84",
      .computeCapability = 89,
-     .chip = "sm_89"},
+     .chip = "sm_89",
+     .cudaVersion = 12040},
     {.name = "sm_90",
      .features = "+ptx84",
      .computeCapability = 90,
-     .chip = "sm_90a"},
+     .chip = "sm_90a",
+     .cudaVersion = 12040},
 };
 
 static bool runsOnHost(const Target &target) {

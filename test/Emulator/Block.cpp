@@ -28,7 +28,9 @@ struct Fiber {
 
 struct Block {
   bool release(unsigned thread);
-  llvm::Error run(unsigned number);
+  llvm::Error run(BlockState &state);
+  /// Runs each thread that can, and tells whether there was one.
+  bool sweep();
 
   const Kernel &kernel;
   void **parameters;
@@ -58,7 +60,7 @@ void emulator::execute(const Instruction *instruction, const uint64_t *operands,
   Thread &thread = running->threads[running->current];
   thread.operands = operands;
   thread.results = results;
-  if (instruction->width == 1)
+  if (instruction->width == 1 && !instruction->isReady)
     return instruction->run(thread);
   Fiber &fiber = running->fibers[running->current];
   fiber.waitsAt = instruction;
@@ -69,7 +71,7 @@ void emulator::execute(const Instruction *instruction, const uint64_t *operands,
 /// and goes back to the first thread that this sets free.
 bool Block::release(unsigned thread) {
   const Instruction *instruction = fibers[thread].waitsAt;
-  if (instruction->width == Instruction::kExit)
+  if (instruction->width == Instruction::kExit || instruction->isReady)
     return false;
   size_t width = instruction->width == Instruction::kWholeBlock
                      ? fibers.size()
@@ -88,12 +90,29 @@ bool Block::release(unsigned thread) {
   return true;
 }
 
-llvm::Error Block::run(unsigned number) {
+bool Block::sweep() {
+  bool hasRun = false;
+  for (current = 0; current < fibers.size();) {
+    const Instruction *&waitsAt = fibers[current].waitsAt;
+    if (waitsAt && waitsAt->isReady && waitsAt->isReady(threads[current]))
+      waitsAt = nullptr;
+    if (!waitsAt) {
+      hasRun = true;
+      swapcontext(&scheduler, &fibers[current].context);
+      if (release(current))
+        continue;
+    }
+    ++current;
+  }
+  return hasRun;
+}
+
+llvm::Error Block::run(BlockState &state) {
   static char *const stacks = reserve(kMaxThreads * kStackBytes);
   for (unsigned id = 0; id < threads.size(); ++id) {
+    threads[id] = {};
     threads[id].id = id;
-    threads[id].block = number;
-    threads[id].committed.clear();
+    threads[id].block = &state;
     fibers[id].waitsAt = nullptr;
     ucontext_t &context = fibers[id].context;
     getcontext(&context);
@@ -107,11 +126,9 @@ llvm::Error Block::run(unsigned number) {
         },
         0);
   }
-  for (current = 0; current < fibers.size();) {
-    swapcontext(&scheduler, &fibers[current].context);
-    if (!release(current))
-      ++current;
-  }
+  while (sweep())
+    if (state.fault)
+      return llvm::createStringError(state.fault);
   for (const Fiber &fiber : fibers)
     if (fiber.waitsAt->width != Instruction::kExit)
       return llvm::createStringError("threads wait at different instructions");
@@ -130,7 +147,10 @@ llvm::Error emulator::launch(const Kernel &kernel, unsigned blocks,
   llvm::scope_exit forget([] { running = nullptr; });
   for (unsigned number = 0; number < blocks; ++number) {
     std::memset(shared, kPoison, sharedBytes);
-    if (llvm::Error error = block.run(number))
+    BlockState state;
+    state.number = number;
+    state.numBlocks = blocks;
+    if (llvm::Error error = block.run(state))
       return error;
   }
   return llvm::Error::success();

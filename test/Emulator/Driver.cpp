@@ -16,6 +16,8 @@
 using namespace emulator;
 
 static constexpr size_t kPageBytes = 4096;
+/// Few enough that a resident block takes several tiles of a small layer.
+static constexpr int kMultiprocessors = 3;
 
 namespace {
 
@@ -31,7 +33,9 @@ enum Result : uint16_t {
 };
 
 struct Device {
-  int capability = 90;
+  int capability = 90, version = 12040;
+  /// The context that all memory is said to belong to.
+  void *owner = this;
   /// What `cuModuleLoadData` loads in place of the PTX.
   std::shared_ptr<Module> next;
   std::multimap<Module *, std::shared_ptr<Module>> loaded;
@@ -94,6 +98,12 @@ int emulatorPrepare(const char *kernels, int capability) {
 
 void emulatorFail(const char *function) { device.failing = function; }
 
+void emulatorSetVersion(int version) { device.version = version; }
+
+void emulatorDisownMemory(bool disowns) {
+  device.owner = disowns ? &device.owner : static_cast<void *>(&device);
+}
+
 int emulatorCountCopies() { return device.copies; }
 
 int emulatorCountResources() {
@@ -114,13 +124,20 @@ int cuInit(unsigned) {
   return call(__func__, [] {});
 }
 
+int cuDriverGetVersion(int *result) {
+  return call(__func__, [&] { *result = device.version; });
+}
+
 int cuDeviceGet(int *result, int) {
   return call(__func__, [&] { *result = 0; });
 }
 
 int cuDeviceGetAttribute(int *result, int key, int) {
   return call(__func__, [&] {
-    *result = key == 75 ? device.capability / 10 : device.capability % 10;
+    const std::map<int, int> attributes = {{16, kMultiprocessors},
+                                           {75, device.capability / 10},
+                                           {76, device.capability % 10}};
+    *result = attributes.at(key);
   });
 }
 
@@ -235,14 +252,18 @@ int cuMemsetD8Async(void *target, unsigned char value, size_t bytes, void *) {
   });
 }
 
-int cuPointerGetAttributes(unsigned, const int *keys, int **results,
+int cuPointerGetAttributes(unsigned count, const int *keys, void **results,
                            char *address) {
   return call(__func__, [&] {
     auto after = device.allocations.upper_bound(address);
     bool isOnDevice = after != device.allocations.begin() &&
                       address < std::prev(after)->second.end();
-    // The type of memory, or else the number of the device.
-    *results[0] = keys[0] == 2 && isOnDevice ? 2 : 0;
+    // The context, the type of memory, or else the number of the device.
+    for (unsigned i = 0; i < count; ++i)
+      if (keys[i] == 1)
+        *static_cast<void **>(results[i]) = isOnDevice ? device.owner : nullptr;
+      else
+        *static_cast<int *>(results[i]) = keys[i] == 2 && isOnDevice ? 2 : 0;
   });
 }
 

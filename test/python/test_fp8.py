@@ -231,9 +231,11 @@ def test_linear_layer(target, shape):
     a = np.float64(dequantize(*quantize(x, (1, 128)), (1, 128)))
     b = np.float64(dequantize(*quantize(w, (128, 128)), (128, 128)))
     packed = model.transform("quantopt-pack{target=sm_90}")
+    # Tensor cores keep 14 bits while they add up a group.
+    tolerance = 2**-10 if target in ("sm_89", "sm_90") else 2**-20
     for variant in (quantopt.parse(str(model)), packed):
         error = compile_for(variant, target)(x) - np.maximum(a @ b + bias, 0)
-        assert np.all(np.abs(error) <= 2**-20 * (np.abs(a) @ np.abs(b) + np.abs(bias)))
+        assert np.all(np.abs(error) <= tolerance * (np.abs(a) @ np.abs(b) + np.abs(bias)))
 
 
 def test_what_all_channels_share_stays_exact():

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,14 @@ def test_packed_for_another_target(packed_for, target):
     model, x = small_layer()
     packed = model.transform(f"quantopt-pack{{target={packed_for}}}")
     np.testing.assert_array_equal(compile_for(packed, target)(x), model.compile("reference")(x))
+
+
+def test_widest_fp8_tiles():
+    """The last panel has less than one block of weights, and the last round one chunk."""
+    x = np.float32(rng.choice([-1, 0, 1], (3000, 144)))
+    w = np.float32(rng.choice([-1, 0, 1], (144, 520)) * np.repeat([1, 2, 4, 8, 16], 128)[:520])
+    model = quantopt.parse(linear(w, rows=3000)).quantize(scheme="fp8")
+    np.testing.assert_allclose(compile_for(model, "sm_90")(x), x @ w, rtol=0, atol=1e-3)
 
 
 def test_sizes_change_between_calls():
@@ -99,6 +108,32 @@ def test_wrong_chip(target, capability):
         model.compile(target)(x)
 
 
+@pytest.mark.parametrize(("target", "needed"), [("sm_80", "11.1"), ("sm_90", "12.4")])
+def test_old_driver(target, needed):
+    model, x = small_layer()
+    run = compile_for(model, target)
+    driver().emulatorSetVersion(11000)
+    try:
+        with pytest.raises(quantopt.Error, match=f"CUDA {needed} or later, but .* for 11.0$"):
+            run(x)
+    finally:
+        driver().emulatorSetVersion(12040)
+    np.testing.assert_array_equal(run(x), model.compile("reference")(x))
+
+
+def test_emulator_refuses_sums_that_are_written_after_the_fence(capfd):
+    model, x = small_layer()
+    text = str(model.transform("quantopt-lower-to-gpu{target=sm_90 ptx=false}"))
+    # The sums then pass through nothing, and the fence that follows has none.
+    pinned = r'(%\w+ = llvm.inline_asm has_side_effects )"wgmma.fence.sync.aligned;"(.*)'
+    bare = 'llvm.inline_asm has_side_effects "wgmma.fence.sync.aligned;", "" : () -> ()'
+    text, count = re.subn(pinned, rf'\1""\2\n{bare}', text)
+    assert count == 1 and driver().emulatorPrepare(text.encode(), 90) == 0
+    with pytest.raises(quantopt.Error, match="failed in cuLaunchKernel"):
+        model.compile("sm_90")(x)
+    assert "changed after its fence" in capfd.readouterr().err
+
+
 def test_each_driver_call_is_checked():
     model, x = small_layer()
     expected = model.compile("reference")(x)
@@ -106,7 +141,7 @@ def test_each_driver_call_is_checked():
     # The others do not come up in a call that copies no table and finds no context.
     unused = "GetErrorString|Pop|Free|Unload|Release|Memset|CtxGetDevice"
     names = [n for n in re.findall(r"int (cu\w+)", runtime) if not re.search(unused, n)]
-    assert len(names) == 14
+    assert len(names) == 15
     prepare(model, "sm_80")
     gc.collect()
     resources = driver().emulatorCountResources()
@@ -130,7 +165,7 @@ def test_library_uses_device_buffers_in_place(tmp_path):
     assert "m_set_stream" in (tmp_path / "m.h").read_text()
     prepare(model, "sm_90")
     library, cuda, pointer = ctypes.CDLL(tmp_path / "m.so"), driver(), ctypes.c_void_p
-    library.m_create.restype = pointer
+    library.m_create.restype, library.m_error.restype = pointer, ctypes.c_char_p
     context, y = pointer(library.m_create(0)), np.empty((3, 8), np.float32)
     cuda.cuCtxPushCurrent_v2(None)
     memory = pointer()
@@ -145,6 +180,10 @@ def test_library_uses_device_buffers_in_place(tmp_path):
         assert copies in (None, cuda.emulatorCountCopies() - before)
         cuda.cuMemcpyAsync(y.ctypes, result, ctypes.c_size_t(y.nbytes), None)
         np.testing.assert_array_equal(y, model.compile("reference")(x))
+    cuda.emulatorDisownMemory(True)
+    status = library.m_main(context, source, result)
+    cuda.emulatorDisownMemory(False)
+    assert status != 0 and b"another CUDA context" in library.m_error(context)
     cuda.cuMemFree_v2(memory)
     cuda.cuCtxPopCurrent_v2(None)
     library.m_destroy(context)
@@ -165,11 +204,10 @@ def test_ptx_needs_a_gpu_target(tmp_path):
         small_layer()[0].export(tmp_path / "m.ptx")
 
 
-@each_gpu
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas from the CUDA toolkit")
-def test_kernels_assemble_without_spills(target, tmp_path):
+def test_kernels_assemble_without_spills(tmp_path):
     cases = pytest.importorskip("cases", reason="needs PyTorch")
-    for case in [*cases.make_checks(), *cases.make_benchmarks()]:
+    for case, target in product([*cases.make_checks(), *cases.make_benchmarks()], GPU_TARGETS):
         case.model.export(tmp_path / "m.ptx", target)
         text = (tmp_path / "m.ptx").read_text()
         chip = re.search(r"\.target (\w+)", text)[1]

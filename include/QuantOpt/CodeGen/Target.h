@@ -60,6 +60,9 @@ struct Target {
   /// for it.
   int computeCapability = 0;
   StringRef chip = {};
+  /// The oldest CUDA whose driver reads the PTX, as `cuDriverGetVersion`
+  /// counts.
+  int cudaVersion = 0;
   /// Set for a CPU of another architecture than the host's.
   StringRef triple = {};
 

@@ -79,6 +79,10 @@ Value Emitter::less(Value lhs, Value rhs) {
   return createOrFold<arith::CmpIOp>(arith::CmpIPredicate::slt, lhs, rhs);
 }
 
+Value Emitter::equal(Value lhs, int64_t rhs) {
+  return createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, lhs, index(rhs));
+}
+
 Value Emitter::product(ArrayRef<Value> values) {
   Value result = index(1);
   for (Value value : values)
@@ -119,8 +123,13 @@ Values Emitter::loop(Value begin, Value end, int64_t step, ValueRange carried,
     if (*length <= step)
       return body(begin, carried);
   }
+  return loop(begin, end, index(step), carried, body);
+}
+
+Values Emitter::loop(Value begin, Value end, Value step, ValueRange carried,
+                     function_ref<Values(Value, ValueRange)> body) {
   return scf::ForOp::create(
-             *this, begin, end, index(step), carried,
+             *this, begin, end, step, carried,
              [&](OpBuilder &, Location, Value position, ValueRange values) {
                scf::YieldOp::create(*this, body(position, values));
              })

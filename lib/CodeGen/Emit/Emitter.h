@@ -64,12 +64,15 @@ public:
   Value rem(Value value, int64_t divisor);
   Value ceilDiv(Value value, int64_t divisor);
   Value less(Value lhs, Value rhs);
+  Value equal(Value lhs, int64_t rhs);
   Value product(ArrayRef<Value> values);
   Value dot(ArrayRef<Value> indices, ArrayRef<Value> strides);
   /// Splits a row-major position in `sizes` into indices.
   Values delinearize(Value position, ArrayRef<Value> sizes);
 
   /// A loop whose body maps the carried values to the next ones.
+  Values loop(Value begin, Value end, Value step, ValueRange carried,
+              function_ref<Values(Value, ValueRange)> body);
   Values loop(Value begin, Value end, int64_t step, ValueRange carried,
               function_ref<Values(Value, ValueRange)> body);
   void loop(Value begin, Value end, int64_t step,

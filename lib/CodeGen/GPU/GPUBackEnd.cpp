@@ -52,10 +52,12 @@ public:
   void enter(Emitter &e, Value context) override {
     // Only Hopper itself has `wgmma`.
     int64_t newest = target.hasWGMMA() ? target.computeCapability : INT32_MAX;
-    Value oldest =
-        arith::ConstantIntOp::create(e, target.computeCapability, 32);
-    call(e, "quantopt_enter",
-         {context, oldest, arith::ConstantIntOp::create(e, newest, 32)},
+    SmallVector<Value> limits = llvm::map_to_vector(
+        ArrayRef<int64_t>{target.computeCapability, newest, target.cudaVersion},
+        [&](int64_t limit) -> Value {
+          return arith::ConstantIntOp::create(e, limit, 32);
+        });
+    call(e, "quantopt_enter", {context, limits[0], limits[1], limits[2]},
          Status::UnsupportedGPU);
   }
 
@@ -219,6 +221,10 @@ func::FuncOp GPUBackEnd::createKernel(gpu::LaunchOp launch,
   kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), e.getUnitAttr());
   kernel->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
                   e.getDenseI32ArrayAttr(threads));
+  // This fixes the number of registers that a thread starts with.
+  if (launch->hasAttr(kResidentAttr))
+    kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                    e.getI32IntegerAttr(1));
   e.setInsertionPointToStart(&kernel.front());
   closure.bind(e, kernel.getArguments());
 
@@ -259,11 +265,17 @@ void GPUBackEnd::outline(gpu::LaunchOp launch, Value context) {
                           LLVM::GEPOp::create(e, pointer, pointer, parameters,
                                               ArrayRef<LLVM::GEPArg>{field}));
   }
+  Value blocks = launch.getGridSizeX();
+  if (launch->hasAttr(kResidentAttr)) {
+    Value most = runtime.call(e, "quantopt_count_multiprocessors", context);
+    blocks = e.min(blocks,
+                   e.createOrFold<arith::IndexCastOp>(e.getIndexType(), most));
+  }
   // This is a symbol until `finish`, so that it follows a merge.
   Value name =
       func::ConstantOp::create(e, kernel.getFunctionType(), kernel.getName());
   call(e, "quantopt_launch",
-       {context, e.index(runtime.addSlot()), name, launch.getGridSizeX(),
+       {context, e.index(runtime.addSlot()), name, blocks,
         launch.getBlockSizeX(), launch.getDynamicSharedMemorySize(),
         parameters});
   launch.erase();

@@ -29,9 +29,6 @@ public:
   void emit(Value values, Value size);
 
 private:
-  Value word(uint32_t value) {
-    return arith::ConstantIntOp::create(e, static_cast<int32_t>(value), 32);
-  }
   Value combine(int total, Value lhs, Value rhs);
   void update(LLVM::AtomicBinOp kind, Value slot, Value amount);
   Values count(Value value, ValueRange totals);
@@ -56,24 +53,24 @@ void HistogramKernel::update(LLVM::AtomicBinOp kind, Value slot, Value amount) {
 
 Values HistogramKernel::count(Value value, ValueRange totals) {
   Value bits = arith::BitcastOp::create(e, e.getI32Type(), value);
-  Value size = arith::AndIOp::create(e, bits, word(INT32_MAX));
-  Value isFinite = e.less(size, word(llvm::bit_cast<uint32_t>(INFINITY)));
-  Value isZero = e.less(size, word(1u << Histogram::kKeyShift));
+  Value size = arith::AndIOp::create(e, bits, e.word(INT32_MAX));
+  Value isFinite = e.less(size, e.word(llvm::bit_cast<uint32_t>(INFINITY)));
+  Value isZero = e.less(size, e.word(1u << Histogram::kKeyShift));
   e.branch(arith::XOrIOp::create(e, isFinite, isZero), [&] {
-    Value key = arith::ShRUIOp::create(e, bits, word(Histogram::kKeyShift));
-    update(LLVM::AtomicBinOp::add, key, word(1));
+    Value key = arith::ShRUIOp::create(e, bits, e.word(Histogram::kKeyShift));
+    update(LLVM::AtomicBinOp::add, key, e.word(1));
   });
 
   // `Histogram::addTable` describes the ranks.
-  Value flips = arith::ShRSIOp::create(e, bits, word(31));
-  flips = arith::OrIOp::create(e, flips, word(1u << 31));
+  Value flips = arith::ShRSIOp::create(e, bits, e.word(31));
+  flips = arith::OrIOp::create(e, flips, e.word(1u << 31));
   Value rank = arith::XOrIOp::create(e, bits, flips);
   Values parts = {arith::ExtUIOp::create(e, e.getI32Type(), isZero), rank,
-                  arith::XOrIOp::create(e, rank, word(UINT32_MAX))};
+                  arith::XOrIOp::create(e, rank, e.word(UINT32_MAX))};
   for (int total = 0; total < NumTotals; ++total)
     parts[total] =
         combine(total, totals[total],
-                arith::SelectOp::create(e, isFinite, parts[total], word(0)));
+                arith::SelectOp::create(e, isFinite, parts[total], e.word(0)));
   return parts;
 }
 
@@ -84,7 +81,7 @@ void HistogramKernel::emit(Value values, Value size) {
              Value end = e.min(e.add(begin, kValuesPerBlock), size);
              Values totals =
                  e.loop(e.add(begin, thread), end, kBlockThreads,
-                        Values(NumTotals, word(0)),
+                        Values(NumTotals, e.word(0)),
                         [&](Value position, ValueRange current) {
                           Type f32 = e.getF32Type();
                           return count(
@@ -97,10 +94,10 @@ void HistogramKernel::emit(Value values, Value size) {
                                                 return combine(total, lhs, rhs);
                                               });
              e.branch(e.less(e.rem(thread, kWarpSize), e.index(1)), [&] {
-               update(LLVM::AtomicBinOp::add, word(0), totals[Zeros]);
-               update(LLVM::AtomicBinOp::umax, word(Histogram::kNumKeys),
+               update(LLVM::AtomicBinOp::add, e.word(0), totals[Zeros]);
+               update(LLVM::AtomicBinOp::umax, e.word(Histogram::kNumKeys),
                       totals[Highest]);
-               update(LLVM::AtomicBinOp::umax, word(Histogram::kNumKeys + 1),
+               update(LLVM::AtomicBinOp::umax, e.word(Histogram::kNumKeys + 1),
                       totals[NegatedLowest]);
              });
            });

@@ -6,9 +6,6 @@
 
 #include "KernelEmitter.h"
 
-#include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-
 #include <numeric>
 
 using namespace mlir;
@@ -25,6 +22,19 @@ void KernelEmitter::launch(Value blocks, int64_t threads, int64_t sharedBytes,
   setInsertionPointToStart(&op.getBody().front());
   setInsertionPoint(gpu::TerminatorOp::create(*this));
   body(op.getBlockIds().x, op.getThreadIds().x);
+}
+
+void KernelEmitter::launchResident(
+    Value maxBlocks, int64_t threads, int64_t sharedBytes,
+    function_ref<void(Value, Value, Value)> body) {
+  launch(maxBlocks, threads, sharedBytes, [&](Value block, Value thread) {
+    auto op = cast<gpu::LaunchOp>(getBlock()->getParentOp());
+    op->setAttr(kResidentAttr, getUnitAttr());
+    // The launch's own argument would stand for `maxBlocks`.
+    Value blocks = NVVM::GridDimXOp::create(*this, getI32Type());
+    body(block, arith::IndexCastUIOp::create(*this, getIndexType(), blocks),
+         thread);
+  });
 }
 
 void KernelEmitter::withAlignedLanes(int64_t maxLanes,
@@ -52,19 +62,42 @@ Value KernelEmitter::getSharedMemory() {
       kSharedMemory);
 }
 
+Value KernelEmitter::inSpace(Value pointer, NVVM::NVVMMemorySpace space) {
+  return LLVM::AddrSpaceCastOp::create(
+      *this,
+      LLVM::LLVMPointerType::get(getContext(), static_cast<unsigned>(space)),
+      pointer);
+}
+
+Value KernelEmitter::word(int64_t number) {
+  return arith::ConstantIntOp::create(*this, static_cast<int32_t>(number), 32);
+}
+
+Value KernelEmitter::word(Value index) {
+  return createOrFold<arith::IndexCastOp>(getI32Type(), index);
+}
+
+static Value shuffle(KernelEmitter &e, NVVM::ShflKind kind, Value value,
+                     int64_t operand) {
+  Value allLanes = e.word(-1), lastLane = e.word(kWarpSize - 1);
+  return NVVM::ShflOp::create(e, value.getType(), allLanes, value,
+                              e.word(operand), lastLane, kind, UnitAttr());
+}
+
+Value KernelEmitter::getWarp(Value thread) {
+  return arith::IndexCastUIOp::create(
+      *this, getIndexType(),
+      shuffle(*this, NVVM::ShflKind::idx, word(div(thread, kWarpSize)), 0));
+}
+
 void KernelEmitter::barrier() { NVVM::Barrier0Op::create(*this); }
+
+void KernelEmitter::syncWarp() { NVVM::SyncWarpOp::create(*this, word(-1)); }
 
 Value KernelEmitter::reduceInWarp(Value value, int64_t width,
                                   function_ref<Value(Value, Value)> combine) {
-  auto word = [&](int64_t number) -> Value {
-    return arith::ConstantIntOp::create(*this, number, 32);
-  };
-  Value allThreads = word(-1);
-  Value lastThread = word(kWarpSize - 1);
   for (int64_t distance = width / 2; distance > 0; distance /= 2)
     value =
-        combine(value, NVVM::ShflOp::create(*this, value.getType(), allThreads,
-                                            value, word(distance), lastThread,
-                                            NVVM::ShflKind::bfly, UnitAttr()));
+        combine(value, shuffle(*this, NVVM::ShflKind::bfly, value, distance));
   return value;
 }

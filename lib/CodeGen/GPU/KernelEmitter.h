@@ -9,6 +9,9 @@
 
 #include "Emit/Emitter.h"
 
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
 namespace mlir::quantopt {
 
 inline constexpr int64_t kWarpSize = 32;
@@ -20,6 +23,9 @@ inline constexpr int64_t kAccessBytes = 16;
 /// The global through which kernels reach their shared memory.
 inline constexpr StringLiteral kSharedMemory = "quantopt_shared";
 
+/// Marks a `gpu.launch` that gets at most one block for each multiprocessor.
+inline constexpr StringLiteral kResidentAttr = "resident";
+
 class KernelEmitter : public Emitter {
 public:
   using Emitter::Emitter;
@@ -27,6 +33,11 @@ public:
   /// Runs `body` on each thread of a one-dimensional grid.
   void launch(Value blocks, int64_t threads, int64_t sharedBytes,
               function_ref<void(Value block, Value thread)> body);
+  /// The same, with no more blocks than the GPU has multiprocessors, for a
+  /// `body` that shares out its work among however many there are.
+  void launchResident(
+      Value maxBlocks, int64_t threads, int64_t sharedBytes,
+      function_ref<void(Value block, Value blocks, Value thread)> body);
   /// Has `emit` build a kernel for the most lanes, up to `maxLanes`, that
   /// divide all of `multiples`. If that depends on dynamic sizes, it also
   /// builds one for a single lane, and each call picks.
@@ -35,7 +46,15 @@ public:
 
   /// The start of the block's shared memory, a multiple of 1024.
   Value getSharedMemory();
+  Value inSpace(Value pointer, NVVM::NVVMMemorySpace space);
+  /// A number as the `i32` that most instructions take.
+  Value word(int64_t number);
+  Value word(Value index);
+  /// The number of the warp, in a way that shows the assembler that its lanes
+  /// agree on it.
+  Value getWarp(Value thread);
   void barrier();
+  void syncWarp();
   /// Combines a 32-bit `value` over each aligned group of `width` threads of a
   /// warp, all of which get the result.
   Value reduceInWarp(Value value, int64_t width,

@@ -24,11 +24,22 @@ void model_set_stream(Context *context, void *stream) {
   context->backEnd->stream = stream;
 }
 
+/// An older driver would only say that it cannot compile the kernels.
+static void checkDriver(Context *context, int target, int needed) {
+  int version = 0;
+  CALL_DRIVER(context, cuDriverGetVersion, &version);
+  if (!context->error && version < needed)
+    SET_ERROR(context,
+              "target 'sm_%d' needs a driver for CUDA %d.%d or later, but this "
+              "one is for %d.%d",
+              target, needed / 1000, needed % 1000 / 10, version / 1000,
+              version % 1000 / 10);
+}
+
 /// Takes the calling thread's device, or else the first, if its compute
 /// capability lies in `[oldest, newest]`.
 static void openDevice(Context *context, int oldest, int newest) {
   BackEnd *gpu = context->backEnd;
-  loadDriver(context);
   void *current = NULL;
   CALL_DRIVER(context, cuInit, 0);
   CALL_DRIVER(context, cuCtxGetCurrent, &current);
@@ -48,6 +59,8 @@ static void openDevice(Context *context, int oldest, int newest) {
               "target 'sm_%d' cannot run on this GPU, which has compute "
               "capability %d.%d",
               oldest, major, minor);
+  CALL_DRIVER(context, cuDeviceGetAttribute, &gpu->multiprocessors,
+              CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->device);
   CALL_DRIVER(context, cuDevicePrimaryCtxRetain, &gpu->primary, gpu->device);
 }
 
@@ -64,11 +77,14 @@ static void popPrimary(Context *context) {
 }
 
 /// Starts a call. The first one opens the device and loads the kernels.
-[[gnu::noinline]] void quantopt_enter(Context *context, int oldest,
-                                      int newest) {
+[[gnu::noinline]] void quantopt_enter(Context *context, int oldest, int newest,
+                                      int cudaVersion) {
   BackEnd *gpu = context->backEnd;
-  if (!gpu->primary)
+  if (!gpu->primary) {
+    loadDriver(context);
+    checkDriver(context, oldest, cudaVersion);
     openDevice(context, oldest, newest);
+  }
   pushPrimary(context);
   if (!gpu->kernels)
     CALL_DRIVER(context, cuModuleLoadData, &gpu->kernels, quantopt_ptx);
@@ -136,25 +152,31 @@ void releaseMemory(Context *context, void *memory) {
   context->backEnd->isCopying = true;
 }
 
-/// Unlike `cuPointerGetAttribute`, this accepts memory that the driver does not
-/// know.
-static int describePointer(Context *context, const void *pointer,
-                           int attribute) {
-  int value = 0;
-  CALL_DRIVER(context, cuPointerGetAttributes, 1, &attribute, &(void *){&value},
-              pointer);
-  return value;
+/// Whether `pointer` is in the memory of the kernels' own device.
+static bool isOnDevice(Context *context, const void *pointer) {
+  int type = 0, device = 0;
+  void *owner = NULL;
+  int attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                      CU_POINTER_ATTRIBUTE_CONTEXT};
+  void *values[] = {&type, &device, &owner};
+  // Unlike `cuPointerGetAttribute`, this accepts memory that the driver does
+  // not know.
+  CALL_DRIVER(context, cuPointerGetAttributes, 3, attributes, values, pointer);
+  if (type != CU_MEMORYTYPE_DEVICE || device != context->backEnd->device)
+    return false;
+  // Memory from a pool, or mapped by hand, belongs to no context.
+  if (owner && owner != context->backEnd->primary)
+    context->error = "a buffer belongs to another CUDA context; allocate it in "
+                     "the device's primary context, as the CUDA runtime does";
+  return true;
 }
 
 /// Kernels use a caller's buffer in place if it is on their device and aligned
 /// to 16 bytes. Otherwise this gives them a slot.
 [[gnu::noinline]] void *quantopt_map(Context *context, int64_t slot,
                                      void *pointer, uint64_t bytes) {
-  if (pointer && (uintptr_t)pointer % 16 == 0 &&
-      describePointer(context, pointer, CU_POINTER_ATTRIBUTE_MEMORY_TYPE) ==
-          CU_MEMORYTYPE_DEVICE &&
-      describePointer(context, pointer, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) ==
-          context->backEnd->device)
+  if (pointer && isOnDevice(context, pointer) && (uintptr_t)pointer % 16 == 0)
     return pointer;
   return quantopt_scratch(context, slot, bytes);
 }
@@ -201,6 +223,10 @@ static int describePointer(Context *context, const void *pointer,
 //===----------------------------------------------------------------------===//
 // Kernels
 //===----------------------------------------------------------------------===//
+
+int64_t quantopt_count_multiprocessors(Context *context) {
+  return context->backEnd->multiprocessors;
+}
 
 static void *findKernel(Context *context, const char *name, int sharedBytes) {
   void *kernel = NULL;

@@ -12,7 +12,7 @@
 struct BackEnd {
   void *driver;
   /// The device, its primary context, and the module of kernels in that.
-  int device;
+  int device, multiprocessors;
   void *primary, *kernels;
   void *stream;
   bool isPushed;
@@ -24,6 +24,7 @@ struct BackEnd {
 // The driver's functions, with `void *` for each of its handles and pointers.
 // They are never linked against: `CALL_DRIVER` takes only their types.
 int cuInit(unsigned flags);
+int cuDriverGetVersion(int *version);
 int cuGetErrorString(int error, const char **text);
 int cuCtxGetCurrent(void **context);
 int cuCtxGetDevice(int *device);
@@ -53,8 +54,10 @@ int cuStreamSynchronize(void *stream);
 enum {
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+  CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
   CU_MEMORYTYPE_DEVICE = 2,
+  CU_POINTER_ATTRIBUTE_CONTEXT = 1,
   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
   CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
 };
