@@ -230,10 +230,13 @@ static void bindExecution(nb::module_ &m) {
            [](const Function &self) {
              return toPorts(quantoptFunctionGetSignature(self));
            })
+      .def("has_state",
+           [](const Function &self) { return quantoptFunctionHasState(self); })
       .def("session", [](const Function &self, int threads) {
         return Session(quantoptSessionCreate(self, threads));
       });
   nb::class_<Session>(m, "Session")
+      .def("reset", [](const Session &self) { quantoptSessionReset(self); })
       .def("resolve",
            [](const Session &self, const Inputs &inputs,
               std::vector<Shape> shapes) {

@@ -5,6 +5,7 @@ quantopt_add_library(QuantOptAnalysis IR
   Groups.cpp
   Marks.cpp
   Model.cpp
+  State.cpp
   Statistics.cpp
 
   LINK QuantOptDialect QuantOptNumerics

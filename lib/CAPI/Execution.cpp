@@ -112,6 +112,10 @@ quantoptFunctionGetSignature(const QuantOptFunction *function) {
   return function->compiled->signature.get();
 }
 
+bool quantoptFunctionHasState(const QuantOptFunction *function) {
+  return function->compiled->executable.hasState();
+}
+
 QuantOptSession *quantoptSessionCreate(const QuantOptFunction *function,
                                        int threads) {
   return new QuantOptSession{function->compiled,
@@ -119,6 +123,10 @@ QuantOptSession *quantoptSessionCreate(const QuantOptFunction *function,
 }
 
 void quantoptSessionDestroy(QuantOptSession *session) { delete session; }
+
+void quantoptSessionReset(QuantOptSession *session) {
+  session->session.reset();
+}
 
 QuantOptError *quantoptSessionGetResultShapes(QuantOptSession *session,
                                               const QuantOptTensor *inputs,

@@ -122,10 +122,10 @@ QuantOptError *quantoptModuleLoad(const char *path, QuantOptModule **result) {
   return parse(std::move(*buffer), result);
 }
 
-/// Gives `op` its data, if it stands for one of `constants`.
-static LogicalResult fillConstant(arith::ConstantOp op,
+/// Gives a constant or a global its data, if it stands for one of `constants`.
+static LogicalResult fillConstant(Operation *op,
                                   ArrayRef<QuantOptBytes> constants) {
-  auto resource = dyn_cast<DenseResourceElementsAttr>(op.getValue());
+  auto resource = op->getAttrOfType<DenseResourceElementsAttr>("value");
   if (!resource)
     return success();
   ShapedType type = resource.getType();
@@ -134,12 +134,12 @@ static LogicalResult fillConstant(arith::ConstantOp op,
   if (key.drop_front().getAsInteger(10, index) || index >= constants.size() ||
       constants[index].size !=
           type.getNumElements() * getElementSize(type.getElementType()))
-    return emitError(op.getLoc(), "no data of the right size was given for '")
+    return emitError(op->getLoc(), "no data of the right size was given for '")
            << key << "'";
-  op.setValueAttr(makeConstant(type, [&](MutableArrayRef<char> bytes) {
-    std::copy_n(static_cast<const char *>(constants[index].data), bytes.size(),
-                bytes.begin());
-  }));
+  op->setAttr("value", makeConstant(type, [&](MutableArrayRef<char> bytes) {
+                std::copy_n(static_cast<const char *>(constants[index].data),
+                            bytes.size(), bytes.begin());
+              }));
   return success();
 }
 
@@ -151,7 +151,7 @@ QuantOptError *quantoptModuleAssemble(const char *text, size_t size,
   auto assemble = [&]() -> OwningOpRef<ModuleOp> {
     OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(
         std::string(text, size), &workspace->context, "<text>");
-    auto fill = [&](arith::ConstantOp op) -> WalkResult {
+    auto fill = [&](Operation *op) -> WalkResult {
       return fillConstant(op, {constants, numConstants});
     };
     if (!module || module->walk(fill).wasInterrupted())

@@ -1,4 +1,7 @@
 quantopt_add_library(QuantOptCodeGen IR
+  CPU/AttentionFrame.cpp
+  CPU/AttentionRows.cpp
+  CPU/AttentionTiles.cpp
   CPU/BlockCasts.cpp
   CPU/CPUBackEnd.cpp
   CPU/Depthwise.cpp
@@ -23,6 +26,7 @@ quantopt_add_library(QuantOptCodeGen IR
   Emit/LowerToLLVM.cpp
   Emit/Runtime.cpp
   Emit/Scratch.cpp
+  Emit/State.cpp
   GPU/BlockCasts.cpp
   GPU/EmbedPTX.cpp
   GPU/GPUBackEnd.cpp
@@ -35,13 +39,16 @@ quantopt_add_library(QuantOptCodeGen IR
   GPU/WGMMAKernel.cpp
   Interface.cpp
   NativeProfile.cpp
+  Select/Access.cpp
   Select/CenterWeights.cpp
   Select/Checks.cpp
   Select/ExportEntryPoints.cpp
   Select/FallBack.cpp
+  Select/FormAttention.cpp
   Select/MergeGroups.cpp
   Select/NaNChecks.cpp
   Select/PackWeights.cpp
+  Select/Scores.cpp
   Select/ShapeChecks.cpp
   Select/StageInputs.cpp
   Target.cpp

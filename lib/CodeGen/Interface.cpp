@@ -7,6 +7,7 @@
 #include "QuantOpt/CodeGen/Interface.h"
 
 #include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/Analysis/State.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Dialect/QuantOptOps.h"
 #include "llvm/ADT/StringExtras.h"
@@ -76,6 +77,11 @@ FailureOr<Interface> Interface::get(ModuleOp module, StringRef modelName) {
   Interface interface{getSymbolPrefix(modelName), {}};
   llvm::StringSet<> taken = {"create", "destroy", "error", "context",
                              "set_stream"};
+  for (auto global : module.getOps<ml_program::GlobalOp>()) {
+    interface.hasState = true;
+    interface.hasCaches |= isCache(global);
+    taken.insert("reset");
+  }
   auto claim = [&](std::string name) {
     while (!taken.insert(name).second)
       name += "_fn";

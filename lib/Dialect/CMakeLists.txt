@@ -6,6 +6,8 @@ quantopt_tablegen(${old_ops} Format1Enums.cpp.inc -gen-enum-defs)
 add_public_tablegen_target(QuantOptFormat1IncGen)
 
 quantopt_add_library(QuantOptDialect IR
+  AppendOp.cpp
+  AttentionOp.cpp
   BlockOps.cpp
   Bytecode.cpp
   CastOps.cpp

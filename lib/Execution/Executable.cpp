@@ -250,3 +250,18 @@ llvm::Expected<SmallVector<HostTensor>> Session::run(const EntryPoint &entry,
     return error;
   return results;
 }
+
+void Session::reset() {
+  if (context && executable.hasState())
+    executable.code->invoke("model_reset", {toArgument(context)});
+}
+
+llvm::Expected<SmallVector<HostTensor>>
+Session::runSample(const EntryPoint &entry, ArrayRef<TensorRef> inputs,
+                   Observer observer) {
+  if (executable.carriesState())
+    if (auto results = llvm::expectedToOptional(run(entry, inputs, observer)))
+      return std::move(*results);
+  reset();
+  return run(entry, inputs, observer);
+}

@@ -60,6 +60,13 @@ static constexpr const char *kGPUPart = R"(
 void {0}_set_stream({0}_context *context, void *stream);
 )";
 
+/// Takes the prefix.
+static constexpr const char *kStatePart = R"(
+/* Each context has its own state, which calls read and update. This puts it
+   back to how it started, and empties the caches. */
+void {0}_reset({0}_context *context);
+)";
+
 static constexpr const char *kEnd = R"(
 #ifdef __cplusplus
 }
@@ -138,6 +145,8 @@ std::string quantopt::makeHeader(const Interface &interface,
                       static_cast<int>(Status::OutOfMemory),
                       static_cast<int>(Status::UnsupportedGPU),
                       static_cast<int>(Status::GPUError));
+  if (interface.hasState)
+    os << llvm::formatv(kStatePart, interface.prefix);
   if (target.isGPU())
     os << llvm::formatv(kGPUPart, interface.prefix);
   for (const EntryPoint &entry : interface.entryPoints)

@@ -6,6 +6,7 @@
 
 #include "QuantOpt/Execution/Profile.h"
 
+#include "llvm/ADT/MapVector.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -40,6 +41,7 @@ llvm::Expected<Profile> Profile::measure(Session &session,
                                          const EntryPoint &entry,
                                          ArrayRef<TensorRef> inputs) {
   // The first call also allocates.
+  session.reset();
   llvm::Expected<SmallVector<HostTensor>> results = session.run(entry, inputs);
   if (!results)
     return results.takeError();
@@ -55,6 +57,7 @@ llvm::Expected<Profile> Profile::measure(Session &session,
   for (int call = 0;
        call < kMinCalls || (call < kMaxCalls && Clock::now() < end); ++call) {
     events.clear();
+    session.reset();
     if (llvm::Error error = session.runInto(entry, inputs, buffers))
       return error;
     enterKernel("", 0);
@@ -85,13 +88,28 @@ void Profile::print(raw_ostream &os) const {
                         kernel, layer);
   };
   os << llvm::formatv("{0,9} {1,6}  {2,-40} layer\n", "ms", "GOP/s", "kernel");
+  // The time and the number of the kernels of each kind.
+  llvm::MapVector<StringRef, std::pair<double, int>> kinds;
   double seconds = 0;
   int64_t operations = 0;
   for (const Kernel &kernel : kernels) {
     double median = kernel.seconds[kernel.seconds.size() / 2];
     printRow(median, kernel.operations, kernel.label);
+    StringRef kind =
+        StringRef(kernel.label).rsplit('\t').second.split(" [").first;
+    kinds[kind].first += median;
+    ++kinds[kind].second;
     seconds += median;
     operations += kernel.operations;
   }
   printRow(seconds, operations, "\ttotal");
+
+  os << llvm::formatv("\n{0,9} {1,6} {2,6}  kind\n", "ms", "share", "count");
+  auto ranked = kinds.takeVector();
+  llvm::sort(ranked, [](const auto &lhs, const auto &rhs) {
+    return lhs.second > rhs.second;
+  });
+  for (const auto &[kind, own] : ranked)
+    os << llvm::formatv("{0,9:F3} {1,6:P0} {2,6}  {3}\n", own.first * 1e3,
+                        own.first / seconds, own.second, kind);
 }

@@ -29,6 +29,19 @@ void model_destroy(Context *context) {
   free(context);
 }
 
+void model_reset(Context *context) {
+  for (int64_t i = 0; i < quantopt_num_slots; ++i)
+    context->slots[i].filled = 0;
+}
+
+int64_t quantopt_get_filled(Context *context, int64_t slot) {
+  return context->slots[slot].filled;
+}
+
+void quantopt_set_filled(Context *context, int64_t slot, int64_t filled) {
+  context->slots[slot].filled = filled;
+}
+
 const char *model_error(Context *context) { return context->error; }
 
 bool quantopt_is_ok(Context *context) { return !context->error; }

@@ -22,6 +22,8 @@ typedef struct {
   void *pointer;
   /// The bytes there, if the slot owns them, and otherwise 0.
   uint64_t capacity;
+  /// For state, how much of it is there; 0 until it is first written.
+  int64_t filled;
 } Slot;
 
 /// The state of the CPU's or the GPU's half of the runtime.

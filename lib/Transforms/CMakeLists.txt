@@ -13,6 +13,9 @@ quantopt_add_library(QuantOptTransforms IR
   Prepare/NormalizeLinalg.cpp
   Prepare/RecogniseCasts.cpp
   Prepare/Upgrade.cpp
+  State/ExpandAppends.cpp
+  State/KeepCaches.cpp
+  State/NarrowCaches.cpp
   TensorBuilder.cpp
 
   LINK QuantOptAnalysis QuantOptDialect QuantOptNumerics QuantOptSupport

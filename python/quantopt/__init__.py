@@ -7,7 +7,7 @@ y = run(x)
 
 from . import fp8
 from ._core import Error
-from ._load import from_torch, load, parse
+from ._load import from_torch, from_transformers, load, parse
 from ._model import Model
 from .execution.arrays import Port
 from .execution.function import Function
@@ -25,6 +25,7 @@ __all__ = [
     "choose_qparams",
     "fp8",
     "from_torch",
+    "from_transformers",
     "load",
     "parse",
 ]

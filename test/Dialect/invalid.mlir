@@ -925,3 +925,59 @@ func.func @matmul_c11_packing(%x: tensor<1x64xi8>, %w: tensor<64x8xi8>, %a: tens
   }
   return
 }
+
+// -----
+
+func.func @attention_c1(%x: tensor<8x4xf32>, %n: index) {
+  // expected-error @+1 {{2 sizes, and for each tensor a map from 3 loops}}
+  %0 = quantopt.attention "self" %x, %x, %x sizes(%n) {depth = 4, maps = [
+      affine_map<(m, n, c) -> (m, c)>, affine_map<(m, n, c) -> (n, c)>, affine_map<(m, n, c) -> (n, c)>]}
+      : (tensor<8x4xf32>, tensor<8x4xf32>, tensor<8x4xf32>, index) -> tensor<8x4xf32> {
+  ^bb0(%sum: f32, %query: index, %key: index):
+    quantopt.yield %sum : f32
+  } {}
+  return
+}
+
+// -----
+
+func.func @attention_c2(%x: tensor<8x4xf32>, %n: index) {
+  // expected-error @+1 {{expected scalar regions from}}
+  %0 = quantopt.attention "self" %x, %x, %x sizes(%n, %n) {depth = 4, maps = [
+      affine_map<(m, n, c) -> (m, c)>, affine_map<(m, n, c) -> (n, c)>, affine_map<(m, n, c) -> (n, c)>]}
+      : (tensor<8x4xf32>, tensor<8x4xf32>, tensor<8x4xf32>, index, index) -> tensor<8x4xf32> {
+  ^bb0(%sum: f32):
+    quantopt.yield %sum : f32
+  } {}
+  return
+}
+
+// -----
+
+func.func @attention_c3(%x: tensor<8x4xf32>, %n: index) {
+  // expected-error @+1 {{each product to be of floats, or of bytes}}
+  %0 = quantopt.attention "self" %x, %x, %x sizes(%n, %n) {depth = 4, key_params = #quantopt.encoding<u8, scale = 0.5>, maps = [
+      affine_map<(m, n, c) -> (m, c)>, affine_map<(m, n, c) -> (n, c)>, affine_map<(m, n, c) -> (n, c)>]}
+      : (tensor<8x4xf32>, tensor<8x4xf32>, tensor<8x4xf32>, index, index) -> tensor<8x4xf32> {
+  ^bb0(%sum: f32, %query: index, %key: index):
+    quantopt.yield %sum : f32
+  } {}
+  return
+}
+
+// -----
+
+func.func @append_c1(%x: tensor<1x3xf32>) {
+  // expected-error @+1 {{one dynamic axis that is otherwise like}}
+  %0 = quantopt.append %x to @keys capacity 8 : tensor<1x3xf32> to tensor<?x4xf32>
+  return
+}
+
+// -----
+
+ml_program.global private mutable @keys : tensor<?x4xf16>
+func.func @append_c2(%x: tensor<1x4xf32>) {
+  // expected-error @+1 {{to be a mutable global of 'tensor<?x4xf32>'}}
+  %0 = quantopt.append %x to @keys capacity 8 : tensor<1x4xf32> to tensor<?x4xf32>
+  return
+}

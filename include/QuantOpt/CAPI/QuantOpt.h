@@ -179,10 +179,15 @@ void quantoptFunctionDestroy(QuantOptFunction *function);
 QuantOptSignature
 quantoptFunctionGetSignature(const QuantOptFunction *function);
 
-/// A session owns scratch memory. With 0 threads, it uses all cores.
+/// Whether its sessions keep tensors between calls.
+bool quantoptFunctionHasState(const QuantOptFunction *function);
+
+/// A session owns state and scratch memory. With 0 threads, it uses all cores.
 QuantOptSession *quantoptSessionCreate(const QuantOptFunction *function,
                                        int threads);
 void quantoptSessionDestroy(QuantOptSession *session);
+/// Puts the state back to how it started.
+void quantoptSessionReset(QuantOptSession *session);
 /// Writes the shape that each result has for these inputs.
 QuantOptError *quantoptSessionGetResultShapes(QuantOptSession *session,
                                               const QuantOptTensor *inputs,

@@ -39,11 +39,13 @@ struct EntryPoint {
 };
 
 /// The exported symbols of a module. They all start with `prefix` and `_`:
-/// `create`, `destroy`, `error`, for a GPU `set_stream`, and those of the entry
-/// points.
+/// `create`, `destroy`, `error`, with state `reset`, for a GPU `set_stream`,
+/// and those of the entry points.
 struct Interface {
   std::string prefix;
   SmallVector<EntryPoint, 1> entryPoints;
+  /// Whether a context keeps tensors between calls, and whether some grow.
+  bool hasState = false, hasCaches = false;
 
   /// Reports a signature that C cannot express.
   static FailureOr<Interface> get(ModuleOp module, StringRef modelName);

@@ -14,7 +14,8 @@ defvar CodeGenDialects = [
   "bufferization::BufferizationDialect", "cf::ControlFlowDialect",
   "func::FuncDialect", "gpu::GPUDialect", "NVVM::NVVMDialect",
   "linalg::LinalgDialect", "LLVM::LLVMDialect",
-  "math::MathDialect", "memref::MemRefDialect", "quantopt::QuantOptDialect",
+  "math::MathDialect", "ml_program::MLProgramDialect",
+  "memref::MemRefDialect", "quantopt::QuantOptDialect",
   "scf::SCFDialect", "tensor::TensorDialect", "vector::VectorDialect"
 ];
 
@@ -131,6 +132,24 @@ def StageInputsPass : Pass<"quantopt-stage-inputs", "ModuleOp"> {
   let description = [{
     That is padded, and as wide as the operands of the instruction. The transposes
     that are left become generics, so that they can fuse with those steps.
+  }];
+  let options = [
+    TargetOption
+  ];
+  let dependentDialects = CodeGenDialects;
+}
+
+def FormAttentionPass : Pass<"quantopt-form-attention", "ModuleOp"> {
+  let summary = "Joins two matrix products and the softmax between them";
+  let description = [{
+    It writes out how an element of the second product's input comes about, and
+    looks for a softmax in that. So it does not matter how a front end has cut
+    the work into ops. Masks and biases become scalar code, and the operands are
+    read from before any transpose, reshape, repetition or widening.
+
+    Heads have a static size from 2 to 512, and each product is of `f32` or of
+    bytes. Attention whose probabilities are also a result stays as it is, and so
+    does all attention on a GPU.
   }];
   let options = [
     TargetOption

@@ -9,6 +9,7 @@
 
 include "QuantOpt/Dialect/QuantOptAttrs.td"
 include "QuantOpt/Dialect/QuantOptInterfaces.td"
+include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -548,8 +549,8 @@ def QuantOpt_ConvOp : QuantOpt_LayerOp<"conv"> {
 }
 
 def QuantOpt_YieldOp : QuantOpt_Op<"yield", [
-    ParentOneOf<["MatmulOp", "ConvOp"]>, ReturnLike, Terminator]> {
-  let summary = "Gives an element of a layer's result";
+    ParentOneOf<["MatmulOp", "ConvOp", "AttentionOp"]>, ReturnLike, Terminator]> {
+  let summary = "Gives the value of a scalar region";
   let arguments = (ins AnyType:$value);
   let assemblyFormat = "$value attr-dict `:` type($value)";
 }
@@ -600,6 +601,122 @@ def QuantOpt_PackOp : QuantOpt_Op<"pack", [ReifiesShape]> {
 
     /// The narrowest type for the panels of such weights; null if none fits.
     static Type getPanelElementType(EncodingAttr weightParams);
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Attention and caches
+//===----------------------------------------------------------------------===//
+
+def QuantOpt_AttentionOp : QuantOpt_Op<"attention", [
+    AttrSizedOperandSegments, ReifiesShape]> {
+  let summary = "Two matrix products with a softmax between them";
+  let description = [{
+    The back end forms this op, so that one kernel runs all three steps and the
+    scores never reach memory. Its loops are `(b..., m, n, c)`: the batches, the
+    queries, the keys and the channels. `sizes` has the extents of all but the
+    last, which is `depth` for the first product and the result's last axis for
+    the second.
+
+    ```
+    s[b, m, n] = score(sum over c of queries[b, m, c] * keys[b, n, c],
+                       m, n, extras[b, m, n]...)
+    p[b, m, n] = exp(s[b, m, n]) / sum over n of exp(s[b, m, n])
+    result[b, m, c] = sum over n of weight(p[b, m, n]) * values[b, n, c]
+    ```
+
+    Each tensor is read through its entry in `maps`, so heads can be shared or
+    interleaved without a copy. A `weight` region, if there is one, takes 0 to 0.
+    With `safe`, a query whose scores are all `-inf` gets zeros, and not NaN.
+
+    A product whose operands have encodings is an exact `i32` sum of their codes
+    less their zero points. Otherwise its operands are converted to `f32`, and
+    multiplied by their `key_scales` or `value_scales`.
+
+    ```mlir
+    %y = quantopt.attention "self" %q, %k, %v sizes(%m, %n) {depth = 64, maps = [
+        affine_map<(m, n, c) -> (m, c)>, affine_map<(m, n, c) -> (n, c)>,
+        affine_map<(m, n, c) -> (n, c)>]}
+        : (tensor<?x64xf32>, tensor<?x64xf32>, tensor<?x64xf32>, index, index)
+        -> tensor<?x64xf32> {
+    ^bb0(%sum: f32, %query: index, %key: index):
+      quantopt.yield %sum : f32
+    } {}
+    ```
+
+    Constraints:
+
+    - (C1) There is a size for each loop but the last, the result's last axis is
+      static, and each tensor has a map from the loops to its indices.
+    - (C2) `score` takes the sum, `m`, `n` and an element of each extra, and
+      gives an `f32`. `weight` takes an `f32`.
+    - (C3) Both operands of a product have an encoding, or neither. The encodings
+      are per tensor, of at most 8 bits.
+  }];
+  let arguments = (ins
+    AnyRankedTensor:$queries, AnyRankedTensor:$keys, AnyRankedTensor:$values,
+    Optional<AnyRankedTensor>:$key_scales, Optional<AnyRankedTensor>:$value_scales,
+    Variadic<AnyRankedTensor>:$extras, Variadic<Index>:$sizes,
+    StrAttr:$name, AffineMapArrayAttr:$maps, ConfinedAttr<I64Attr, [IntPositive]>:$depth,
+    OptionalAttr<QuantOpt_EncodingAttr>:$query_params,
+    OptionalAttr<QuantOpt_EncodingAttr>:$key_params,
+    OptionalAttr<QuantOpt_EncodingAttr>:$weight_params,
+    OptionalAttr<QuantOpt_EncodingAttr>:$value_params, UnitAttr:$safe);
+  let results = (outs RankedTensorOf<[I32, F32]>:$output);
+  let regions = (region SizedRegion<1>:$score, MaxSizedRegion<1>:$weight);
+  let assemblyFormat = [{
+    $name $queries `,` $keys `,` $values
+    (`key_scales` `(` $key_scales^ `)`)? (`value_scales` `(` $value_scales^ `)`)?
+    (`extras` `(` $extras^ `)`)? `sizes` `(` $sizes `)`
+    attr-dict `:` functional-type(operands, results) $score $weight
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The arguments of `score` ahead of the extras.
+    enum ScoreArgument : uint8_t { Sum, Query, Key, FirstExtra };
+
+    AffineMap getMap(OpOperand &tensor) {
+      return cast<AffineMapAttr>(getMaps()[tensor.getOperandNumber()]).getValue();
+    }
+  }];
+}
+
+def QuantOpt_AppendOp : Op<QuantOpt_Dialect, "append", [
+    MemoryEffects<[MemRead, MemWrite]>,
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Adds to a cache, and gives all that it then holds";
+  let description = [{
+    A *cache* is a mutable `ml_program.global` with one dynamic axis, along which
+    it starts empty and grows. The op means the same as loading the global,
+    concatenating the input to it and storing that, but takes time only for the
+    input. If more than `capacity` would not fit along the axis, the call fails
+    and all caches stay as they were.
+
+    ```mlir
+    ml_program.global private mutable @keys : tensor<3x?x64xf32>
+    func.func @step(%new: tensor<3x1x64xf32>) -> tensor<3x?x64xf32> {
+      %all = quantopt.append %new to @keys capacity 2048
+          : tensor<3x1x64xf32> to tensor<3x?x64xf32>
+      return %all : tensor<3x?x64xf32>
+    }
+    ```
+
+    Constraints:
+
+    - (C1) The result has one dynamic axis, and the input differs from it at most
+      in the size of that.
+    - (C2) The symbol is a mutable global of the result's type.
+  }];
+  let arguments = (ins AnyRankedTensor:$input, FlatSymbolRefAttr:$cache,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$capacity);
+  let results = (outs AnyRankedTensor:$output);
+  let assemblyFormat = [{
+    $input `to` $cache `capacity` $capacity attr-dict `:` type($input) `to` type($output)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The axis along which a cache of `type` grows.
+    static int64_t getAxis(ShapedType type);
   }];
 }
 

@@ -59,6 +59,10 @@ public:
                                        KernelCache *cache = nullptr);
   /// `name` must be that of an entry point.
   const EntryPoint &getEntryPoint(StringRef name) const;
+  bool hasState() const { return interface.hasState; }
+  /// Whether samples follow on from each other, as in a stream. With a cache,
+  /// each is a sequence of its own.
+  bool carriesState() const { return hasState() && !interface.hasCaches; }
 
 private:
   friend class Session;
@@ -68,8 +72,8 @@ private:
   std::vector<std::shared_ptr<const Storage>> weights;
 };
 
-/// The scratch memory and the threads for calls to an executable. A session
-/// serves one call at a time, and several sessions run concurrently.
+/// The state, the scratch memory and the threads for calls to an executable. A
+/// session serves one call at a time, and several sessions run concurrently.
 class Session {
 public:
   /// With 0 threads, uses all cores.
@@ -88,6 +92,14 @@ public:
   llvm::Expected<SmallVector<HostTensor>> run(const EntryPoint &entry,
                                               ArrayRef<TensorRef> inputs,
                                               Observer observer = nullptr);
+
+  /// Puts the state back to how it started.
+  void reset();
+  /// Runs one of a series of samples. State that carries over is reset only if
+  /// the call fails on it.
+  llvm::Expected<SmallVector<HostTensor>>
+  runSample(const EntryPoint &entry, ArrayRef<TensorRef> inputs,
+            Observer observer = nullptr);
 
 private:
   /// Each argument points to the value to pass.

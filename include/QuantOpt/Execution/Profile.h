@@ -18,7 +18,8 @@ public:
   static llvm::Expected<Profile> measure(Session &session,
                                          const EntryPoint &entry,
                                          ArrayRef<TensorRef> inputs);
-  /// Prints a table of the median times, in the order in which kernels run.
+  /// Prints a table of the median times, in the order in which kernels run,
+  /// and then their sums by kind.
   void print(raw_ostream &os) const;
 
   /// What compiled code calls; see `kProfileSymbol`.

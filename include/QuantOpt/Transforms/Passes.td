@@ -160,4 +160,47 @@ def FuseEpiloguesPass : Pass<"quantopt-fuse-epilogues", "ModuleOp"> {
   let dependentDialects = GraphDialects;
 }
 
+//===----------------------------------------------------------------------===//
+// State
+//===----------------------------------------------------------------------===//
+
+defvar StateDialects = GraphDialects # ["ml_program::MLProgramDialect"];
+
+def KeepCachesPass : Pass<"quantopt-keep-caches", "ModuleOp"> {
+  let summary = "Turns arguments that hold the past into caches";
+  let description = [{
+    An exported decoder takes its past keys and values as arguments, concatenates
+    the new ones to them, and returns the whole. Each such argument whose name
+    starts with `prefix` becomes a cache, and the concatenation a
+    `quantopt.append`. The argument goes, and so does a result that is the whole.
+  }];
+  let options = [
+    Option<"prefix", "prefix", "std::string", [{"past"}],
+           "What the names of the arguments start with">,
+    Option<"capacity", "capacity", "int64_t", "2048",
+           "The most that a cache holds along its axis">
+  ];
+  let dependentDialects = StateDialects;
+}
+
+def NarrowCachesPass : Pass<"quantopt-narrow-caches", "ModuleOp"> {
+  let summary = "Stores caches of `f32` in fewer bits";
+  let description = [{
+    In `f16`, values saturate at the largest finite one. In `int8`, each row along
+    the last axis has a scale, which goes into a cache of its own.
+  }];
+  let options = [
+    Option<"type", "type", "std::string", [{"f16"}], "f16 or int8">
+  ];
+  let dependentDialects = StateDialects;
+}
+
+def ExpandAppendsPass : Pass<"quantopt-expand-appends", "ModuleOp"> {
+  let summary = "Writes each append as a load, a concatenation and a store";
+  let description = [{
+    Other compilers take that form, but copy the cache in each call.
+  }];
+  let dependentDialects = StateDialects;
+}
+
 #endif // QUANTOPT_TRANSFORMS_PASSES_TD

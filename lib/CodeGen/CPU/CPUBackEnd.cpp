@@ -26,7 +26,9 @@ static std::string describeLoops(linalg::LinalgOp op) {
   StringRef kind = op.getNumReductionLoops() > 0 ? "reduction" : "elementwise";
   if (!isa<linalg::GenericOp>(op))
     kind = op->getName().stripDialect();
-  return ("\t" + kind + " " + formatShape(op.getStaticLoopRanges())).str();
+  return (getLayerName(op) + "\t" + kind + " " +
+          formatShape(op.getStaticLoopRanges()))
+      .str();
 }
 
 /// Two for each product of the plain layer.
@@ -53,12 +55,19 @@ public:
   void emitLayer(LayerOpInterface layer) override;
 
   void emitBlockCast(BlockCastOpInterface op) override {
-    profile(op, "\tblock cast");
+    profile(op, getLayerName(op) + "\tblock cast");
     cpu::emitBlockCast(op, target);
   }
 
+  void emitAttention(AttentionOp op) override {
+    if (profiles)
+      profile(op, op.getName() + "\tattention " +
+                      formatShape(op.getType().getShape()));
+    cpu::emitAttention(op, target);
+  }
+
   void emitRotation(RotateOp op) override {
-    profile(op, "\trotation");
+    profile(op, getLayerName(op) + "\trotation");
     cpu::emitRotation(op);
   }
 

@@ -25,6 +25,7 @@ void emitWinogradLayer(LayerOpInterface layer, const Target &target,
                        const Strategy &strategy);
 void emitGroupedLayer(LayerOpInterface layer, const Target &target,
                       const Strategy &strategy);
+void emitAttention(AttentionOp op, const Target &target);
 void emitRotation(RotateOp op);
 void emitBlockCast(BlockCastOpInterface op, const Target &target);
 /// Fails, and leaves the op, if its accesses are not linear in its loops.

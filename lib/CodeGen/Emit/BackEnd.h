@@ -26,7 +26,8 @@ public:
   /// its input staged.
   virtual void emitLayer(LayerOpInterface layer) = 0;
   virtual void emitBlockCast(BlockCastOpInterface op) = 0;
-  /// Selection leaves a rotation only to a back end that overrides this.
+  /// Selection leaves these ops only to a back end that overrides them.
+  virtual void emitAttention(AttentionOp op) {}
   virtual void emitRotation(RotateOp op) {}
 
   /// Starts a call, and ends it if the machine cannot run the kernels.

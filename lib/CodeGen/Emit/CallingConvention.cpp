@@ -65,10 +65,10 @@ static void deliver(Emitter &e, BackEnd &backEnd, Value context, Value result,
 
 void quantopt::applyCallingConvention(func::FuncOp function, BackEnd &backEnd) {
   Block &entry = function.front();
-  unsigned numInputs = entry.getNumArguments();
+  unsigned numInputs = entry.getNumArguments() - 1;
   Emitter e(&entry.front());
   e.setLoc(function.getLoc());
-  Value context = entry.addArgument(e.getPointerType(), e.getLoc());
+  Value context = entry.getArguments().back();
   backEnd.runtime.call(e, "quantopt_clear_error", context);
   backEnd.enter(e, context);
 

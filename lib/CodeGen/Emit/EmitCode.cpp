@@ -57,12 +57,19 @@ struct EmitCodePass : quantopt::impl::EmitCodePassBase<EmitCodePass> {
     std::unique_ptr<BackEnd> backEnd =
         target.isGPU() ? createGPUBackEnd(module, target, prefix)
                        : createCPUBackEnd(module, target, prefix, profile);
+    for (func::FuncOp function : entryPoints)
+      (void)function.insertArgument(function.getNumArguments(),
+                                    LLVM::LLVMPointerType::get(&getContext()),
+                                    {}, function.getLoc());
+    if (failed(lowerState(module, backEnd->runtime)))
+      return failure();
     // A kernel may take the place of the op after its layer too.
     SmallVector<LayerOpInterface> layers;
     module.walk([&](LayerOpInterface layer) { layers.push_back(layer); });
     for (LayerOpInterface layer : layers)
       backEnd->emitLayer(layer);
     module.walk([&](BlockCastOpInterface op) { backEnd->emitBlockCast(op); });
+    module.walk([&](AttentionOp op) { backEnd->emitAttention(op); });
     module.walk([&](RotateOp op) { backEnd->emitRotation(op); });
     if (failed(bufferize(module, backEnd->runtime)))
       return failure();

@@ -144,6 +144,20 @@ void Emitter::loop(Value begin, Value end, int64_t step,
   });
 }
 
+Values Emitter::loopWhile(ValueRange carried,
+                          function_ref<Value(ValueRange)> condition,
+                          function_ref<Values(ValueRange)> body) {
+  return scf::WhileOp::create(
+             *this, carried.getTypes(), carried,
+             [&](OpBuilder &, Location, ValueRange values) {
+               scf::ConditionOp::create(*this, condition(values), values);
+             },
+             [&](OpBuilder &, Location, ValueRange values) {
+               scf::YieldOp::create(*this, body(values));
+             })
+      .getResults();
+}
+
 Values
 Emitter::loopNest(ArrayRef<Value> sizes, ValueRange carried,
                   function_ref<Values(ArrayRef<Value>, ValueRange)> body) {

@@ -77,6 +77,9 @@ public:
               function_ref<Values(Value, ValueRange)> body);
   void loop(Value begin, Value end, int64_t step,
             function_ref<void(Value)> body);
+  Values loopWhile(ValueRange carried,
+                   function_ref<Value(ValueRange)> condition,
+                   function_ref<Values(ValueRange)> body);
   /// Nested loops from 0 to each of `sizes`.
   Values loopNest(ArrayRef<Value> sizes, ValueRange carried,
                   function_ref<Values(ArrayRef<Value>, ValueRange)> body);

@@ -9,6 +9,7 @@
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Parser/Parser.h"
 
@@ -36,8 +37,13 @@ ModuleOp Runtime::link(ModuleOp module, StringRef prefix, StringRef source) {
   OwningOpRef<ModuleOp> library =
       parseSourceString<ModuleOp>(source, module.getContext(), "runtime");
   for (Operation &op : llvm::make_early_inc_range(*library->getBody())) {
-    if (auto function = dyn_cast<LLVM::LLVMFuncOp>(op))
+    if (auto function = dyn_cast<LLVM::LLVMFuncOp>(op)) {
+      // A module without state may have a function of that name.
+      if (function.getName() == "model_reset" &&
+          module.getOps<ml_program::GlobalOp>().empty())
+        continue;
       adopt(function, prefix);
+    }
     if (isa<SymbolOpInterface>(op))
       op.moveBefore(module.getBody(), module.end());
   }
@@ -138,8 +144,11 @@ Value Runtime::getScratch(Emitter &e, Value context, size_t number,
                           Value bytes) {
   while (scratchSlots.size() <= number)
     scratchSlots.push_back(addSlot());
-  Value pointer = call(e, "quantopt_scratch",
-                       {context, e.index(scratchSlots[number]), bytes});
+  return getMemory(e, context, scratchSlots[number], bytes);
+}
+
+Value Runtime::getMemory(Emitter &e, Value context, int64_t slot, Value bytes) {
+  Value pointer = call(e, "quantopt_scratch", {context, e.index(slot), bytes});
   Value null = LLVM::ZeroOp::create(e, e.getPointerType());
   require(e, LLVM::ICmpOp::create(e, LLVM::ICmpPredicate::ne, pointer, null),
           Status::OutOfMemory, "out of memory");

@@ -37,8 +37,12 @@ public:
   /// Adds an empty, private function, whose name starts with `stem`.
   func::FuncOp addFunction(Location loc, StringRef stem, FunctionType type);
 
+  void eraseSymbol(Operation *symbol) { symbols.erase(symbol); }
+
   /// Gives each context one more slot, and returns its index.
   int64_t addSlot();
+  /// The address of at least `bytes` that `slot` owns.
+  Value getMemory(Emitter &e, Value context, int64_t slot, Value bytes);
   /// The address of at least `bytes` in a scratch buffer. All entry points
   /// share the buffer with that `number`.
   Value getScratch(Emitter &e, Value context, size_t number, Value bytes);

@@ -20,6 +20,10 @@ namespace mlir::quantopt {
 class BackEnd;
 class Runtime;
 
+/// Moves the globals into slots of the context, which is each function's last
+/// argument.
+LogicalResult lowerState(ModuleOp module, Runtime &runtime);
+
 /// Replaces tensors with buffers, and constants with globals.
 LogicalResult bufferize(ModuleOp module, Runtime &runtime);
 

@@ -6,6 +6,7 @@
 
 #include "Layers.h"
 
+#include "QuantOpt/Analysis/State.h"
 #include "QuantOpt/CodeGen/Passes.h"
 
 namespace mlir::quantopt {
@@ -33,8 +34,14 @@ static WalkResult checkLowerable(Operation *op) {
            << "', which has not been inlined; it may be recursive, or have no "
               "body";
 
-  if (op->getNumSuccessors() == 0 &&
+  if (isStateAccess(op) && !isa<func::FuncOp>(op->getParentOp()))
+    return emitError(op->getLoc(), "cannot lower '")
+           << op->getName()
+           << "' inside a loop or a branch; carry the value through it";
+  // Attention has no shape checks, so only the back end itself may form it.
+  if (op->getNumSuccessors() == 0 && !isa<AttentionOp>(op) &&
       (isa<UnrealizedConversionCastOp>(op) || isLocalBufferOp(op) ||
+       isa<ml_program::GlobalOp>(op) || isStateAccess(op) ||
        isa_and_present<affine::AffineDialect, arith::ArithDialect,
                        cf::ControlFlowDialect, func::FuncDialect,
                        linalg::LinalgDialect, math::MathDialect,
@@ -54,7 +61,8 @@ static WalkResult checkIsKernel(Operation *op, const Target &target) {
                   (target.isGPU() || op->hasAttr(QuantOptDialect::kKernelAttr))
             : hasBlockKernel(op, target) ||
                   !isa_and_present<QuantOptDialect>(op->getDialect()) ||
-                  isa<CalibrateOp, YieldOp>(op);
+                  isa<AppendOp, CalibrateOp, YieldOp>(op) ||
+                  (isa<AttentionOp>(op) && target.vectorBits > 0);
   if (isKernel)
     return WalkResult::advance();
   return emitError(op->getLoc(), "no kernel has been selected for '")

@@ -58,6 +58,8 @@ static LogicalResult addSizesFunction(func::FuncOp function, StringRef name) {
   sizes.setName(name);
   sizes->setAttr(QuantOptDialect::kSizesOnlyAttr, b.getUnitAttr());
   sizes.removeResAttrsAttr();
+  sizes.walk(expandAppend);
+
   // Loops that fill buffers, and most assertions, would keep the data alive.
   // Those on the inputs' sizes stay, as they know best what is wrong.
   DenseSet<Operation *> onSizes = findOpsOnInputSizes(sizes);

@@ -27,6 +27,7 @@ static void buildFusion(OpPassManager &pm, FuseEpiloguesPassOptions options) {
 
 static void buildFastKernels(OpPassManager &pm, const std::string &target) {
   pm.addPass(createRaiseContractionsPass());
+  pm.addPass(createFormAttentionPass({target}));
   pm.addPass(createSinkTransposesPass());
   buildFusion(pm, {.padding = true});
   buildPack(pm, {target});

@@ -100,6 +100,7 @@ void quantopt::buildToFakeQuant(OpPassManager &pm) {
 void quantopt::buildLowerToLinalg(OpPassManager &pm) {
   buildImport(pm);
   pm.addPass(createEraseMarksPass());
+  pm.addPass(createExpandAppendsPass());
   pm.addPass(createExpandLookupsPass());
   pm.addPass(createFactorScalesPass());
   pm.addPass(createExpandCastsPass());

@@ -8,6 +8,7 @@
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Analysis/Marks.h"
 #include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/Analysis/State.h"
 #include "QuantOpt/Quantize/Passes.h"
 
 #include "mlir/IR/Matchers.h"
@@ -113,6 +114,9 @@ void Annotator::annotate(const Contraction &contraction) {
                           builder.getStringAttr(name));
 
   if (!wanted.empty() && !wanted.contains(name))
+    return;
+  // Each call would quantize the whole of a cache again.
+  if (readsState(contraction.weights.get()))
     return;
   repeatMark(contraction.input);
   repeatMark(contraction.weights);

@@ -47,7 +47,7 @@ llvm::Error Calibrator::add(ArrayRef<TensorRef> batch) {
   auto observe = [&](StringRef name) -> Histogram & {
     return statistics.tensors.at(name.str());
   };
-  if (llvm::Error error = session.run(entry, batch, observe).takeError())
+  if (llvm::Error error = session.runSample(entry, batch, observe).takeError())
     return error;
   keep(batch);
   return llvm::Error::success();
@@ -100,7 +100,7 @@ bool Calibrator::treatsRowsApart(ArrayRef<TensorRef> batch) {
 }
 
 void Calibrator::keep(ArrayRef<TensorRef> batch) {
-  bool splits = !batch.empty();
+  bool splits = !batch.empty() && !executable.hasState();
   for (auto [port, tensor] : llvm::zip_equal(entry.inputs, batch))
     splits = splits && port.type.getRank() > 1 && port.type.isDynamicDim(0) &&
              tensor.shape[0] == batch[0].shape[0];

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "QuantOpt/Analysis/State.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/Passes.h"
 #include "QuantOpt/Transforms/Patterns.h"
@@ -84,6 +85,21 @@ static Value convert(OpBuilder &builder, Value value, Type element) {
                [&](ValueRange args) { return b.resize(args[0], element); });
 }
 
+/// State keeps its type, as the ports do.
+static void restoreStateType(Operation *access, Type half) {
+  OpBuilder builder(access);
+  for (OpOperand &operand : access->getOpOperands())
+    operand.set(convert(builder, operand.get(), half));
+  builder.setInsertionPointAfter(access);
+  for (Value result : access->getResults()) {
+    auto uses = llvm::to_vector(llvm::make_pointer_range(result.getUses()));
+    result.setType(cast<ShapedType>(result.getType()).clone(half));
+    Value wide = convert(builder, result, builder.getF32Type());
+    for (OpOperand *use : uses)
+      use->set(wide);
+  }
+}
+
 static void widen(func::FuncOp function) {
   Block &body = function.front();
   OpBuilder builder(function.getBody());
@@ -98,7 +114,18 @@ static void widen(func::FuncOp function) {
     argument.replaceAllUsesWith(cast.getResult(0));
     placeholders.emplace_back(argument, cast);
   }
+  SmallVector<std::pair<Operation *, Type>> accesses;
+  body.walk([&](Operation *op) {
+    if (!isStateAccess(op))
+      return;
+    Type type = op->getNumResults() > 0 ? op->getResultTypes()[0]
+                                        : op->getOperandTypes()[0];
+    if (isa<TensorType>(type) && isHalf(type))
+      accesses.emplace_back(op, getElementTypeOrSelf(type));
+  });
   widenBody(body);
+  for (auto [access, half] : accesses)
+    restoreStateType(access, half);
   for (auto [argument, placeholder] : placeholders) {
     IRRewriter rewriter(placeholder);
     rewriter.replaceOp(placeholder, convert(rewriter, argument, f32));

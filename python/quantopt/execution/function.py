@@ -2,8 +2,10 @@
 
 import copy
 import os
+import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -35,7 +37,10 @@ class Results(tuple[Array, ...]):
 
 
 class Function:
-    """A function that `Model.compile` made. Several threads may call it at once."""
+    """A function that `Model.compile` made. Several threads may call it at once.
+
+    One that has state takes their calls in turn. `new_context` gives each its own.
+    """
 
     def __init__(
         self, module: _core.Module, name: str, target: str, threads: int, check: Check | None = None
@@ -51,37 +56,58 @@ class Function:
         self._names = [port.name for port in self.results]
         self._shapes = [shape for _, _, shape, _, _ in results]
         self._is_static = all(None not in port.shape for port in self.results)
-        # Each call that is under way has taken one, with its scratch memory.
-        self._idle_sessions: list[_core.Session] = []
+        self.has_state = self._compiled.has_state()
+        self._start_context()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes NumPy or DLPack arrays, and returns a NumPy array or `Results`."""
         inputs = self._bind(args, kwargs)
         if self._check:
             self._check(inputs)
-        try:
-            session = self._idle_sessions.pop()
-        except IndexError:
-            session = self._compiled.session(self._threads)
-        try:
-            shapes = self._shapes if self._is_static else session.resolve(inputs, self._shapes)
-            buffers = list(map(allocate, shapes, self.results))
-            session.run(inputs, buffers)
-        finally:
-            self._idle_sessions.append(session)
+        with self._turn:
+            try:
+                session = self._idle_sessions.pop()
+            except IndexError:
+                session = self._compiled.session(self._threads)
+            try:
+                shapes = self._shapes if self._is_static else session.resolve(inputs, self._shapes)
+                buffers = list(map(allocate, shapes, self.results))
+                session.run(inputs, buffers)
+            finally:
+                self._idle_sessions.append(session)
         if len(buffers) == 1:
             return from_memory(buffers[0], self.results[0])
         results = Results(map(from_memory, buffers, self.results))
         results.names = self._names
         return results
 
+    def reset(self) -> None:
+        """Puts the state back to how it started, and empties the caches."""
+        with self._turn:
+            for session in list(self._idle_sessions) if self.has_state else []:
+                session.reset()
+
+    def new_context(self) -> Self:
+        """The same function with a fresh state of its own. The two share code and weights."""
+        other = copy.copy(self)
+        other._start_context()
+        return other
+
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.so`, `.o` or `.s` file and its C header, as `quant-compile` does."""
         self._module.export(os.fspath(path), self._target)
 
-    def _with_threads(self, threads: int) -> "Function":
-        other = copy.copy(self)
-        other._threads, other._idle_sessions = threads, []
+    def _start_context(self) -> None:
+        # Each call that is under way has taken one, with its state and its scratch memory.
+        self._idle_sessions: list[_core.Session] = []
+        # Calls that take turns never need a second session.
+        self._turn: AbstractContextManager[Any] = (
+            threading.Lock() if self.has_state else nullcontext()
+        )
+
+    def _with_threads(self, threads: int) -> Self:
+        other = self.new_context()
+        other._threads = threads
         return other
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Array]:

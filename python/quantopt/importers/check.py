@@ -36,8 +36,11 @@ MIN_EXPLAINED = 1 / 8
 PART_SIZE = 1 << 16
 
 
-def call(function: Function, inputs: Sequence[Array]) -> list[Array]:
-    results = function(*inputs)
+def call(function: Function, inputs: Sequence[Array], count: int = 1) -> list[Array]:
+    """The results of the last of `count` calls, from a fresh state."""
+    function.reset()
+    for _ in range(count):
+        results = function(*inputs)
     return list(results) if isinstance(results, tuple) else [results]
 
 
@@ -116,6 +119,8 @@ class Checker:
             self.function = compiling.result()
         for inputs, expected in outcomes:
             self.compare(inputs, expected)
+            if self.function.has_state:
+                self.compare_state(inputs, expected)
         self.is_done = bool(outcomes)
         if not outcomes:
             when = "until it is given samples or is called"
@@ -135,6 +140,19 @@ class Checker:
                 self.give_up(error)
             self.is_done = True
         return inputs
+
+    def compare_state(self, inputs: list[Array], first: list[Array]) -> None:
+        """What a call leaves shows in the next, unless rounding has parted the two already."""
+        assert self.function
+        if any(map(self.find_gap, call(self.function, inputs), first)):
+            return
+        with suppress(RejectedError):
+            expected = self.source.run_repeatedly(inputs, 2)
+            for gap in filter(None, map(self.find_gap, call(self.function, inputs, 2), expected)):
+                raise Error(
+                    f"its second call differs from that of {self.source.runtime}: a result {gap}; "
+                    "state that is no registered buffer is not kept"
+                )
 
     def warn(self, why: str, detail: object) -> None:
         warnings.warn(f"the import is unchecked {why}: {detail}", stacklevel=6)

@@ -82,6 +82,10 @@ class Source(ABC):
     def trace(self, inputs: Sequence[Array], names: Sequence[str]) -> dict[str, Array]:
         """The same for as many of the layers, named as for a `Tap`, as the runtime shows."""
 
+    def run_repeatedly(self, inputs: Sequence[Array], count: int) -> list[Array]:
+        """The results of the last of `count` calls, which differ only if there is state."""
+        return self.run(inputs)
+
     def list_others(self) -> Sequence["Source"]:
         """The further functions of the same model."""
         return []

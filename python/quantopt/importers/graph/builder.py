@@ -98,6 +98,8 @@ class Builder:
         self.counter = itertools.count()
         #: Constants and the inputs' sizes, which any region can then read.
         self.prologue: list[str] = []
+        #: The declarations of the state, which go ahead of the function.
+        self.globals: list[str] = []
         self.placed: dict[Tensor, str] = {}
         self.symbols: dict[Any, str] = {}
         self.size_code = SizeCode("s", self.symbols, [])
@@ -131,6 +133,23 @@ class Builder:
             self.prologue.append(f"{index} = tensor.dim {argument}, {index}_axis : {tensor.type}")
         self.inputs.append(Port(name, tensor, params))
         return tensor
+
+    def load_state(self, name: str, initial: Array) -> Tensor:
+        """Declares a tensor that lasts between calls, and gives what the last call left in it."""
+        state = Tensor(initial.shape, initial.dtype)
+        value = f"dense_resource<c{len(self.constants)}>"
+        if initial.tobytes().strip(b"\0"):
+            self.constants.append(initial)
+        else:
+            value = "dense<0.0>" if is_float(initial.dtype) else "dense<0>"
+        declared = f"@{quote(f'state.{name}')}({value} : {state.type}) : {state.type}"
+        self.globals.append(f"ml_program.global private mutable {declared}")
+        load = f"ml_program.global_load @{quote(f'state.{name}')} :"
+        return self.emit(load, state.shape, state.dtype)
+
+    def store_state(self, name: str, tensor: Tensor) -> None:
+        operand = self.list_operands([tensor])
+        self.lines.append(f"ml_program.global_store @{quote(f'state.{name}')} = {operand}")
 
     def emit(self, text: str, shape: Sequence[Size], dtype: DType) -> Tensor:
         """`text` is an op up to its result's type."""
@@ -214,7 +233,7 @@ class Builder:
         return f"{', '.join(map(self.use, tensors))} : {', '.join(t.type for t in tensors)}"
 
     def finish(self, name: str) -> str:
-        """Returns the function."""
+        """Returns the function, with its state."""
         returned = self.list_operands([port.tensor for port in self.results])
         checks = SizeCode("r", self.symbols, [])
         for condition, message in self.constraints.conditions.items():
@@ -224,7 +243,7 @@ class Builder:
         results = ", ".join(map(str, self.results))
         body = [*self.prologue, *checks.lines, *self.size_code.lines, *self.lines]
         header = f"func.func @{quote(name)}({arguments}) -> ({results}) {{"
-        return "\n".join([header, *body, f"return {returned}", "}"])
+        return "\n".join([*self.globals, header, *body, f"return {returned}", "}"])
 
 
 active: ContextVar[Builder] = ContextVar("builder")

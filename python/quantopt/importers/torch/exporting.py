@@ -123,7 +123,6 @@ def export(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> tuple[An
         flatten(module, (), structure.unflatten([torch.empty(())] * structure.num_leaves))
     if not names:
         raise Error("it returns no tensor")
-    signature = program.graph_signature
-    for name in (*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()):
-        raise Error(f"it updates '{name}', and a model cannot keep state between calls")
+    for name in program.graph_signature.parameters_to_mutate.values():
+        raise Error(f"it updates the parameter '{name}'; to keep state, make that a buffer")
     return program, names

@@ -56,6 +56,8 @@ class TorchSource(Source):
             given = tuple(example) if isinstance(example, tuple | list) else (example,), {}
         self.module, given = module, pytree.tree_map(copy_tensor, given)
         self.program, self.result_names = export(module, given[0], given[1], dynamic_shapes)
+        #: The buffers that the module writes to.
+        self.state = list(self.program.graph_signature.buffers_to_mutate.values())
         paths, self.structure = pytree.tree_flatten_with_path(given)
         #: All of the example. What is no tensor has become a constant.
         self.leaves = [leaf for _, leaf in paths]
@@ -85,11 +87,11 @@ class TorchSource(Source):
                 raise Error(f"its input '{node.name}' is a free number; make it a tensor")
         return {leaf: name for _, leaf, name in sorted(ports)}
 
-    def list_arguments(self, inputs: Sequence[Any]) -> list[Any]:
-        """For the graph, which takes the weights too."""
+    def list_arguments(self, inputs: Sequence[Any], state: Mapping[str, Any] = {}) -> list[Any]:
+        """For the graph, which takes the weights and the state too."""
         given = dict(zip(self.ports, inputs, strict=True))
         leaves = (given.get(leaf, value) for leaf, value in enumerate(self.leaves))
-        weights = self.program.state_dict | self.program.constants
+        weights = self.program.state_dict | self.program.constants | dict(state)
         return [
             next(leaves) if spec.kind == InputKind.USER_INPUT else weights.get(spec.target)
             for spec in self.program.graph_signature.input_specs
@@ -108,9 +110,14 @@ class TorchSource(Source):
             self.note_type(inputs[-1].dtype)
         require_guards(self.program, bind_symbols(self.fakes, inputs), self.lowest_sizes)
         translator = Translator(self, self.program.graph_module, tap)
-        results = self.pick_results(
-            translator.run(self.list_arguments([*map(g.from_port, inputs)]))
-        )
+        buffers = {name: to_array(self.module.get_buffer(name)) for name in self.state}
+        state = {name: g.from_port(builder.load_state(name, old)) for name, old in buffers.items()}
+        outputs = translator.run(self.list_arguments([*map(g.from_port, inputs)], state))
+        for spec, new in zip(self.program.graph_signature.output_specs, outputs, strict=True):
+            if spec.kind == OutputKind.BUFFER_MUTATION:
+                old = buffers[spec.target]
+                builder.store_state(spec.target, g.to_port(g.conform(new, old.shape), old.dtype))
+        results = self.pick_results(outputs)
         nodes = self.pick_results(self.program.graph.output_node().args[0])
         for name, result, node in zip(self.result_names, results, nodes, strict=True):
             builder.add_result(name, g.to_port(result, get_dtype(node.meta["val"].dtype)))
@@ -120,14 +127,25 @@ class TorchSource(Source):
         return [to_torch(array).to(self.leaves[leaf]) for array, leaf in pairs]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        given = dict(zip(self.ports, self.to_tensors(inputs), strict=True))
-        leaves = [given.get(leaf, value) for leaf, value in enumerate(self.leaves)]
-        args, kwargs = pytree.tree_unflatten(leaves, self.structure)
-        try:
-            with for_inference(self.module):
-                results = self.module(*args, **kwargs)
-        except Exception as error:
-            raise RejectedError(error) from error
+        return self.run_repeatedly(inputs, 1)
+
+    def run_repeatedly(self, inputs: Sequence[Array], count: int) -> list[Array]:
+        with ExitStack() as stack:
+            # The module works on copies of its state, and then gets its own back.
+            for path in self.state:
+                owner, _, name = path.rpartition(".")
+                buffers = self.module.get_submodule(owner)._buffers
+                stack.callback(buffers.__setitem__, name, buffers[name])
+                buffers[name] = buffers[name].clone()
+            for _ in range(count):
+                given = dict(zip(self.ports, self.to_tensors(inputs), strict=True))
+                leaves = [given.get(leaf, value) for leaf, value in enumerate(self.leaves)]
+                args, kwargs = pytree.tree_unflatten(leaves, self.structure)
+                try:
+                    with for_inference(self.module):
+                        results = self.module(*args, **kwargs)
+                except Exception as error:
+                    raise RejectedError(error) from error
         return [to_array(tensor).copy() for _, tensor in flatten_results(results)]
 
     def run_graph(self, inputs: Sequence[Array], names: Sequence[str]) -> tuple[Any, Any]:

@@ -1,0 +1,44 @@
+//===- State.cpp - Tensors that last between calls ------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/Analysis/State.h"
+
+#include "QuantOpt/Analysis/Elementwise.h"
+#include "QuantOpt/Dialect/QuantOptOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+bool quantopt::isStateAccess(Operation *op) {
+  return isa_and_present<ml_program::GlobalLoadOp, ml_program::GlobalStoreOp,
+                         AppendOp>(op);
+}
+
+bool quantopt::isCache(ml_program::GlobalOp global) {
+  auto type = dyn_cast<ShapedType>(global.getType());
+  return type && !type.hasStaticShape();
+}
+
+bool quantopt::readsState(Value tensor) {
+  while (Operation *op = tensor.getDefiningOp()) {
+    auto generic = dyn_cast<linalg::GenericOp>(op);
+    if (isStateAccess(op))
+      return true;
+    if (auto loop = dyn_cast<scf::ForOp>(op))
+      tensor = loop.getTiedLoopInit(cast<OpResult>(tensor))->get();
+    else if (auto insert = dyn_cast<tensor::InsertSliceOp>(op))
+      tensor = insert.getDest();
+    else if (movesData(op) || isa<DecodeOp, tensor::CastOp>(op) ||
+             (generic && isElementwise(generic) &&
+              generic.getNumDpsInputs() == 1))
+      tensor = op->getOperand(0);
+    else
+      break;
+  }
+  return false;
+}

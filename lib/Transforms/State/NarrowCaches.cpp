@@ -1,0 +1,138 @@
+//===- NarrowCaches.cpp - Caches in f16 or int8 ---------------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "QuantOpt/Analysis/State.h"
+#include "QuantOpt/Dialect/Shapes.h"
+#include "QuantOpt/Transforms/Passes.h"
+#include "QuantOpt/Transforms/TensorBuilder.h"
+#include "mlir/IR/TypeUtilities.h"
+
+namespace mlir::quantopt {
+#define GEN_PASS_DEF_NARROWCACHESPASS
+#include "QuantOpt/Transforms/Passes.h.inc"
+} // namespace mlir::quantopt
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+static constexpr float kLargestF16 = 65504;
+
+namespace {
+
+/// A cache is stored in *parts*: its elements, and for int8 their scales.
+class Narrowing {
+public:
+  Narrowing(ml_program::GlobalOp cache, bool usesCodes, SymbolTable &symbols);
+  void rewrite(Operation *access);
+
+private:
+  SmallVector<Value> narrow(TensorBuilder &b, Value floats);
+  Value widen(TensorBuilder &b, ValueRange stored);
+
+  RankedTensorType type;
+  /// Null for f16.
+  EncodingAttr params;
+  SmallVector<ml_program::GlobalOp> parts;
+};
+
+} // namespace
+
+Narrowing::Narrowing(ml_program::GlobalOp cache, bool usesCodes,
+                     SymbolTable &symbols)
+    : type(cast<RankedTensorType>(cache.getType())), parts({cache}) {
+  Builder b(cache);
+  auto retype = [&](ml_program::GlobalOp part, RankedTensorType own) {
+    part.setType(own);
+    RankedTensorType empty = withSize(own, AppendOp::getAxis(own), 0);
+    part.setValueAttr(b.getZeroAttr(empty));
+  };
+  retype(cache, type.clone(usesCodes ? Type(b.getI8Type()) : b.getF16Type()));
+  if (!usesCodes)
+    return;
+  SmallVector<int64_t> block(type.getRank(), 1);
+  block.back() = type.getShape().back();
+  params =
+      EncodingAttr::getForBlocks(b.getContext(), ElementKind::Integer, block);
+  parts.push_back(cache.clone());
+  parts.back().setName((cache.getName() + ".scales").str());
+  symbols.insert(parts.back(), cache->getIterator());
+  retype(parts.back(), withSize(type, type.getRank() - 1, 1));
+}
+
+SmallVector<Value> Narrowing::narrow(TensorBuilder &b, Value floats) {
+  if (params)
+    return b.create<EncodeOp>(floats, params)->getResults();
+  Type f16 = getElementTypeOrSelf(parts[0].getType());
+  return {b.map(floats, {}, f16, [&](ValueRange args) {
+    auto limit = [&](float value) {
+      return b.constant(FloatAttr::get(type.getElementType(), value));
+    };
+    Value bounded = b.create<arith::MinimumFOp>(args[0], limit(kLargestF16));
+    return b.resize(b.create<arith::MaximumFOp>(bounded, limit(-kLargestF16)),
+                    f16);
+  })};
+}
+
+Value Narrowing::widen(TensorBuilder &b, ValueRange stored) {
+  if (params)
+    return b.create<DecodeOp>(type, stored[0], stored[1],
+                              /*zero_points=*/Value(), params);
+  return b.map(stored[0], {}, type.getElementType(), [&](ValueRange args) {
+    return b.resize(args[0], type.getElementType());
+  });
+}
+
+void Narrowing::rewrite(Operation *access) {
+  IRRewriter rewriter(access);
+  TensorBuilder b(rewriter, access->getLoc());
+  auto append = dyn_cast<AppendOp>(access);
+  SmallVector<Value> stored =
+      append ? narrow(b, append.getInput()) : SmallVector<Value>(parts.size());
+  for (auto [value, part] : llvm::zip_equal(stored, parts))
+    if (append)
+      value = b.create<AppendOp>(part.getType(), value, part.getName(),
+                                 append.getCapacity());
+    else
+      value = b.create<ml_program::GlobalLoadOp>(part.getType(),
+                                                 SymbolRefAttr::get(part));
+  rewriter.replaceOp(access, widen(b, stored));
+}
+
+namespace {
+
+struct NarrowCachesPass
+    : quantopt::impl::NarrowCachesPassBase<NarrowCachesPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (type != "f16" && type != "int8") {
+      emitError(UnknownLoc::get(&getContext()),
+                "expected a cache of f16 or int8, but got '")
+          << type.getValue() << "'";
+      return signalPassFailure();
+    }
+    ModuleOp module = getOperation();
+    SymbolTableCollection symbols;
+    SymbolUserMap users(symbols, module);
+    for (auto cache : llvm::to_vector(module.getOps<ml_program::GlobalOp>())) {
+      auto own = dyn_cast<RankedTensorType>(cache.getType());
+      ArrayRef<Operation *> accesses = users.getUsers(cache);
+      // A row that grows could not keep its scale.
+      if (!own || own.getNumDynamicDims() != 1 ||
+          !own.getElementType().isF32() ||
+          (type == "int8" && own.isDynamicDim(own.getRank() - 1)) ||
+          !llvm::all_of(accesses,
+                        llvm::IsaPred<AppendOp, ml_program::GlobalLoadOp>))
+        continue;
+      Narrowing narrowing(cache, type == "int8",
+                          symbols.getSymbolTable(module));
+      for (Operation *access : accesses)
+        narrowing.rewrite(access);
+    }
+  }
+};
+
+} // namespace

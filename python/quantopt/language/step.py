@@ -1,0 +1,124 @@
+"""One call of a generating model, as a module whose caches are plain tensors."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from transformers.cache_utils import DynamicCache, DynamicLayer, EncoderDecoderCache
+
+from .._core import Error
+from ..importers.torch import TorchSource
+from ..importers.torch.exporting import for_inference
+from ..importers.torch.guards import is_free
+
+Tensor = Any
+# The exporter tells free sizes apart by their values in the example.
+NUM_PAST, NUM_NEW, NUM_CROSS, NUM_SOURCE = 5, 3, 7, 4
+
+
+def fill_cache(tensors: Sequence[Tensor]) -> Any:
+    """Every layer keeps all its keys. Where it has a window, its mask leaves the rest out."""
+    cache = DynamicCache()
+    for keys, values in zip(tensors[::2], tensors[1::2], strict=True):
+        layer = DynamicLayer()
+        layer.lazy_initialization(keys, values)
+        layer.keys, layer.values = keys, values
+        cache.layers.append(layer)
+    return cache
+
+
+def list_tensors(cache: Any) -> list[Tensor]:
+    return [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
+
+
+def make_source(model: Any, size: int) -> Tensor:
+    """An input for the encoder: `size` tokens, or `size` clips of sound."""
+    if model.main_input_name == "input_ids":
+        return torch.arange(size)[None]
+    if not hasattr(model.config, "num_mel_bins"):
+        raise Error(f"an encoder that takes '{model.main_input_name}' is unsupported")
+    shape = size, model.config.num_mel_bins, 2 * model.config.max_source_positions
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+class Step(torch.nn.Module):  # type: ignore[misc]
+    """Takes new tokens, and gives the logits at some of their `positions`.
+
+    With an encoder, it also takes a `source`, whose keys and values join the `cross` caches. That
+    is empty in all calls but the first.
+    """
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        # The layers keep their names if this stands in for the model, and does not contain it.
+        vars(self).update(original=model, _modules=model._modules)
+        vars(self).update(_parameters=model._parameters, _buffers=model._buffers)
+
+    def decode(self, input_ids: Tensor, encoded: Tensor, own: Any, cross: Any) -> Tensor:
+        arguments = {"encoder_outputs": (encoded,), "decoder_input_ids": input_ids}
+        cache = EncoderDecoderCache(own, cross)
+        return self.original(**arguments, cache=cache, use_cache=True).logits
+
+    def call(self, input_ids: Tensor, source: Tensor | None, own: Any, cross: Any) -> Tensor:
+        if source is None:
+            return self.original(input_ids=input_ids, cache=own, use_cache=True).logits
+        if source.numel():
+            # Of this call, only the keys and values of the source are left in the graph.
+            encoded, new = self.original.get_encoder()(source)[0].flatten(0, 1), DynamicCache()
+            self.decode(input_ids, encoded[None], DynamicCache(), new)
+            for number, layer in enumerate(new.layers):
+                cross.update(layer.keys, layer.values, number)
+        # With those in its cache, the decoder reads only the length of the encoder's result.
+        length = cross.layers[0].keys.shape[2]
+        return self.decode(
+            input_ids, torch.zeros(1, length, self.original.config.hidden_size), own, cross
+        )
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        positions: Tensor,
+        past: Sequence[Tensor],
+        source: Tensor | None = None,
+        cross: Sequence[Tensor] = (),
+    ) -> dict[str, Any]:
+        caches = fill_cache(past), fill_cache(cross)
+        head = self.original.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, hidden: hidden[0][:, positions]):
+            logits = self.call(input_ids, source, *caches)
+        return {"logits": logits, "present": [*map(list_tensors, caches)]}
+
+    def make_example(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns keyword inputs, and which of their sizes are free."""
+        free, caches = torch.export.Dim.DYNAMIC, (DynamicCache(), DynamicCache())
+        has_encoder = self.original.config.is_encoder_decoder
+        source = make_source(self.original, NUM_SOURCE) if has_encoder else None
+        try:
+            self.call(torch.arange(NUM_PAST)[None], source, *caches)
+        except Exception as error:
+            raise Error(f"it does not run with a cache of keys and values: {error}") from error
+        past, cross = map(list_tensors, caches)
+        if not past:
+            raise Error("it keeps no keys and values")
+        # Both positions are there for any number of tokens.
+        example = {"input_ids": torch.arange(NUM_NEW)[None], "positions": torch.tensor([0, -1])}
+        sizes: dict[str, Any] = {"input_ids": {1: free}, "positions": {0: free}}
+        example["past"], sizes["past"] = past, [{2: free}] * len(past)
+        if source is not None:
+            example["source"], sizes["source"] = source, {int(source.ndim == 2): free}
+            example["cross"] = [tensor[:, :, :1].repeat(1, 1, NUM_CROSS, 1) for tensor in cross]
+            sizes["cross"] = [{2: free}] * len(cross)
+        return example, sizes
+
+
+class StepSource(TorchSource):
+    def __init__(self, model: Any) -> None:
+        step = Step(model)
+        with for_inference(step):
+            super().__init__(step, *step.make_example())
+
+    def is_exported_right(self, sizes: Mapping[Any, int]) -> bool | None:
+        """PyTorch cannot run an encoder on nothing, but the import can, and the check shows it."""
+        fake = dict(zip(self.ports.values(), self.fakes, strict=True)).get("source")
+        own = [size.node.expr for size in getattr(fake, "shape", ()) if is_free(size)]
+        return super().is_exported_right({**sizes, **{size: sizes[size] or 1 for size in own}})
