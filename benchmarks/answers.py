@@ -116,6 +116,22 @@ def count_edits(first: Sequence[str], second: Sequence[str]) -> int:
     return costs[-1]
 
 
+def compare_words(exact: Sequence[str], actual: Sequence[str]) -> str:
+    pairs = list(zip(exact, actual, strict=True))
+    edits, spoken = (
+        sum(count_edits(re.findall(word, a), re.findall(word, b)) for a, b in pairs)
+        for word in (r"\S+", r"[\w']+")
+    )
+    total = sum(len(text.split()) for text in exact)
+    return f"changes {edits} of {total} words, or {spoken} without punctuation"
+
+
+def read_clips(data: Path, processor: Any) -> list[Any]:
+    clips = np.load(data / "speech.npz")
+    sounds = [clips[name] / np.float32(32768) for name in sorted(clips) if name != "text"]
+    return [processor(x, sampling_rate=16000, return_tensors="np").input_features for x in sounds]
+
+
 def transcribe(data: Path, half: int) -> Job:
     """The decoder stays in PyTorch. One `half` of the clips evaluates, and the other calibrates."""
     processor = transformers.AutoProcessor.from_pretrained(WHISPER)
@@ -127,20 +143,9 @@ def transcribe(data: Path, half: int) -> Job:
         return str(processor.decode(tokens[0], skip_special_tokens=True))
 
     def compare(exact: Outputs, actual: Outputs) -> str:
-        pairs = [(decode(*a), decode(*b)) for a, b in zip(exact, actual, strict=True)]
-        edits, spoken = (
-            sum(count_edits(re.findall(word, a), re.findall(word, b)) for a, b in pairs)
-            for word in (r"\S+", r"[\w']+")
-        )
-        total = sum(len(a.split()) for a, _ in pairs)
-        return f"changes {edits} of {total} words, or {spoken} without punctuation"
+        return compare_words([decode(*a) for a in exact], [decode(*b) for b in actual])
 
-    clips = np.load(data / "speech.npz")
-    sounds = [clips[name] / np.float32(32768) for name in sorted(clips) if name != "text"]
-    inputs = [
-        (processor(sound, sampling_rate=16000, return_tensors="np").input_features,)
-        for sound in sounds
-    ]
+    inputs = [(features,) for features in read_clips(data, processor)]
     module = Fields(model.get_encoder(), "last_hidden_state").eval()
     halves = inputs[:8], inputs[8:]
     return Job(tasks.Task(WHISPER, module, halves[1 - half], halves[half]), compare)

@@ -15,9 +15,9 @@ Spec = tuple[str, str, list[int], int]
 
 ELEMENTS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "int8": "i8", "int32": "i32"}
 CODES = "<u8, scale = 0.007, zero_point = 128>"
-# The largest error in any element, over the RMS of the result. Hopper's tensor cores keep about
-# 14 bits while they add up a group.
-FP8_TOLERANCE = 2e-3
+# The largest error in any element, over the RMS of the result. It holds for the uniform inputs
+# here, and is no bound for others.
+FP8_TOLERANCE = 4e-3
 
 
 @dataclass

@@ -12,6 +12,7 @@ quantopt_add_library(QuantOptCodeGen IR
   CPU/Loops.cpp
   CPU/Outliers.cpp
   CPU/Rotation.cpp
+  CPU/RowEncoder.cpp
   CPU/Strategy.cpp
   CPU/WinogradKernel.cpp
   Emit/BlockFrame.cpp
@@ -27,6 +28,7 @@ quantopt_add_library(QuantOptCodeGen IR
   Emit/Runtime.cpp
   Emit/Scratch.cpp
   Emit/State.cpp
+  Emit/Twins.cpp
   GPU/BlockCasts.cpp
   GPU/EmbedPTX.cpp
   GPU/GPUBackEnd.cpp

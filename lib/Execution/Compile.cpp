@@ -8,6 +8,7 @@
 
 #include "QuantOpt/Execution/Passes.h"
 #include "QuantOpt/Execution/Steps.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
@@ -73,11 +74,15 @@ FailureOr<LoweredModule> quantopt::lower(ModuleOp module,
     return failure();
   if (cache)
     cache->share(*copy);
-  if (failed(run([&](OpPassManager &pm) {
-        pm.addPass(createLowerToLLVMPass({options.target}));
-        if (copy->lookupSymbol(kKernelsSymbol))
-          pm.addPass(createEmbedPTXPass());
-      })))
+  // The module is now at its largest, and a dozen passes follow. Verifying it
+  // after each would take a sixth of the time to compile.
+  auto buildLast = [&](OpPassManager &pm) {
+    pm.addPass(createLowerToLLVMPass({options.target}));
+    if (copy->lookupSymbol(kKernelsSymbol))
+      pm.addPass(createEmbedPTXPass());
+  };
+  if (failed(StepScope::runPasses(*copy, buildLast, /*verifies=*/false)) ||
+      failed(verify(*copy)))
     return failure();
   return LoweredModule{std::move(copy), *interface};
 }

@@ -43,12 +43,14 @@ StepScope *StepScope::getCurrent(MLIRContext *context) {
 }
 
 LogicalResult StepScope::runPasses(ModuleOp copy,
-                                   function_ref<void(OpPassManager &)> build) {
+                                   function_ref<void(OpPassManager &)> build,
+                                   bool verifies) {
   if (failed(reportProgress(copy.getContext())))
     return failure();
   StepScope *scope = getCurrent(copy.getContext());
   if (!scope) {
     auto pm = PassManager::on<ModuleOp>(copy.getContext());
+    pm.enableVerifier(verifies);
     build(pm);
     return pm.run(copy);
   }

@@ -25,7 +25,7 @@ static constexpr float kAlike = 0.1F, kSame = 0.5F;
 /// for a few samples, the first bound rises to twice that, or at most to this.
 static constexpr float kWalkStep = 3, kMaxAlike = 0.3F;
 /// A value counts as at most this many spreads from the median.
-static constexpr float kMaxDeviation = 3;
+static constexpr float kClippedDeviation = 3;
 static constexpr int kPowerIterations = 20;
 
 void Likeness::add(llvm::ArrayRef<llvm::ArrayRef<float>> tensors) {
@@ -50,7 +50,9 @@ static void standardize(Eigen::MatrixXf &points) {
     Eigen::RowVectorXf sizes = row.cwiseAbs();
     float spread = getWildLimit({sizes.begin(), sizes.end()}) / kWildFactor;
     if (spread > 0)
-      row = (row / spread).cwiseMax(-kMaxDeviation).cwiseMin(kMaxDeviation);
+      row = (row / spread)
+                .cwiseMax(-kClippedDeviation)
+                .cwiseMin(kClippedDeviation);
     row.array() -= row.mean();
   }
 }

@@ -101,7 +101,7 @@ void emulatorFail(const char *function) { device.failing = function; }
 void emulatorSetVersion(int version) { device.version = version; }
 
 void emulatorDisownMemory(bool disowns) {
-  device.owner = disowns ? &device.owner : static_cast<void *>(&device);
+  device.owner = disowns ? static_cast<void *>(&device.next) : &device;
 }
 
 int emulatorCountCopies() { return device.copies; }

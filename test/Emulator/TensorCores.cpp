@@ -16,8 +16,8 @@ using llvm::StringRef;
 
 using Threads = llvm::MutableArrayRef<Thread>;
 
-static constexpr int kWarp = 32;
-static constexpr int kGroup = 4 * kWarp;
+static constexpr int kWarpSize = 32;
+static constexpr int kGroup = 4 * kWarpSize;
 static constexpr int kDepth = 32;
 
 //===----------------------------------------------------------------------===//
@@ -104,7 +104,7 @@ static void multiplyInWarp(const Product &product, Threads warp) {
   auto getByte = [&](int group, int k, int operand) -> uint8_t {
     return warp[4 * group + k % 16 / 4].operands[operand] >> 8 * (k % 4);
   };
-  for (int lane = 0; lane < kWarp; ++lane)
+  for (int lane = 0; lane < kWarpSize; ++lane)
     for (int i = 0; i < 4; ++i)
       warp[lane].results[i] = product.accumulate(
           warp[lane].operands[6 + i],
@@ -152,7 +152,7 @@ static void multiplyInGroup(const Product &product, int columns,
     sums.assign(kGroup, std::vector<uint64_t>(columns / 2));
   for (int id = 0; id < kGroup; ++id) {
     for (int i = 0; i < columns / 2; ++i) {
-      int row = id / kWarp * 16 + id % kWarp / 4 + i / 2 % 2 * 8;
+      int row = id / kWarpSize * 16 + id % kWarpSize / 4 + i / 2 % 2 * 8;
       int column = i / 4 * 8 + id % 4 * 2 + i % 2;
       sums[id][i] = product.accumulate(
           sums[id][i], [&](int k) { return lhs[row][k]; },
@@ -244,7 +244,8 @@ std::optional<Instruction> emulator::decodeProduct(StringRef text,
   if (is("nvvm.mma.m16n8k32.row.col(.f32)?.([sue][0-9m]+).?([sue][0-9m]+)?")) {
     Product product(groups[2], groups[3].empty() ? groups[2] : groups[3],
                     /*truncates=*/false);
-    return Instruction{kWarp, [=](Threads t) { multiplyInWarp(product, t); }};
+    return Instruction{kWarpSize,
+                       [=](Threads t) { multiplyInWarp(product, t); }};
   }
   if (is("mma_async.sync.aligned.m64n([0-9]+)k32.[sf]32.([sue][0-9m]+).([sue]["
          "0-9m]+)")) {

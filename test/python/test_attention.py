@@ -1,5 +1,8 @@
 """Fused attention, against PyTorch in f64 and against the plain loops of `reference`."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import VECTOR_TARGETS, VNNI_TARGETS
@@ -107,6 +110,18 @@ def test_nan_and_large_scores(queries):
     np.testing.assert_allclose(run(50 * q, k, v), attend(50 * q, k, v), atol=1e-3)
     k[0, 0, 200, 3] = np.nan
     assert np.isnan(run(q, k, v)).all((2, 3)).tolist() == [[True] + [False] * 3, [False] * 4]
+
+
+def test_memory_is_linear_in_the_length():
+    """The scores of these four heads would take a gigabyte."""
+    run, inputs = load(FORMS["causal"]).compile(), draw(8192, 8192, batch=1)
+    status = Path("/proc/self/status")
+    Path("/proc/self/clear_refs").write_text("5")
+    before = int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1])
+    result = run(*inputs)
+    kilobytes = int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) - before
+    assert 1024 * kilobytes < 4 * result.nbytes
+    np.testing.assert_allclose(result, FORMS["causal"](*inputs), atol=1e-5)
 
 
 def test_probabilities_that_are_a_result_stay():

@@ -1,9 +1,13 @@
 """`from_transformers` on small random models, against transformers itself."""
 
 import functools
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+from paths import ROOT
 from support import relative_error
 
 import quantopt
@@ -149,6 +153,46 @@ def test_quantized_and_saved(options, tmp_path):
     assert relative_error(logits, source(TOKENS).logits.numpy()) < 0.15
     quantized.save(tmp_path / "q.mlirbc")
     np.testing.assert_array_equal(feed(model.load(tmp_path / "q.mlirbc").compile()), logits)
+
+
+def test_the_manual():
+    (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/generation.md").read_text(), re.S)
+    names = {"hf_model": make("gpt2"), "token_windows": TOKENS.view(4, 10), "input_ids": TOKENS}
+    exec(block.replace("4.5", "8"), {"quantopt": quantopt}, names)
+    assert names["tokens"].shape == (1, 90) and names["tokens"][0, 40] == names["logits"].argmax()
+
+
+def test_the_c_example(tmp_path):
+    source, model, _ = load("llama")
+    model.export(tmp_path / "model.so")
+    command = ["cc", ROOT / "examples/chat/decode.c", "-I.", f"-DWORDS={WORDS}", "./model.so"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    prompt = TOKENS[:, :5]
+    output = subprocess.check_output(["./a.out", "9", *map(str, prompt[0].tolist())], cwd=tmp_path)
+    expected = source.generate(prompt, max_new_tokens=9, eos_token_id=None)
+    assert list(map(int, output.split())) == expected[0, 5:].tolist()
+
+
+@pytest.mark.large
+def test_the_chat_example():
+    turns = "What is the capital of France?\nAnd of Italy?\n"
+    command = [sys.executable, ROOT / "examples/chat/chat.py", "--max-new-tokens=30"]
+    output = subprocess.check_output(command, input=turns, text=True)
+    assert output.index("Paris") < output.index("Rome")
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+def test_pretrained_models(name):
+    source = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    prompt = transformers.AutoTokenizer.from_pretrained(name)("The history of", return_tensors="pt")
+    run = quantopt.from_transformers(source).compile()
+    with torch.no_grad():
+        np.testing.assert_allclose(feed(run), source(TOKENS).logits, rtol=1e-4, atol=2e-3)
+    tokens = [
+        model.generate(**prompt, max_new_tokens=50, do_sample=False) for model in (source, run)
+    ]
+    assert torch.equal(*tokens)
 
 
 def test_bad_arguments():

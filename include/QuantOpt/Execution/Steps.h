@@ -29,8 +29,10 @@ public:
   ~StepScope();
 
   /// Runs the passes that `build` adds on `copy`, which is in no other module.
+  /// Inside a pass, that one's manager decides whether each result is verified.
   static LogicalResult runPasses(ModuleOp copy,
-                                 function_ref<void(OpPassManager &)> build);
+                                 function_ref<void(OpPassManager &)> build,
+                                 bool verifies = true);
 
   /// Runs `body` as a pass called `name`, under which its progress is reported.
   static LogicalResult runStep(MLIRContext *context, StringRef name,

@@ -5,8 +5,10 @@
 //===----------------------------------------------------------------------===//
 
 #include "AttentionFrame.h"
+#include "DotProduct.h"
 #include "Kernels.h"
 
+#include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/Affine/Utils.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -90,7 +92,7 @@ void AttentionFrame::forEachTask(
   View whole = e.getView(result);
   e.tasks(sizes, [&](ArrayRef<Value> task) {
     ArrayRef<Value> indices = task.drop_back();
-    auto getRows = [&](OpOperand &elements, MutableOperandRange scales,
+    auto getRows = [&](OpOperand &elements, const MutableOperandRange &scales,
                        EncodingAttr params, int64_t channels) {
       return Rows{getView(&elements, indices),
                   getView(scales.empty() ? nullptr : &scales[0], indices),
@@ -118,6 +120,13 @@ void AttentionFrame::forEachTask(
 Value AttentionFrame::loadRow(const Rows &rows, Value row) {
   return e.load(e.getAddress(rows.elements, {row, row}),
                 rows.elements.elementType, rows.channels);
+}
+
+void AttentionFrame::prefetch(const Rows &rows, Value row) {
+  Value address = e.getAddress(rows.elements, {row, row});
+  int64_t bytes = rows.channels * getElementSize(rows.elements.elementType);
+  for (int64_t offset = 0; offset < bytes; offset += kCacheLineBytes)
+    e.prefetch(address, offset);
 }
 
 Value AttentionFrame::loadFloats(const Rows &rows, Value row) {

@@ -51,6 +51,7 @@ public:
   /// All channels of a row as they are stored, or converted to `f32`.
   Value loadRow(const Rows &rows, Value row);
   Value loadFloats(const Rows &rows, Value row);
+  void prefetch(const Rows &rows, Value row);
   /// The score for `sums`, given the numbers of the queries and of the keys.
   Value score(Value sums, Value query, Value key, ValueRange extras,
               int64_t count);

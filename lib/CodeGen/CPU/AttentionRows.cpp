@@ -9,9 +9,7 @@
 // score so far, and scales its sums down whenever that rises.
 
 #include "AttentionFrame.h"
-#include "DotProduct.h"
 
-#include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <cfloat>
@@ -59,11 +57,7 @@ private:
 } // namespace
 
 Value RowKernel::loadAndPrefetch(const AttentionFrame::Rows &rows, Value key) {
-  Value later = e.add(key, kPrefetchRows);
-  Value ahead = e.getAddress(rows.elements, {later, later});
-  int64_t bytes = rows.channels * getElementSize(rows.elements.elementType);
-  for (int64_t offset = 0; offset < bytes; offset += kCacheLineBytes)
-    e.prefetch(ahead, offset);
+  frame.prefetch(rows, e.add(key, kPrefetchRows));
   return frame.loadFloats(rows, key);
 }
 

@@ -157,6 +157,8 @@ int64_t TileKernel::getZeroPoint(const Rows &rows,
 Value TileKernel::loadOperands(const Rows &rows, Value row,
                                const DotInstruction &instruction,
                                bool isPanel) {
+  if (!isPanel)
+    frame.prefetch(rows, e.add(row, kBlockSteps));
   if (instruction.isFloat)
     return frame.loadFloats(rows, row);
   Value codes = e.resize(frame.loadRow(rows, row),

@@ -7,6 +7,7 @@
 #include "Emit/BackEnd.h"
 #include "Emit/Closure.h"
 #include "Emit/Steps.h"
+#include "Emit/Twins.h"
 #include "Kernels.h"
 
 #include "QuantOpt/Analysis/Model.h"
@@ -56,20 +57,24 @@ public:
 
   void emitBlockCast(BlockCastOpInterface op) override {
     profile(op, getLayerName(op) + "\tblock cast");
-    cpu::emitBlockCast(op, target);
+    if (cpu::encodesRows(op))
+      return cpu::emitRowEncoder(cast<EncodeOp>(*op), target);
+    emitOnce(op, [&] { cpu::emitBlockCast(op, target); });
   }
 
   void emitAttention(AttentionOp op) override {
     if (profiles)
       profile(op, op.getName() + "\tattention " +
                       formatShape(op.getType().getShape()));
-    cpu::emitAttention(op, target);
+    emitOnce(op, [&] { cpu::emitAttention(op, target); });
   }
 
   void emitRotation(RotateOp op) override {
     profile(op, getLayerName(op) + "\trotation");
-    cpu::emitRotation(op);
+    emitOnce(op, [&] { cpu::emitRotation(op); });
   }
+
+  void finishTensorOps() override { twins.clear(); }
 
   void enter(Emitter &e, Value context) override {
     runtime.call(e, "quantopt_begin_call", context);
@@ -100,18 +105,18 @@ public:
   }
 
   void outlineKernels(func::FuncOp function) override {
-    function.walk([&](scf::ParallelOp op) {
-      if (op->hasAttr(kTasksAttr))
-        outline(op, function.getArgument(0));
-    });
+    outlineAll(function, function.getArgument(0));
   }
 
 private:
+  void emitOnce(Operation *op, function_ref<void()> emit);
+  void outlineAll(Operation *root, Value context);
   void outline(scf::ParallelOp tasks, Value context);
   /// Announces the kernel that `op` becomes; see `kProfileSymbol`.
   void profile(Operation *op, const Twine &label, Value operations = {});
 
   bool profiles;
+  Twins twins;
 };
 
 } // namespace
@@ -136,9 +141,25 @@ void CPUBackEnd::emitLayer(LayerOpInterface layer) {
   else if (strategy.kernel == cpu::Strategy::Kernel::Winograd)
     cpu::emitWinogradLayer(layer, target, strategy);
   else if (strategy.kernel == cpu::Strategy::Kernel::Groups)
-    cpu::emitGroupedLayer(layer, target, strategy);
-  else
+    emitOnce(layer, [&] { cpu::emitGroupedLayer(layer, target, strategy); });
+  // Such a kernel depends on the values of its weights, or on its user.
+  else if (strategy.instruction.saturates() ||
+           llvm::any_of(layer->getUsers(), llvm::IsaPred<tensor::PadOp>))
     cpu::emitPanelLayer(layer, target, strategy);
+  else
+    emitOnce(layer, [&] { cpu::emitPanelLayer(layer, target, strategy); });
+}
+
+void CPUBackEnd::emitOnce(Operation *op, function_ref<void()> emit) {
+  Value context = op->getParentOfType<func::FuncOp>().getArguments().back();
+  twins.replace(op, emit, [&](Operation *made) { outlineAll(made, context); });
+}
+
+void CPUBackEnd::outlineAll(Operation *root, Value context) {
+  root->walk([&](scf::ParallelOp op) {
+    if (op->hasAttr(kTasksAttr))
+      outline(op, context);
+  });
 }
 
 void CPUBackEnd::outline(scf::ParallelOp tasks, Value context) {

@@ -22,8 +22,6 @@ static constexpr int64_t kDotsPerIteration = 16;
 static constexpr int64_t kMaxUnroll = 8;
 /// Each row takes a general register for its address.
 static constexpr int64_t kMaxTileRows = 8;
-/// The hardware's prefetcher stops at each page, which starves few rows.
-static constexpr int64_t kPrefetchBytes = 4096;
 
 Value quantopt::multiplyAdd(Emitter &e, const DotInstruction &instruction,
                             Value sums, Value inputs, Value weights) {

@@ -14,6 +14,8 @@
 namespace mlir::quantopt {
 
 inline constexpr int64_t kCacheLineBytes = 64;
+/// The hardware's prefetcher stops at each page, which starves few rows.
+inline constexpr int64_t kPrefetchBytes = 4096;
 
 /// Applies `instruction` to registers of operands, and adds to `sums`.
 Value multiplyAdd(Emitter &e, const DotInstruction &instruction, Value sums,

@@ -19,8 +19,6 @@ using namespace mlir::quantopt;
 
 using Values = Emitter::Values;
 
-static constexpr int64_t kStep = BitPlanes::kStep;
-
 //===----------------------------------------------------------------------===//
 // WeightDecoder
 //===----------------------------------------------------------------------===//

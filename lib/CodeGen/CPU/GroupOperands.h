@@ -14,6 +14,8 @@
 
 namespace mlir::quantopt {
 
+inline constexpr int64_t kStep = BitPlanes::kStep, kBundle = BitPlanes::kBundle;
+
 /// Turns packed weights into registers for a dot instruction, which takes them
 /// as their levels less the lowest one.
 ///

@@ -29,18 +29,18 @@ using namespace mlir::quantopt;
 
 using Values = Emitter::Values;
 
-static constexpr int64_t kStep = BitPlanes::kStep, kBundle = BitPlanes::kBundle;
 /// From this many rows on, it pays to decode a panel into memory.
 static constexpr int64_t kMinRowsForTiles = 3;
 /// That is on the stack.
 static constexpr int64_t kMaxDecodedBytes = 1 << 20;
 /// Enough rows to hide the time of decoding.
 static constexpr int64_t kBlockRows = 128;
-static constexpr int64_t kMaxTileRows = 6;
+static constexpr int64_t kMaxGroupedRows = 6;
+/// Enough to hide the cost of the loop. Each further step takes long to
+/// compile.
+static constexpr int64_t kShortBodySteps = 2;
 /// A band's results fill a cache line at least, which threads must not share.
 static constexpr int64_t kBandColumns = 64;
-/// The hardware's prefetcher stops at each page.
-static constexpr int64_t kPrefetchBytes = 4096;
 
 namespace {
 
@@ -66,8 +66,8 @@ private:
   }
   Values decode(Value bundle, int64_t step, int64_t vector);
   void decodePanel(const Panel &panel);
-  Values emitGranule(const StagedInput &staged, ValueRange sums, Value inputs,
-                     WeightsFn getWeights);
+  Values emitSteps(const StagedInput &staged, int64_t steps, ValueRange sums,
+                   Value inputs, WeightsFn getWeights);
   Values emitWindow(const StagedInput &staged, const Panel &panel,
                     Value position, Value group);
   void emitTile(const StagedInput &staged, const Panel &panel, Value tile,
@@ -143,10 +143,10 @@ void GroupedKernel::decodePanel(const Panel &panel) {
   });
 }
 
-Values GroupedKernel::emitGranule(const StagedInput &staged, ValueRange carried,
-                                  Value inputs, WeightsFn getWeights) {
+Values GroupedKernel::emitSteps(const StagedInput &staged, int64_t steps,
+                                ValueRange carried, Value inputs,
+                                WeightsFn getWeights) {
   Type words = Emitter::withLanes(e.getI16Type(), 2 * lanes);
-  int64_t steps = staged.granule / kStep;
   Values sums = carried, partial(sums.size());
   for (int64_t step = 0; step < steps; ++step) {
     auto weights = llvm::map_to_vector(llvm::seq(vectors), [&](int64_t vector) {
@@ -204,9 +204,12 @@ Values GroupedKernel::emitWindow(const StagedInput &staged, const Panel &panel,
   Values zeros(staged.tileRows * vectors,
                arith::ConstantOp::create(e, e.getZeroAttr(Emitter::withLanes(
                                                 e.getI32Type(), lanes))));
+  // Only a run in 16 bits, or decoding, gains from a long body.
+  int64_t stride = panel.decoded && !instruction.saturates()
+                       ? std::min(staged.granule, kShortBodySteps * kStep)
+                       : staged.granule;
   return e.loop(
-      e.index(0), length, staged.granule, zeros,
-      [&](Value offset, ValueRange sums) {
+      e.index(0), length, stride, zeros, [&](Value offset, ValueRange sums) {
         Value channel = e.add(start, offset);
         Value source = panel.decoded
                            ? e.advance(panel.decoded, byte,
@@ -214,8 +217,8 @@ Values GroupedKernel::emitWindow(const StagedInput &staged, const Panel &panel,
                            : e.advance(panel.weights, byte,
                                        e.mul(e.div(channel, kBundle),
                                              decoder.getBundleBytes()));
-        return emitGranule(
-            staged, sums,
+        return emitSteps(
+            staged, stride / kStep, sums,
             e.advance(inputs, operand, e.mul(offset, staged.tileRows)),
             [&](int64_t step, int64_t vector) -> Values {
               if (!panel.decoded)
@@ -371,7 +374,7 @@ void GroupedKernel::emit() {
       depth,       groupSize,
       instruction, format.hasZeroPoints() ? 1 : -format.getLevelRange().first},
       tiled = single;
-  tiled.tileRows = std::clamp<int64_t>(spare / vectors, 2, kMaxTileRows);
+  tiled.tileRows = std::clamp<int64_t>(spare / vectors, 2, kMaxGroupedRows);
   if (groupSize < depth)
     tiled.granule = std::max(std::gcd(groupSize, kBundle), kStep);
 

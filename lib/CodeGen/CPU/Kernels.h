@@ -7,6 +7,7 @@
 #ifndef QUANTOPT_LIB_CODEGEN_CPU_KERNELS_H
 #define QUANTOPT_LIB_CODEGEN_CPU_KERNELS_H
 
+#include "Emit/Emitter.h"
 #include "Strategy.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
@@ -26,10 +27,17 @@ void emitWinogradLayer(LayerOpInterface layer, const Target &target,
 void emitGroupedLayer(LayerOpInterface layer, const Target &target,
                       const Strategy &strategy);
 void emitAttention(AttentionOp op, const Target &target);
+/// Whether `op` gives each row a scale, in a form that the following takes.
+bool encodesRows(Operation *op);
+/// This replaces the elementwise ops and the rotation around `op` too.
+void emitRowEncoder(EncodeOp op, const Target &target);
 void emitRotation(RotateOp op);
 void emitBlockCast(BlockCastOpInterface op, const Target &target);
 /// Fails, and leaves the op, if its accesses are not linear in its loops.
 LogicalResult emitLoops(linalg::LinalgOp op, const Target &target);
+
+/// Rotates each `block` lanes of a vector.
+Value rotateBlocks(Emitter &e, Value values, int64_t block);
 
 } // namespace mlir::quantopt::cpu
 

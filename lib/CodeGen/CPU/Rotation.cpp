@@ -31,6 +31,12 @@ static Value emitStage(Emitter &e, Value values, int64_t half) {
       e, vector::ShuffleOp::create(e, values, values, partners), own);
 }
 
+Value cpu::rotateBlocks(Emitter &e, Value values, int64_t block) {
+  for (int64_t half = 1; half < block; half *= 2)
+    values = emitStage(e, values, half);
+  return values;
+}
+
 void cpu::emitRotation(RotateOp op) {
   Emitter e(op);
   Type f32 = e.getF32Type();
@@ -46,9 +52,8 @@ void cpu::emitRotation(RotateOp op) {
            [&](Value position) {
              Value values =
                  e.load(e.advance(source, f32, position), f32, block);
-             for (int64_t half = 1; half < block; half *= 2)
-               values = emitStage(e, values, half);
-             e.store(values, e.advance(target, f32, position));
+             e.store(rotateBlocks(e, values, block),
+                     e.advance(target, f32, position));
            });
   });
   IRRewriter(op).replaceOp(op, e.getTensor(result));

@@ -30,6 +30,9 @@ public:
   virtual void emitAttention(AttentionOp op) {}
   virtual void emitRotation(RotateOp op) {}
 
+  /// Follows the last of those.
+  virtual void finishTensorOps() {}
+
   /// Starts a call, and ends it if the machine cannot run the kernels.
   virtual void enter(Emitter &e, Value context) = 0;
   /// Gives the address at which kernels see one of the caller's buffers.

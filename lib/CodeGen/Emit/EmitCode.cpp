@@ -21,6 +21,13 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
+template <typename OpTy>
+static SmallVector<OpTy> collect(ModuleOp module) {
+  SmallVector<OpTy> ops;
+  module.walk([&](OpTy op) { ops.push_back(op); });
+  return ops;
+}
+
 static LogicalResult emitLoops(func::FuncOp function, BackEnd &backEnd) {
   WalkResult result = function.walk([&](linalg::LinalgOp op) -> WalkResult {
     if (succeeded(backEnd.emitLoops(op)))
@@ -63,14 +70,16 @@ struct EmitCodePass : quantopt::impl::EmitCodePassBase<EmitCodePass> {
                                     {}, function.getLoc());
     if (failed(lowerState(module, backEnd->runtime)))
       return failure();
-    // A kernel may take the place of the op after its layer too.
-    SmallVector<LayerOpInterface> layers;
-    module.walk([&](LayerOpInterface layer) { layers.push_back(layer); });
-    for (LayerOpInterface layer : layers)
+    // A kernel may take the place of the ops around its own too.
+    for (auto op : collect<BlockCastOpInterface>(module))
+      backEnd->emitBlockCast(op);
+    for (auto layer : collect<LayerOpInterface>(module))
       backEnd->emitLayer(layer);
-    module.walk([&](BlockCastOpInterface op) { backEnd->emitBlockCast(op); });
-    module.walk([&](AttentionOp op) { backEnd->emitAttention(op); });
-    module.walk([&](RotateOp op) { backEnd->emitRotation(op); });
+    for (auto op : collect<AttentionOp>(module))
+      backEnd->emitAttention(op);
+    for (auto op : collect<RotateOp>(module))
+      backEnd->emitRotation(op);
+    backEnd->finishTensorOps();
     if (failed(bufferize(module, backEnd->runtime)))
       return failure();
 

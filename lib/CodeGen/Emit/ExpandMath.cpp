@@ -135,7 +135,16 @@ void quantopt::expandMath(ModuleOp module, const Target &target) {
   } else {
     patterns.add(fuseRounding);
   }
-  (void)applyPatternsGreedily(module, std::move(patterns));
+  SmallVector<Operation *> ops;
+  module.walk([&](Operation *op) {
+    if (isa<arith::FPToSIOp>(op) ||
+        isa_and_present<math::MathDialect>(op->getDialect()))
+      ops.push_back(op);
+  });
+  (void)applyOpPatternsGreedily(
+      ops, std::move(patterns),
+      GreedyRewriteConfig().setStrictness(
+          GreedyRewriteStrictness::ExistingAndNewOps));
 }
 
 /// Upstream's expansion takes the logarithm of any base.

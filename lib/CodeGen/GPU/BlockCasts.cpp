@@ -24,7 +24,7 @@ using namespace mlir::quantopt;
 using Values = Emitter::Values;
 
 /// Enough to hide the memory's latency, and to share the cost of the scale.
-static constexpr int64_t kVectorsPerThread = 2;
+static constexpr int64_t kMinVectorsPerThread = 2;
 /// More would not fit in registers, so a larger block is read twice.
 static constexpr int64_t kMaxVectorsPerThread = 16;
 
@@ -192,9 +192,9 @@ void BlockKernel::dequantize() {
 
 void BlockKernel::launch() {
   int64_t vectors = llvm::product_of(block) / lanes.count;
-  teamSize = std::min<int64_t>(
-      kBlockThreads,
-      llvm::PowerOf2Ceil(llvm::divideCeilSigned(vectors, kVectorsPerThread)));
+  teamSize = std::min<int64_t>(kBlockThreads,
+                               llvm::PowerOf2Ceil(llvm::divideCeilSigned(
+                                   vectors, kMinVectorsPerThread)));
   bool fitsRegisters = vectors <= teamSize * kMaxVectorsPerThread;
   extents.clear();
   for (auto [extent, size] : llvm::zip_equal(block, sizes))

@@ -221,10 +221,9 @@ func::FuncOp GPUBackEnd::createKernel(gpu::LaunchOp launch,
   kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), e.getUnitAttr());
   kernel->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
                   e.getDenseI32ArrayAttr(threads));
-  // This fixes the number of registers that a thread starts with.
-  if (launch->hasAttr(kResidentAttr))
-    kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                    e.getI32IntegerAttr(1));
+  StringRef sharing = NVVM::NVVMDialect::getMinctasmAttrName();
+  if (Attribute blocks = launch->getAttr(sharing))
+    kernel->setAttr(sharing, blocks);
   e.setInsertionPointToStart(&kernel.front());
   closure.bind(e, kernel.getArguments());
 

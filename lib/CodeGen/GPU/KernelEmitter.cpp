@@ -30,6 +30,7 @@ void KernelEmitter::launchResident(
   launch(maxBlocks, threads, sharedBytes, [&](Value block, Value thread) {
     auto op = cast<gpu::LaunchOp>(getBlock()->getParentOp());
     op->setAttr(kResidentAttr, getUnitAttr());
+    shareRegisters(1);
     // The launch's own argument would stand for `maxBlocks`.
     Value blocks = NVVM::GridDimXOp::create(*this, getI32Type());
     body(block, arith::IndexCastUIOp::create(*this, getIndexType(), blocks),
@@ -52,6 +53,11 @@ void KernelEmitter::withAlignedLanes(int64_t maxLanes,
   if (isZeroInteger(excess))
     return emit(lanes);
   branch(less(excess, index(1)), [&] { emit(lanes); }, [&] { emit(1); });
+}
+
+void KernelEmitter::shareRegisters(int32_t blocks) {
+  getBlock()->getParent()->getParentOfType<gpu::LaunchOp>()->setAttr(
+      NVVM::NVVMDialect::getMinctasmAttrName(), getI32IntegerAttr(blocks));
 }
 
 Value KernelEmitter::getSharedMemory() {

@@ -44,6 +44,9 @@ public:
   void withAlignedLanes(int64_t maxLanes, ArrayRef<Value> multiples,
                         function_ref<void(int64_t)> emit);
 
+  /// Within a launch, tells the assembler how many blocks are to share the
+  /// registers of a multiprocessor.
+  void shareRegisters(int32_t blocks);
   /// The start of the block's shared memory, a multiple of 1024.
   Value getSharedMemory();
   Value inSpace(Value pointer, NVVM::NVVMMemorySpace space);

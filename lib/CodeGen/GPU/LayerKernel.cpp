@@ -21,8 +21,6 @@ static constexpr int64_t kTilesToFillGPU = 128;
 /// A thread has registers for 128 sums, but `mma.sync` needs many for its
 /// operands.
 static int64_t getMaxWidth(const Target &target) {
-  if (getenv("QW"))
-    return atoi(getenv("QW"));
   return target.hasWGMMA() ? 256 : 128;
 }
 

@@ -121,6 +121,8 @@ Values MMAKernel::multiply(Value stage, const WarpTile &part, Values sums) {
 }
 
 void MMAKernel::emitTile(const Tile &tile, Value thread) {
+  // FP8 keeps each sum twice.
+  e.shareRegisters(layer.isFP8() ? 1 : 2);
   WarpTile part(e, thread, kWarpRows, width / 2);
   Values rows = getInputRows(tile, thread, kBlockThreads);
   auto startCopies = [&](Value round) {

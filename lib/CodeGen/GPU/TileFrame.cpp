@@ -60,8 +60,8 @@ TileFrame::TileFrame(KernelEmitter &e, LayerOpInterface layer)
   for (Value tensor : layer.getScales())
     scaleViews.push_back(e.getView(e.getBuffer(tensor)));
   Value rowTiles = e.ceilDiv(numRows, Stage::kRows);
-  int64_t band = std::gcd(getenv("QB") ? atoi(getenv("QB")) : kTilesPerBand,
-                          getConstantIntValue(rowTiles).value_or(1));
+  int64_t band =
+      std::gcd(kTilesPerBand, getConstantIntValue(rowTiles).value_or(1));
   tileSizes.append({e.index(geometry.groups), e.div(rowTiles, band), numPanels,
                     e.index(band)});
   numTiles = e.product(tileSizes);

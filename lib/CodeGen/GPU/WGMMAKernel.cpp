@@ -110,10 +110,9 @@ void WGMMAKernel::waitUntil(Signal signal, Value turn) {
 /// `wgmma` reads by another path than the one by which the input was written.
 void WGMMAKernel::acquire(Value turn) {
   waitUntil(Full, turn);
-  if (!getenv("QNF"))
-    NVVM::FenceProxyOp::create(
-        e, NVVM::ProxyKind::async_shared,
-        e.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
+  NVVM::FenceProxyOp::create(
+      e, NVVM::ProxyKind::async_shared,
+      e.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
 }
 
 void WGMMAKernel::release(Value turn, const WarpTile &part) {
@@ -170,8 +169,7 @@ void WGMMAKernel::produce(const Tile &tile, Value firstTurn, Value thread) {
     waitUntil(Free, turn);
     e.branch(e.less(thread, e.index(Stage::kChunks / chunksPerCopy)),
              [&] { copyWeights(tile, round, turn, thread); });
-    if (!getenv("QNA"))
-      copyInput(getStage(turn), rows, round, thread);
+    copyInput(getStage(turn), rows, round, thread);
     NVVM::CpAsyncMBarrierArriveOp::create(e, getBarrier(Full, turn),
                                           /*noinc=*/true);
   });
@@ -280,50 +278,34 @@ Values WGMMAKernel::sumIntegers(const WarpTile &part, Value firstTurn) {
 Values WGMMAKernel::sumFP8(const Tile &tile, const WarpTile &part,
                            Value firstTurn) {
   int64_t columns = std::min(width, MatmulOp::kGroupSize);
-  Values carried = getZeros(part);
-  size_t numSums = carried.size();
-  bool ahead = getenv("QPF");
-  if (ahead)
-    carried.append(loadScales(tile, part, e.index(0)));
-  carried =
-      e.loop(e.index(0), numRounds, 1, carried, [&](Value round, Values sums) {
-        Value turn = e.add(firstTurn, round);
-        acquire(turn);
-        Values scales(ArrayRef(sums).drop_front(numSums));
-        sums.truncate(numSums);
-        Values next =
-            loadScales(tile, part,
-                       getenv("QNS") ? e.index(0)
-                       : ahead ? e.min(e.add(round, 1), e.add(numRounds, -1))
-                               : round);
-        if (!ahead)
-          scales = next;
-        for (int64_t first = 0; first < width; first += columns) {
-          // This returns at once. But it keeps the assembler from starting on
-          // the second products while the first ones still take registers.
-          if (first > 0)
-            waitUntil(Full, turn);
-          Values products =
-              wait(multiply(turn, part, first, columns, {}), /*pending=*/0);
-          if (first + columns == width)
-            release(turn, part);
-          addScaled(sums, first / 2, products, part, scales);
-          // Otherwise the scaling may be put off, and the products kept.
-          llvm::copy(
-              passThrough("", ArrayRef(sums).slice(first / 2, columns / 2)),
-              &sums[first / 2]);
-        }
-        if (ahead)
-          sums.append(next);
-        return sums;
-      });
-  carried.truncate(numSums);
-  return carried;
+  auto addRound = [&](Value round, Values sums) {
+    Value turn = e.add(firstTurn, round);
+    // The fence in this would wait for the scales, so they are loaded after it.
+    acquire(turn);
+    Values scales = loadScales(tile, part, round);
+    for (int64_t first = 0; first < width; first += columns) {
+      // This returns at once. But it keeps the assembler from starting on the
+      // second products while the first ones still take registers.
+      if (first > 0)
+        waitUntil(Full, turn);
+      Values products =
+          wait(multiply(turn, part, first, columns, {}), /*pending=*/0);
+      if (first + columns == width)
+        release(turn, part);
+      addScaled(sums, first / 2, products, part, scales);
+      // Otherwise LLVM may put the scaling off.
+      llvm::copy(passThrough("", ArrayRef(sums).slice(first / 2, columns / 2)),
+                 &sums[first / 2]);
+    }
+    return sums;
+  };
+  return e.loop(e.index(0), numRounds, 1, getZeros(part), addRound);
 }
 
 void WGMMAKernel::emit() {
   int64_t sharedBytes =
       getBarrierOffset() + NumSignals * numStages * kBarrierBytes;
+  // FP8 keeps more sums, and a convolution has more to work out for each copy.
   int64_t traded = layer.isFP8() ? 56 : 40;
   auto emitBlock = [&](Value block, Value numBlocks, Value thread) {
     auto forEachTile = [&](function_ref<void(const Tile &, Value)> body) {

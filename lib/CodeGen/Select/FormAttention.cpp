@@ -349,7 +349,7 @@ struct FormAttentionPass
       patterns.add(formAttention);
     };
     if (resolved->vectorBits > 0 && containsOp<math::ExpOp>(getOperation()) &&
-        !getenv("QNOATT") && failed(applyPatterns(getOperation(), populate)))
+        failed(applyPatterns(getOperation(), populate)))
       signalPassFailure();
   }
 };

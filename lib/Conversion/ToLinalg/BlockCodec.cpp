@@ -16,9 +16,9 @@ using namespace mlir::quantopt;
 
 using arith::CmpIPredicate;
 
-static constexpr int kMantissaBits = 23;
+static constexpr int kF32MantissaBits = 23;
 /// The bits of 2^-127 and of infinity as an `f32`.
-static constexpr int32_t kSmallestPower = 1 << (kMantissaBits - 1),
+static constexpr int32_t kSmallestPower = 1 << (kF32MantissaBits - 1),
                          kInfinity = 0x7F800000;
 
 Value BlockCodec::widen(Value unsignedIntegers) {
@@ -47,7 +47,7 @@ Value BlockCodec::getExtent(Value values, bool isBelow) {
 Value BlockCodec::roundScaleUp(Value scale) {
   if (blocks.scaleKind == ScaleKind::F32)
     return scale;
-  int dropped = blocks.scaleKind == ScaleKind::BF16 ? 16 : kMantissaBits;
+  int dropped = blocks.scaleKind == ScaleKind::BF16 ? 16 : kF32MantissaBits;
   Value bits = toBits(scale);
   Value rounded =
       create<arith::AddIOp>(bits, wordsLike(bits, (1 << dropped) - 1));
@@ -81,7 +81,7 @@ Value BlockCodec::chooseScale(Value extent, Value below) {
   } else if (blocks.scaleKind == ScaleKind::E8M0Ceil) {
     scale = roundScaleUp(getScale(extent));
   } else {
-    scale = create<arith::ShRUIOp>(bits, wordsLike(bits, kMantissaBits));
+    scale = create<arith::ShRUIOp>(bits, wordsLike(bits, kF32MantissaBits));
     scale =
         create<arith::SubIOp>(scale, wordsLike(bits, std::ilogb(format.max)));
     scale = create<arith::TruncIOp>(
@@ -129,7 +129,8 @@ Value BlockCodec::decodeScale(Value scale) {
   Value stored = widen(scale);
   if (blocks.scaleKind == ScaleKind::BF16)
     return fromBits(create<arith::ShLIOp>(stored, wordsLike(stored, 16)));
-  Value bits = create<arith::ShLIOp>(stored, wordsLike(stored, kMantissaBits));
+  Value bits =
+      create<arith::ShLIOp>(stored, wordsLike(stored, kF32MantissaBits));
   Value power =
       fromBits(create<arith::MaxSIOp>(bits, wordsLike(bits, kSmallestPower)));
   Value isNaN = create<arith::CmpIOp>(CmpIPredicate::eq, stored,
