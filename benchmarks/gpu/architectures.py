@@ -13,6 +13,7 @@ import check
 import numpy as np
 import torch
 import torchvision
+from cases import Spec
 
 import quantopt
 
@@ -36,7 +37,7 @@ def make_cnn(name: str) -> Any:
     return module
 
 
-MODELS: dict[str, tuple[Callable[[], Any], Any, str]] = {
+MODELS: dict[str, tuple[Callable[[], Any], Spec, str]] = {
     "ResNet-18": (lambda: make_cnn("resnet18"), IMAGES, "int8"),
     "ResNet-50": (lambda: make_cnn("resnet50"), IMAGES, "int8"),
     "MobileNetV2": (lambda: make_cnn("mobilenet_v2"), IMAGES, "int8"),

@@ -114,7 +114,7 @@ def test_nan_and_large_scores(queries):
 
 def test_memory_is_linear_in_the_length():
     """The scores of these four heads would take a gigabyte."""
-    run, inputs = load(FORMS["causal"]).compile(), draw(8192, 8192, batch=1)
+    run, inputs = load(FORMS["causal"], batch=1).compile(), draw(8192, 8192, batch=1)
     status = Path("/proc/self/status")
     Path("/proc/self/clear_refs").write_text("5")
     before = int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1])

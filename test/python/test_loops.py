@@ -7,6 +7,7 @@ import pytest
 from emulator import compile_for
 from support import (
     CPU_TARGETS,
+    VNNI_TARGETS,
     Params,
     constant,
     each_target,
@@ -238,3 +239,23 @@ def test_equal_entry_points_all_stay():
     model = quantopt.parse(text + text.replace("@main", "@twin"))
     for name in ("main", "twin"):
         assert model.compile(function=name)(np.float32([2])) == [-2]
+
+
+@pytest.mark.parametrize("target", VNNI_TARGETS)
+@pytest.mark.parametrize(("extension", "dtype"), [("extsi", np.int8), ("extui", np.uint8)])
+def test_a_sum_of_byte_products_counts_every_lane(target, extension, dtype):
+    x = np.random.default_rng(0).integers(-128, 128, (14, 32), np.int8)
+    body = f"""
+        %zeros = arith.constant dense<0> : tensor<14xi32>
+        %five = arith.constant 5 : i32
+        %y = linalg.reduce ins(%x : tensor<14x32xi8>) outs(%zeros : tensor<14xi32>) dimensions = [1]
+          (%byte: i8, %sum: i32) {{
+            %0 = arith.{extension} %byte : i8 to i32
+            %1 = arith.muli %0, %five : i32
+            %2 = arith.addi %sum, %1 : i32
+            linalg.yield %2 : i32
+          }}"""
+    run = quantopt.parse(function({"x": "tensor<14x32xi8>"}, "tensor<14xi32>", body)).compile(
+        target
+    )
+    np.testing.assert_array_equal(run(x), 5 * x.view(dtype).sum(1, np.int32))

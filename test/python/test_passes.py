@@ -14,7 +14,9 @@ import quantopt
 HELP = subprocess.run(["quant-opt", "--help"], capture_output=True, text=True, check=True).stdout
 PASSES = sorted(set(re.findall(r"^\s+(--quantopt-[\w-]+)", HELP, re.MULTILINE)))
 #: These refuse a plain module, and their lit tests give them what they take.
-NEEDS_EARLIER_PASSES = re.compile("check-(integer-only|selected)|embed|emit|to-llvm|report")
+NEEDS_EARLIER_PASSES = re.compile(
+    "check-(integer-only|selected)|embed|emit|keep-caches|to-llvm|report"
+)
 #: These change a model's interface, or need its casts and scales expanded first.
 ENDS_THE_MODEL = re.compile("expand-layers|entry-points|to-loops|to-[cg]pu|ports|select-kernels")
 UNUSUAL = Path(__file__).with_name("unusual.mlir").read_text()

@@ -133,6 +133,8 @@ def test_mutated_buffers(tmp_path):
     module, inputs = Stream(), draw(300, 1, 8, 4)
     model = quantopt.from_torch(module, inputs[0])
     assert module.calls == 0 and not module.tail.any()
+    with pytest.raises(quantopt.Error, match="no other runtime takes state"):
+        model.quantize(list(inputs), deploy="onnx")
     expected = play(copy.deepcopy(module), inputs)
     np.testing.assert_allclose(play(model.compile(), inputs), expected, atol=1e-5)
     model.quantize(list(inputs)).save(tmp_path / "q.mlirbc")

@@ -260,11 +260,11 @@ def test_an_input_that_is_changed_in_place_is_no_result():
     assert x.equal(original)
 
 
-def test_a_module_that_updates_a_buffer_is_refused():
+def test_a_buffer_that_a_module_updates_is_state():
     module = wrap(lambda self, x: x + self.total.add_(x))
     module.register_buffer("total", torch.zeros(3))
-    with pytest.raises(quantopt.Error, match="updates 'total'"):
-        quantopt.from_torch(module, (torch.ones(3),), check=False)
+    run = quantopt.from_torch(module, (torch.ones(3),)).compile()
+    assert [run(torch.ones(3))[0] for _ in range(3)] == [2, 3, 4]
     assert not module.total.any()
 
 

@@ -195,10 +195,19 @@ def test_pretrained_models(name):
     assert torch.equal(*tokens)
 
 
+def test_a_metric_gets_a_function_that_generates():
+    def score(run):
+        return float(run.generate(TOKENS[:, :4], max_new_tokens=1).shape[1])
+
+    assert load("gpt2")[1].quantize(TOKENS.view(4, 10), metric=score, max_drop=0).sqnr > 15
+
+
 def test_bad_arguments():
     source = make("gpt2")
+    recurrent = transformers.MambaConfig(vocab_size=WORDS, hidden_size=16, num_hidden_layers=1)
     for arguments, message in [
         ({"model": source.transformer}, "that generates, but got GPT2Model"),
+        ({"model": transformers.MambaForCausalLM(recurrent)}, "keys and values"),
         ({"model": source, "cache": "int4"}, "f32, f16 or int8"),
         ({"model": source, "max_length": 0}, "at least 1"),
     ]:

@@ -57,6 +57,12 @@ Value VectorLoops::reduceAlongLanes(Values indices, Value result,
   Value partial =
       sweep(e.index(0), tail, maxLanes,
             e.splat(arith::ConstantOp::create(e, combiner.neutral), maxLanes));
+  // LLVM 22 takes the tree below for a `vpdpbusd`, and then adds up too few
+  // lanes.
+  if (isa<IntegerType>(result.getType()))
+    return sweep(
+        tail, sizes[loop], 1,
+        vector::ReductionOp::create(e, combiner.kind, partial, result));
   // A tree, where `vector.reduction` would add floats one by one.
   for (int64_t half = maxLanes / 2; half > 0; half /= 2) {
     auto slice = [&](int64_t offset) -> Value {

@@ -121,8 +121,9 @@ Values MMAKernel::multiply(Value stage, const WarpTile &part, Values sums) {
 }
 
 void MMAKernel::emitTile(const Tile &tile, Value thread) {
-  // FP8 keeps each sum twice.
-  e.shareRegisters(layer.isFP8() ? 1 : 2);
+  // FP8 keeps each sum twice, and the widest stages leave no room for a second
+  // block.
+  e.shareRegisters(layer.isFP8() || width > 64 ? 1 : 2);
   WarpTile part(e, thread, kWarpRows, width / 2);
   Values rows = getInputRows(tile, thread, kBlockThreads);
   auto startCopies = [&](Value round) {

@@ -13,6 +13,7 @@
 
 #include "QuantOpt/CodeGen/Passes.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
+#include "mlir/IR/Matchers.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
@@ -81,7 +82,12 @@ static void centerWeights(RewriterBase &rewriter, LayerOpInterface layer) {
   int64_t middle = params.getIsSigned() ? 0 : 128;
   EncodingAttr centered = getSignedBytes(layer.getContext());
   Value weights = layer.getWeights();
-  if (middle != 0) {
+  if (middle != 0 && !matchPattern(weights, m_Constant())) {
+    weights = b.map(weights, {}, rewriter.getI8Type(), [&](ValueRange args) {
+      return b.create<arith::XOrIOp>(args[0],
+                                     b.constant(args[0].getType(), INT8_MIN));
+    });
+  } else if (middle != 0) {
     // As a cast, this folds on constants.
     auto raw = EncodingAttr::get(layer.getContext(), CodeType{8, false},
                                  Grid{1, middle, 0, UINT8_MAX});

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
+from .._core import Error
 from .._extras import needs_extra
 
 if TYPE_CHECKING:
@@ -21,6 +22,10 @@ def find_format(path: str | os.PathLike[str]) -> str | None:
 
 def open_exporter(origin: Any, module: _core.Module, options: Mapping[str, Any]) -> "Exporter":
     """`module` was imported from `origin`, which is a path or a `TorchSource`, or else None."""
+    if state := getattr(origin, "state", None):
+        raise Error(
+            f"no other runtime takes state such as '{state[0]}'; make it an input and a result"
+        )
     with needs_extra(deploy := options["deploy"]):
         if deploy == "onnx":
             from .onnx import OnnxExporter

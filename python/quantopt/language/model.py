@@ -27,12 +27,15 @@ SAMPLE_TOKENS = 64
 
 
 def as_row(tokens: Any, name: str = "input_ids") -> Array:
-    tokens = as_array(np.asarray(tokens) if isinstance(tokens, list) else tokens, f"'{name}'")
-    return tokens[None] if tokens.ndim == 1 else tokens
+    array = as_array(tokens, f"'{name}'")
+    return array[None] if array.ndim == 1 else array
 
 
 class LanguageFunction(Function):
     """Each call appends its tokens to the sequence that the cache holds."""
+
+    _tokens: Array
+    _source: Any
 
     def __init__(self, compiled: Function, shell: Any) -> None:
         vars(self).update(vars(compiled))
@@ -80,8 +83,8 @@ class LanguageFunction(Function):
         self._forget()
 
     def _forget(self) -> None:
-        self._tokens: Array = np.zeros(0, np.int64)
-        self._source: Any = None
+        self._tokens = np.zeros(0, np.int64)
+        self._source = None
 
 
 class LanguageModel(Model):
@@ -93,22 +96,25 @@ class LanguageModel(Model):
         super().__init__(module)
         self._shell, self.max_length, self._cache = shell, max_length, cache
 
-    def quantize(self, samples: Samples | None = None, **options: Any) -> Self:  # type: ignore[override]
+    def quantize(self, samples: Samples | None = None, **options: Any) -> Self:
         """`samples` are windows of tokens, each a sequence of its own.
 
         With an encoder, each is a source, or a pair of that and the decoder's tokens.
         """
         if options.get("deploy") not in (None, "native"):
             raise Error("no other runtime takes state; for 'deploy', import with from_torch")
-        module = super().quantize(self._bind(samples), **options)
+        if metric := options.get("metric"):
+            options["metric"] = lambda run: metric(LanguageFunction(run, self._shell))
+        data = self._bind(options.pop("data", None))
+        module = super().quantize(self._bind(samples), data=data, **options)
         if self._cache is None:
             module = Model(module._module.transform("quantopt-narrow-caches"))
         return self._wrap(module)
 
-    def calibrate(self, samples: Samples, **options: Any) -> Statistics:  # type: ignore[override]
+    def calibrate(self, samples: Samples, **options: Any) -> Statistics:
         return super().calibrate(self._bind(samples), **options)
 
-    def report(self, model: Model, samples: Samples, **options: Any) -> Report:  # type: ignore[override]
+    def report(self, model: Model, samples: Samples, **options: Any) -> Report:
         owner = model if isinstance(model, LanguageModel) else self
         return super().report(model, owner._bind(samples), **options)
 
@@ -149,6 +155,8 @@ class LanguageModel(Model):
                 continue
             masks = sample.get("attention_mask") if isinstance(sample, Mapping) else None
             rows = as_row(sample["input_ids"] if isinstance(sample, Mapping) else sample)
+            if rows.ndim != 2:
+                raise Error(f"expected windows of tokens, but a sample has the shape {rows.shape}")
             for number, row in enumerate(rows):
                 row = row if masks is None else row[as_row(masks)[number] != 0]
                 yield row[None], np.arange(len(row))

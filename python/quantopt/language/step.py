@@ -51,8 +51,8 @@ class Step(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, model: Any) -> None:
         super().__init__()
         # The layers keep their names if this stands in for the model, and does not contain it.
-        vars(self).update(original=model, _modules=model._modules)
-        vars(self).update(_parameters=model._parameters, _buffers=model._buffers)
+        self.__dict__.update(original=model, _modules=model._modules)
+        self.__dict__.update(_parameters=model._parameters, _buffers=model._buffers)
 
     def decode(self, input_ids: Tensor, encoded: Tensor, own: Any, cross: Any) -> Tensor:
         arguments = {"encoder_outputs": (encoded,), "decoder_input_ids": input_ids}
