@@ -63,6 +63,8 @@ def make_case(name: str, module: Any, spec: Spec, tolerance: float, **options: A
     model = quantopt.from_torch(module.eval(), (x,))
     if options:
         model = model.quantize(None if options.get("scheme") == "fp8" else [x], **options)
+    if options.get("integer_only"):
+        spec = uniform("int8", *spec[2])
     settings = "".join(f", {option}={value}" for option, value in options.items())
     return Case(name + settings, model, [spec], tolerance)
 
