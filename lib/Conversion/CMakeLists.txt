@@ -22,6 +22,7 @@ quantopt_add_library(QuantOptConversion IR
   ToLinalg/ExpandLayers.cpp
   ToLinalg/Groups.cpp
   ToLinalg/NamedLayers.cpp
+  ToLinalg/WriteQuantTypes.cpp
 
   LINK QuantOptTransforms QuantOptAnalysis QuantOptDialect QuantOptNumerics
 )

@@ -42,6 +42,12 @@ struct ToIntegerFlags : PassPipelineOptions<ToIntegerFlags> {
            "has no layer yet")};
 };
 
+struct ToLinalgFlags : PassPipelineOptions<ToLinalgFlags> {
+  Option<bool> quantTypes{*this, "quant-types",
+                          desc("Write float contractions of upstream's quant "
+                               "types, in place of integer ones")};
+};
+
 struct PackFlags : PassPipelineOptions<PackFlags> {
   PackOptions defaults;
 
@@ -184,10 +190,12 @@ static void registerConversions() {
       "quantopt-to-fake-quant",
       "Turns a quantized module into a float one that simulates it",
       buildToFakeQuant);
-  PassPipelineRegistration<>(
+  PassPipelineRegistration<ToLinalgFlags>(
       "quantopt-lower-to-linalg",
       "Leaves only upstream dialects, for another compiler",
-      buildLowerToLinalg);
+      [](OpPassManager &pm, const ToLinalgFlags &flags) {
+        buildLowerToLinalg(pm, flags.quantTypes);
+      });
 }
 
 static void registerBackEnd() {

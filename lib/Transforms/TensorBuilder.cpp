@@ -163,6 +163,13 @@ Value TensorBuilder::map(Value tensor, ArrayRef<MappedValue> others,
                  [&](ValueRange args) { return body(args.drop_back()); });
 }
 
+Value TensorBuilder::flipSigns(Value bytes) {
+  Type byte = builder.getI8Type();
+  return map(bytes, {}, byte, [&](ValueRange args) {
+    return create<arith::XOrIOp>(args[0], constant(byte, INT8_MIN));
+  });
+}
+
 Value TensorBuilder::addTo(Value tensor, MappedValue addend) {
   return map(tensor, addend, getElementTypeOrSelf(tensor),
              [&](ValueRange args) { return add(args[0], args[1]); });

@@ -142,6 +142,19 @@ def test_iree_runs_the_lowered_module(lowered):
     assert relative_error(np.load("y.npy"), expected) <= tolerance
 
 
+@pytest.mark.parametrize("source", ["m.mlir", ROOT / "examples/fashion_mnist/model.mlir"])
+def test_upstream_reads_the_quant_types(source):
+    x = X if source == "m.mlir" else IMAGES
+    model = quantopt.load(source).quantize(x)
+    model.transform("quantopt-lower-to-linalg{quant-types}").save("typed.mlir")
+    assert "!quant.uniform<i8" in Path("typed.mlir").read_text()
+    passes = "--canonicalize", "--lower-quant-ops", "--strip-func-quant-types", "--canonicalize"
+    lowered = run(LLVM / "bin/mlir-opt", "typed.mlir", *passes)
+    assert "!quant." not in lowered
+    for other in (quantopt.parse(lowered), quantopt.load("typed.mlir")):
+        assert relative_error(other.compile()(x), model.compile()(x)) < 2e-3
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_it_imports_beside_other_compilers(order):
     modules = ["quantopt", "torch", "torch_mlir.ir", "onnxruntime"][::order]

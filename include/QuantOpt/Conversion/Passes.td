@@ -185,6 +185,16 @@ def ExpandBlockCastsPass : Pass<"quantopt-expand-block-casts", "ModuleOp"> {
   let dependentDialects = GraphDialects;
 }
 
+def WriteQuantTypesPass : Pass<"quantopt-write-quant-types", "ModuleOp"> {
+  let summary = "Replaces each dequantize with upstream's quant types";
+  let description = [{
+    The codes pass through a `quant.scast` and a `quant.dcast`, if they have one scale or
+    one for each index of an axis. No `quant.qcast` is written: upstream leaves its
+    rounding open, lowers it without saturation, and folds it away with its `dcast`.
+  }];
+  let dependentDialects = ["::mlir::quant::QuantDialect"];
+}
+
 def DropAttributesPass : Pass<"quantopt-drop-attributes", "ModuleOp"> {
   let summary = "Removes the attributes that need QuantOpt's dialect";
   let description = [{

@@ -33,7 +33,8 @@ void buildToIntegerIfPrequantized(OpPassManager &pm,
                                   ToIntegerOptions options = {});
 void buildToFP8(OpPassManager &pm);
 void buildToFakeQuant(OpPassManager &pm);
-void buildLowerToLinalg(OpPassManager &pm);
+/// With `quantTypes`, layers become float contractions of `quant.dcast`.
+void buildLowerToLinalg(OpPassManager &pm, bool quantTypes = false);
 
 struct PackOptions {
   std::string target = "host";

@@ -69,6 +69,8 @@ public:
   /// Maps the elements of `tensor`, and of `others` that are indexed from it.
   Value map(Value tensor, ArrayRef<MappedValue> others, Type resultElementType,
             BodyFn body);
+  /// Turns signed bytes into unsigned ones that are 128 larger, or back.
+  Value flipSigns(Value bytes);
   /// Adds `addend`, indexed through its map, to each element of `tensor`.
   Value addTo(Value tensor, MappedValue addend);
 

@@ -35,11 +35,7 @@ static SignedBytes makeSigned(TensorBuilder &b, Value codes,
   int64_t zeroPoint = params.getZeroPoints().front();
   if (params.getIsSigned())
     return {codes, zeroPoint};
-  Type byte = getElementTypeOrSelf(codes);
-  auto flip = [&](ValueRange args) {
-    return b.create<arith::XOrIOp>(args[0], b.constant(byte, INT8_MIN));
-  };
-  return {b.map(codes, {}, byte, flip), zeroPoint + INT8_MIN};
+  return {b.flipSigns(codes), zeroPoint + INT8_MIN};
 }
 
 /// Groups the axes of `tensor` into the `batchRank` first, the last, and those

@@ -97,12 +97,17 @@ void quantopt::buildToFakeQuant(OpPassManager &pm) {
   buildNormalize(pm);
 }
 
-void quantopt::buildLowerToLinalg(OpPassManager &pm) {
+void quantopt::buildLowerToLinalg(OpPassManager &pm, bool quantTypes) {
   buildImport(pm);
   pm.addPass(createEraseMarksPass());
   pm.addPass(createExpandAppendsPass());
   pm.addPass(createExpandLookupsPass());
   pm.addPass(createFactorScalesPass());
+  if (quantTypes) {
+    pm.addPass(createSimulateLayersPass());
+    pm.addPass(createSplitFakeQuantPass());
+    pm.addPass(createWriteQuantTypesPass());
+  }
   pm.addPass(createExpandCastsPass());
   pm.addPass(createExpandLayersPass({.named = true}));
   pm.addPass(createExpandBlockCastsPass());
