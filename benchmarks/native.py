@@ -16,7 +16,7 @@ def bind(model: quantopt.Model, inputs: Sequence[NDArray[Any]]) -> Callable[[], 
     result: NDArray[Any] = model.compile()(*inputs)
     result[...] = 0
     with tempfile.TemporaryDirectory() as folder:
-        model.export(Path(folder, "model.so"))
+        model.export(Path(folder, "model.so"), "host")
         library = ctypes.CDLL(f"{folder}/model.so")
     library.model_create.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.model_create(1))

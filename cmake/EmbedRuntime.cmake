@@ -1,4 +1,4 @@
-# Turns the MLIR file INPUT into the C++ string literal OUTPUT. It leaves out the
+# Turns the IR file INPUT into the C++ string literal OUTPUT. It leaves out an MLIR
 # module's attributes, which describe the machine that builds.
 file(READ ${INPUT} text)
 string(REGEX REPLACE "module attributes [^\n]*" "module {" text "${text}")

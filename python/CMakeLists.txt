@@ -1,9 +1,12 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED
+  COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_DOMAIN quantopt NB_SUPPRESS_WARNINGS Core.cpp)
+# The stable ABI takes effect in a wheel for Python 3.12 and later.
+nanobind_add_module(_core STABLE_ABI NB_DOMAIN quantopt NB_SUPPRESS_WARNINGS
+  Core.cpp)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(_core PRIVATE QuantOptCAPI)
 # Other extensions in the process carry an MLIR of their own.

@@ -449,8 +449,17 @@ static void bindStatistics(nb::module_ &m) {
 NB_MODULE(_core, m) {
   // A traceback or a cycle may well keep a model until the process ends.
   nb::set_leak_warnings(false);
-  nb::exception<Error> error(m, "Error");
-  error.attr("__module__") = "quantopt";
+  // The type is Python's, as a process that only runs libraries needs it too.
+  nb::object errorType = nb::module_::import_("quantopt._error").attr("Error");
+  nb::register_exception_translator(
+      [](const std::exception_ptr &thrown, void *type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Error &error) {
+          PyErr_SetString(static_cast<PyObject *>(type), error.what());
+        }
+      },
+      errorType.release().ptr());
   bindModule(m);
   bindExecution(m);
   bindSamples(m);

@@ -23,9 +23,7 @@ public:
   explicit Signature(const EntryPoint &entry) : numInputs(entry.inputs.size()) {
     for (const Port &port :
          llvm::concat<const Port>(entry.inputs, entry.results)) {
-      typeNames.push_back(port.type.getElementType().isBF16()
-                              ? "bfloat16"
-                              : getDType(port).str());
+      typeNames.push_back(getTypeName(port));
       ports.push_back({port.name.c_str(), typeNames.back().c_str(),
                        port.type.getShape().size(), port.type.getShape().data(),
                        port.scale, port.zeroPoint});

@@ -279,5 +279,5 @@ QuantOptError *quantoptGetSampleUse(const char *options,
 QuantOptError *quantoptModuleExport(const QuantOptModule *module,
                                     const char *path, const char *target) {
   return module->workspace->run(
-      [&] { return exportModule(module->get(), path, target); });
+      [&] { return exportModule(module->get(), path, {target}); });
 }

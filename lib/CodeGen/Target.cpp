@@ -10,6 +10,8 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/TargetParser/Host.h"
 
+#include <map>
+
 using namespace mlir;
 using namespace mlir::quantopt;
 
@@ -18,7 +20,7 @@ static constexpr StringLiteral kShuffleBytes = "llvm.x86.avx2.pshuf.b";
 
 static constexpr DotInstruction kAvx2Instructions[] = {
     {/*isFloat=*/false, 8, 32, 4, "llvm.x86.avx2.pmadd.ub.sw",
-     /*takesSums=*/false, kMultiplyWords},
+     /*takesSums=*/false, kMultiplyWords, /*takesUnsigned=*/true},
     {/*isFloat=*/false, 16, 32, 2, kMultiplyWords},
 };
 
@@ -26,18 +28,19 @@ static constexpr DotInstruction kAvx2Instructions[] = {
 // by itself.
 static constexpr DotInstruction kAvxVnniInstructions[] = {
     {/*isFloat=*/false, 8, 32, 4, "llvm.x86.avx512.vpdpbusd.256",
-     /*takesSums=*/true},
+     /*takesSums=*/true, /*widening=*/{}, /*takesUnsigned=*/true},
     {/*isFloat=*/false, 16, 32, 2, kMultiplyWords},
 };
 
 static constexpr DotInstruction kAvx512VnniInstructions[] = {
     {/*isFloat=*/false, 8, 32, 4, "llvm.x86.avx512.vpdpbusd.512",
-     /*takesSums=*/true},
+     /*takesSums=*/true, /*widening=*/{}, /*takesUnsigned=*/true},
     {/*isFloat=*/false, 16, 32, 2, "llvm.x86.avx512.pmaddw.d.512"},
 };
 
 static constexpr DotInstruction kEmulatedVnniInstructions[] = {
-    {/*isFloat=*/false, 8, 32, 4},
+    {/*isFloat=*/false, 8, 32, 4, /*intrinsic=*/{}, /*takesSums=*/false,
+     /*widening=*/{}, /*takesUnsigned=*/true},
     {/*isFloat=*/false, 16, 32, 2},
 };
 
@@ -45,6 +48,30 @@ static constexpr DotInstruction kEmulatedVnniInstructions[] = {
 static constexpr DotInstruction kGenericInstructions[] = {
     {/*isFloat=*/false, 16, 32, 2},
 };
+
+// Only the signed forms are in both of Arm's extensions. The last of these is
+// the one that `i8mm` adds.
+static constexpr DotInstruction kArmInstructions[] = {
+    {.isFloat = false,
+     .operandBits = 8,
+     .sumBits = 32,
+     .depth = 4,
+     .intrinsic = "llvm.aarch64.neon.sdot",
+     .takesSums = true,
+     .indexesLanes = true},
+    {/*isFloat=*/false, 16, 32, 2},
+    {.isFloat = false,
+     .operandBits = 8,
+     .sumBits = 32,
+     .depth = 8,
+     .intrinsic = "llvm.aarch64.neon.smmla",
+     .takesSums = true,
+     .rows = 2},
+};
+static constexpr StringLiteral kArmTriple = "aarch64-linux-gnu";
+static constexpr StringLiteral kArmShuffleBytes = "llvm.aarch64.neon.tbl1";
+// `HWCAP_ASIMDDP` and `HWCAP2_I8MM`.
+static constexpr uint64_t kDotProductBit = 1 << 20, kMatrixBit = 1 << 13;
 
 // AVX2 is bit 5 of ebx. The system must save xmm and ymm, bits 1 and 2.
 static constexpr CPUIDBits kAvx2Bits = {0x20, 0, 0, 0x6};
@@ -69,7 +96,23 @@ static const Target kTargets[] = {
      .vectorBits = 128,
      .numVectorRegisters = 32,
      .instructions = kGenericInstructions,
-     .triple = "aarch64-linux-gnu"},
+     .triple = kArmTriple},
+    {.name = "aarch64-dotprod",
+     .features = "+neon,+dotprod",
+     .vectorBits = 128,
+     .numVectorRegisters = 32,
+     .instructions = ArrayRef(kArmInstructions).drop_back(),
+     .byteShuffle = kArmShuffleBytes,
+     .triple = kArmTriple,
+     .capabilities = {kDotProductBit, 0}},
+    {.name = "aarch64-i8mm",
+     .features = "+neon,+dotprod,+i8mm",
+     .vectorBits = 128,
+     .numVectorRegisters = 32,
+     .instructions = kArmInstructions,
+     .byteShuffle = kArmShuffleBytes,
+     .triple = kArmTriple,
+     .capabilities = {kDotProductBit, kMatrixBit}},
     {.name = "sm_80",
      .features = "+ptx71",
      .computeCapability = 80,
@@ -121,6 +164,25 @@ FailureOr<Target> Target::get(StringRef name, MLIRContext *context) {
   return *target;
 }
 
+llvm::Expected<SmallVector<std::string>> Target::getList(StringRef names) {
+  if (names == kAllX86Targets)
+    names = "avx512-vnni,avx-vnni,avx2,generic";
+  // By their place in the table, which also drops any that are named twice.
+  std::map<const Target *, std::string> sorted;
+  for (StringRef name : llvm::split(names, ',')) {
+    llvm::Expected<Target> target = get(name);
+    if (!target)
+      return target.takeError();
+    if (names.contains(',') &&
+        (target->vectorBits == 0 || !target->triple.empty()))
+      return llvm::createStringError(
+          "only x86 targets can share a library, but got '" + name + "'");
+    auto isSame = [&](const Target &own) { return own.name == target->name; };
+    sorted.try_emplace(llvm::find_if(kTargets, isSame), name);
+  }
+  return llvm::to_vector(llvm::make_second_range(sorted));
+}
+
 DotInstruction Target::selectInstruction(Type sumType,
                                          unsigned operandBits) const {
   bool isFloat = sumType.isF32();
@@ -135,5 +197,11 @@ DotInstruction Target::selectInstruction(Type sumType,
 const DotInstruction *Target::getByteInstruction() const {
   return !instructions.empty() && instructions[0].isBytes()
              ? instructions.data()
+             : nullptr;
+}
+
+const DotInstruction *Target::getMatrixInstruction() const {
+  return !instructions.empty() && instructions.back().rows > 1
+             ? &instructions.back()
              : nullptr;
 }

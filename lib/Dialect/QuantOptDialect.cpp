@@ -129,6 +129,10 @@ LogicalResult QuantOptDialect::verifyOperationAttribute(Operation *op,
   if (name == kStatusAttr)
     return require(isa<cf::AssertOp>(op) && isa<StatusAttr>(value),
                    "a status on an assertion");
+  if (name == kPanelsAttr) {
+    auto type = dyn_cast<TypeAttr>(value);
+    return require(type && isa<ShapedType>(type.getValue()), "a shaped type");
+  }
   if (isFormat1Attribute(name))
     return success();
   return op->emitError("unknown attribute '") << name << "'";

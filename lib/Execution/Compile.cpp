@@ -75,7 +75,7 @@ FailureOr<LoweredModule> quantopt::lower(ModuleOp module,
   if (cache)
     cache->share(*copy);
   // The module is now at its largest, and a dozen passes follow. Verifying it
-  // after each would take a sixth of the time to compile.
+  // after each would add much to the time to compile.
   auto buildLast = [&](OpPassManager &pm) {
     pm.addPass(createLowerToLLVMPass({options.target}));
     if (copy->lookupSymbol(kKernelsSymbol))
@@ -109,16 +109,25 @@ quantopt::createTargetMachine(StringRef triple,
   return llvm::cantFail(builder.createTargetMachine());
 }
 
+void quantopt::setTarget(llvm::Module &module, StringRef triple) {
+  std::unique_ptr<llvm::TargetMachine> machine = createTargetMachine(triple);
+  module.setTargetTriple(machine->getTargetTriple());
+  module.setDataLayout(machine->createDataLayout());
+}
+
+void quantopt::makeDeclaration(LLVM::GlobalOp global) {
+  global.removeValueAttr();
+  global.removeAlignmentAttr();
+  global.setLinkage(LLVM::Linkage::External);
+}
+
 std::unique_ptr<llvm::Module> quantopt::translate(Operation *module,
                                                   llvm::LLVMContext &context,
                                                   StringRef triple) {
   std::unique_ptr<llvm::Module> result =
       translateModuleToLLVMIR(module, context);
-  if (!result)
-    return nullptr;
-  std::unique_ptr<llvm::TargetMachine> machine = createTargetMachine(triple);
-  result->setTargetTriple(machine->getTargetTriple());
-  result->setDataLayout(machine->createDataLayout());
+  if (result)
+    setTarget(*result, triple);
   return result;
 }
 

@@ -11,6 +11,7 @@
 #include "QuantOpt/CodeGen/Passes.h"
 #include "QuantOpt/Execution/KernelCache.h"
 #include "QuantOpt/Pipelines/Stages.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -31,6 +32,12 @@ FailureOr<LoweredModule> lower(ModuleOp module, const BackEndOptions &options,
 std::unique_ptr<llvm::TargetMachine> createTargetMachine(
     StringRef triple = {},
     llvm::CodeModel::Model x86CodeModel = llvm::CodeModel::Medium);
+
+/// Gives `module` the triple and the data layout of such a machine.
+void setTarget(llvm::Module &module, StringRef triple);
+
+/// Leaves the data of a constant to whoever links the code.
+void makeDeclaration(LLVM::GlobalOp global);
 
 /// Translates a lowered module to LLVM IR; null on failure.
 std::unique_ptr<llvm::Module>

@@ -79,9 +79,7 @@ static llvm::StringMap<const void *> detachResources(ModuleOp module) {
     if (!resource)
       continue;
     addresses[global.getSymName()] = resource.getData().data();
-    global.removeValueAttr();
-    global.removeAlignmentAttr();
-    global.setLinkage(LLVM::Linkage::External);
+    makeDeclaration(global);
   }
   return addresses;
 }

@@ -7,6 +7,7 @@
 #include "QuantOpt/Execution/Export.h"
 
 #include "Compile.h"
+#include "Library.h"
 #include "QuantOpt/Execution/Executable.h"
 #include "QuantOpt/Support/Files.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -21,6 +22,8 @@ using namespace mlir::quantopt;
 using llvm::createStringError;
 using llvm::Error;
 using llvm::Expected;
+
+static constexpr StringLiteral kWeightsSuffix = ".weights";
 
 static std::string generateCode(llvm::Module &module,
                                 llvm::CodeGenFileType type) {
@@ -69,10 +72,15 @@ static Expected<std::string> linkLibrary(std::string object, StringRef triple) {
   return (*output)->getBuffer().str();
 }
 
-static Error writePTX(ModuleOp lowered, StringRef path) {
-  auto global = lowered.lookupSymbol<LLVM::GlobalOp>(kPTXSymbol);
+static LogicalResult writePTX(ModuleOp module, StringRef path,
+                              StringRef target) {
+  FailureOr<LoweredModule> lowered = lower(module, {target.str()});
+  if (failed(lowered))
+    return failure();
+  auto global = lowered->module->lookupSymbol<LLVM::GlobalOp>(kPTXSymbol);
   StringRef text = cast<StringAttr>(global.getValueAttr()).getValue();
-  return writeFiles(OutputFile{path.str(), text.drop_back().str()});
+  return diagnose(writeFiles(OutputFile{path.str(), text.drop_back().str()}),
+                  module.getContext());
 }
 
 static std::string getHeaderPath(StringRef path) {
@@ -93,49 +101,53 @@ static Error checkHeaderIsOurs(StringRef path) {
                            "it, or choose another name for the output");
 }
 
-static Error write(llvm::Module &module, std::string header, StringRef path,
-                   StringRef triple) {
-  if (Error error = checkHeaderIsOurs(getHeaderPath(path)))
-    return error;
-  std::array<OutputFile, 2> files = {
-      OutputFile{path.str(),
-                 generateCode(module, path.ends_with(".s")
-                                          ? llvm::CodeGenFileType::AssemblyFile
-                                          : llvm::CodeGenFileType::ObjectFile),
-                 /*isExecutable=*/path.ends_with(".so")},
-      OutputFile{getHeaderPath(path), std::move(header)}};
-  std::string &code = files[0].contents;
+static Error write(Library library, StringRef path, const Target &target) {
+  std::string code = generateCode(
+      *library.code, path.ends_with(".s") ? llvm::CodeGenFileType::AssemblyFile
+                                          : llvm::CodeGenFileType::ObjectFile);
   if (path.ends_with(".so"))
-    if (Error error = linkLibrary(std::move(code), triple).moveInto(code))
+    if (Error error =
+            linkLibrary(std::move(code), target.triple).moveInto(code))
       return error;
+  SmallVector<OutputFile, 3> files;
+  if (!library.weights.empty())
+    files.push_back(
+        {(path + kWeightsSuffix).str(), std::move(library.weights)});
+  files.push_back(
+      {path.str(), std::move(code), /*isExecutable=*/path.ends_with(".so")});
+  files.push_back({getHeaderPath(path), makeHeader(library.interface, target)});
   return writeFiles(files);
 }
 
 LogicalResult quantopt::exportModule(ModuleOp module, StringRef path,
-                                     StringRef target, StringRef name) {
-  Location nowhere = UnknownLoc::get(module.getContext());
+                                     const ExportOptions &options) {
+  MLIRContext *context = module.getContext();
+  Location nowhere = UnknownLoc::get(context);
   if (!llvm::is_contained({".so", ".o", ".s", ".ptx"},
                           llvm::sys::path::extension(path)))
     return emitError(nowhere, "cannot tell what to write to '")
            << path << "'; expected a name that ends in .so, .o, .s or .ptx";
-  FailureOr<Target> resolved = Target::get(target, module.getContext());
-  if (failed(resolved))
+  SmallVector<std::string> targets;
+  if (failed(diagnose(Target::getList(options.targets).moveInto(targets),
+                      context)))
     return failure();
-  if (path.ends_with(".ptx") && !resolved->isGPU())
-    return emitError(nowhere, "a .ptx file needs a GPU target, such as sm_90");
-  if (name.empty())
-    name = llvm::sys::path::stem(path);
-  FailureOr<LoweredModule> lowered = lower(module, {target.str(), name.str()});
-  if (failed(lowered))
-    return failure();
+  Target target = llvm::cantFail(Target::get(targets.front()));
   if (path.ends_with(".ptx"))
-    return diagnose(writePTX(*lowered->module, path), module.getContext());
-  llvm::LLVMContext context;
-  std::unique_ptr<llvm::Module> translated =
-      translate(*lowered->module, context, resolved->triple);
-  if (!translated)
+    return target.isGPU()
+               ? writePTX(module, path, target.name)
+               : emitError(nowhere,
+                           "a .ptx file needs a GPU target, such as sm_90");
+  if (failed(diagnose(checkHeaderIsOurs(getHeaderPath(path)), context)))
     return failure();
-  return diagnose(write(*translated, makeHeader(lowered->interface, *resolved),
-                        path, resolved->triple),
-                  module.getContext());
+
+  llvm::LLVMContext llvmContext;
+  FailureOr<Library> library = Library::build(
+      module, llvmContext,
+      {targets,
+       options.name.empty() ? llvm::sys::path::stem(path) : options.name,
+       options.maxInlineBytes,
+       (llvm::sys::path::filename(path) + kWeightsSuffix).str()});
+  if (failed(library))
+    return failure();
+  return diagnose(write(std::move(*library), path, target), context);
 }

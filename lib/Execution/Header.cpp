@@ -1,4 +1,4 @@
-//===- Header.cpp - The C header of a compiled module ---------------------===//
+//===- Header.cpp - Describing the interface of a library -----------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -7,9 +7,11 @@
 #include "QuantOpt/Execution/Export.h"
 
 #include "QuantOpt/Dialect/Constants.h"
+#include "QuantOpt/Execution/Samples.h"
 #include "QuantOpt/Support/NumPy.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -32,7 +34,8 @@ enum {{
   {1}_UNSUPPORTED_CPU = {4},
   {1}_OUT_OF_MEMORY = {5},
   {1}_UNSUPPORTED_GPU = {6},
-  {1}_GPU_ERROR = {7}
+  {1}_GPU_ERROR = {7},
+  {1}_MISSING_WEIGHTS = {8}
 };
 
 /* Owns the scratch memory. A context serves one call at a time, and several
@@ -144,7 +147,8 @@ std::string quantopt::makeHeader(const Interface &interface,
                       static_cast<int>(Status::UnsupportedCPU),
                       static_cast<int>(Status::OutOfMemory),
                       static_cast<int>(Status::UnsupportedGPU),
-                      static_cast<int>(Status::GPUError));
+                      static_cast<int>(Status::GPUError),
+                      static_cast<int>(Status::MissingWeights));
   if (interface.hasState)
     os << llvm::formatv(kStatePart, interface.prefix);
   if (target.isGPU())
@@ -153,4 +157,33 @@ std::string quantopt::makeHeader(const Interface &interface,
     declareEntryPoint(os, interface.prefix, entry);
   os << kEnd;
   return header;
+}
+
+static std::string toUTF8(StringRef text) {
+  return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
+}
+
+static llvm::json::Array describePorts(ArrayRef<Port> ports) {
+  llvm::json::Array all;
+  for (const Port &port : ports)
+    all.push_back(llvm::json::Array{toUTF8(port.name), getTypeName(port),
+                                    llvm::json::Array(port.type.getShape()),
+                                    port.scale, port.zeroPoint});
+  return all;
+}
+
+std::string quantopt::describe(const Interface &interface) {
+  llvm::json::Object functions;
+  for (const EntryPoint &entry : interface.entryPoints)
+    functions[toUTF8(entry.name)] =
+        llvm::json::Object{{"symbol", entry.symbol},
+                           {"sizes_symbol", entry.sizesSymbol},
+                           {"inputs", describePorts(entry.inputs)},
+                           {"results", describePorts(entry.results)}};
+  llvm::json::Value all =
+      llvm::json::Object{{"version", 1},
+                         {"prefix", interface.prefix},
+                         {"has_state", interface.hasState},
+                         {"functions", std::move(functions)}};
+  return llvm::formatv("{0}", all);
 }

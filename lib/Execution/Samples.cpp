@@ -28,6 +28,11 @@ DType quantopt::getDType(const Port &port) {
   return {port.isUnsigned ? 'u' : 'i', getElementSize(type)};
 }
 
+std::string quantopt::getTypeName(const Port &port) {
+  return port.type.getElementType().isBF16() ? "bfloat16"
+                                             : getDType(port).str();
+}
+
 void quantopt::appendElements(std::string &bytes, const HostTensor &tensor) {
   if (!tensor.type.getElementType().isBF16()) {
     bytes += llvm::toStringRef(tensor.getBytes());

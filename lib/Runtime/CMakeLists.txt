@@ -7,10 +7,10 @@ endforeach()
 set(flags -std=gnu23 -O1 -fPIC -fno-strict-aliasing -fno-stack-protector
   -fno-asynchronous-unwind-tables -fno-ident -Wall -Wextra)
 
-# embed_runtime(<back end> <source>...) writes <back end>Runtime.inc.
-function(embed_runtime name)
+# embed_runtime(<name> <mlir or ll> <source>...) writes <name>Runtime.inc.
+function(embed_runtime name language)
   set(parts)
-  foreach(source Context.c ${ARGN})
+  foreach(source ${ARGN})
     string(MAKE_C_IDENTIFIER ${name}_${source} part)
     list(APPEND parts ${part}.bc)
     add_custom_command(OUTPUT ${part}.bc
@@ -20,12 +20,14 @@ function(embed_runtime name)
   endforeach()
   set(script ${PROJECT_SOURCE_DIR}/cmake/EmbedRuntime.cmake)
   add_custom_command(OUTPUT ${name}Runtime.inc
-    COMMAND ${QUANTOPT_llvm-link} ${parts} -o ${name}.bc
-    COMMAND ${QUANTOPT_mlir-translate} --import-llvm ${name}.bc -o ${name}.mlir
-    COMMAND ${CMAKE_COMMAND} -DINPUT=${name}.mlir -DOUTPUT=${name}Runtime.inc -P ${script}
+    COMMAND ${QUANTOPT_llvm-link} -S ${parts} -o ${name}.ll
+    COMMAND ${QUANTOPT_mlir-translate} --import-llvm ${name}.ll -o ${name}.mlir
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${name}.${language} -DOUTPUT=${name}Runtime.inc -P ${script}
     DEPENDS ${parts} ${script})
 endfunction()
 
-embed_runtime(CPU CPU/BackEnd.c CPU/Team.c)
-embed_runtime(GPU GPU/BackEnd.c GPU/Driver.c)
-add_custom_target(QuantOptRuntime DEPENDS CPURuntime.inc GPURuntime.inc)
+embed_runtime(CPU mlir Context.c CPU/BackEnd.c CPU/Features.c CPU/Team.c)
+embed_runtime(GPU mlir Context.c GPU/BackEnd.c GPU/Driver.c)
+# This part joins later, once the targets of a library are LLVM IR.
+embed_runtime(Library ll Library/Library.c CPU/Features.c)
+add_custom_target(QuantOptRuntime DEPENDS CPURuntime.inc GPURuntime.inc LibraryRuntime.inc)

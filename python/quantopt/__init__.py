@@ -5,14 +5,20 @@ run = model.quantize(samples).compile()
 y = run(x)
 """
 
-from . import fp8
-from ._core import Error
-from ._load import from_torch, from_transformers, load, parse
-from ._model import Model
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ._error import Error
 from .execution.arrays import Port
 from .execution.function import Function
-from .quantization.report import Report
-from .quantization.statistics import Histogram, Statistics, choose_qparams
+from .execution.library import load_compiled
+
+if TYPE_CHECKING:
+    from . import fp8
+    from ._load import from_torch, from_transformers, load, parse
+    from ._model import Model
+    from .quantization.report import Report
+    from .quantization.statistics import Histogram, Statistics, choose_qparams
 
 __all__ = [
     "Error",
@@ -27,5 +33,27 @@ __all__ = [
     "from_torch",
     "from_transformers",
     "load",
+    "load_compiled",
     "parse",
 ]
+
+# These need the compiler, which a process that only runs libraries should not load.
+_ON_DEMAND = {
+    "._load": ("from_torch", "from_transformers", "load", "parse"),
+    "._model": ("Model",),
+    ".quantization.report": ("Report",),
+    ".quantization.statistics": ("Histogram", "Statistics", "choose_qparams"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "fp8":
+        return importlib.import_module(".fp8", __name__)
+    for module, names in _ON_DEMAND.items():
+        if name in names:
+            return getattr(importlib.import_module(module, __name__), name)
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

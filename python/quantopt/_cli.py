@@ -7,9 +7,10 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ._core import Error
+from ._error import Error
 from ._files import check_outputs
 from ._load import load, parse
+from .execution.jit import ALL_X86_TARGETS
 from .exporters.formats import find_format
 from .quantization.options import format_pass, list_options
 from .quantization.report import check_suffix
@@ -17,7 +18,7 @@ from .quantization.statistics import Statistics
 
 
 def quantize(
-    model: Path, output: Path, target: str = "host", report: Path | None = None, **options: Any
+    model: Path, output: Path, target: str | None = None, report: Path | None = None, **options: Any
 ) -> None:
     stats, data = options.get("stats", []), options.get("data")
     check_outputs(
@@ -36,17 +37,20 @@ def quantize(
     for path in filter(None, (output, report)):
         if not path.parent.is_dir():
             raise Error(f"there is no folder '{path.parent}' to write '{path.name}' to")
-    parse("").transform(format_pass("pack", {"target": target}))
+    targets = ["host"] if target in (None, ALL_X86_TARGETS) else str(target).split(",")
+    for name in targets:
+        parse("").transform(format_pass("pack", {"target": name}))
 
     original = load(model)
     quantized = original.quantize(**options)
     if is_module:
         quantized.save(output)
     else:
-        quantized.export(output, target)
+        quantized.export(output, target or ALL_X86_TARGETS)
     if report:
         function = options.get("function", "")
-        quantized.report(original, options["data"], function=function, target=target).save(report)
+        result = quantized.report(original, options["data"], function=function, target=targets[0])
+        result.save(report)
 
 
 def report(
@@ -97,7 +101,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = add_command(
         quantize, "quantize a model", "a .so, .o, .s, .ptx, .onnx, .tflite, .mlir or .mlirbc file"
     )
-    add("--target", help="for native code: a CPU such as avx2, or a GPU such as sm_90")
+    add("--target", help="for native code: CPUs such as avx2,generic, or a GPU such as sm_90")
     add("--report", type=Path, help="an .html or .json file to write a report to")
     for name, default, summary in list_options():
         # The command has its own meaning for these.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ._core import Error
+from ._error import Error
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
-from ._core import Error
+from ._error import Error
 
 Paths: TypeAlias = Iterable[str | os.PathLike[str] | None]
 

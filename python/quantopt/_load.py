@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _core
-from ._core import Error
+from ._error import Error
 from ._extras import needs_extra
 from ._model import Model
 
@@ -30,6 +30,8 @@ def load(path: str | os.PathLike[str], *, check: bool = True) -> Model:
     Unless `check` is false, an import is compared with ONNX Runtime or LiteRT.
     """
     suffix, failure = Path(path).suffix.lower(), f"could not import '{path}'"
+    if suffix == ".so":
+        raise Error(f"'{path}' is a library, not a model; quantopt.load_compiled runs it")
     if suffix == ".tflite":
         with needs_extra("tflite"):
             from .importers.tflite import TfliteSource

@@ -7,12 +7,14 @@ import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from . import _core
-from ._core import Error, SampleUse
+from ._core import SampleUse
+from ._error import Error
 from ._files import check_outputs
-from .execution.function import Check, Function
+from .execution.function import Check, Function, check_threads
+from .execution.jit import ALL_X86_TARGETS, JitCode
 from .exporters.formats import find_format, open_exporter
 from .quantization.calibration import calibrate
 from .quantization.metric import Goal, Metric
@@ -189,12 +191,11 @@ class Model:
         self, target: str = "host", threads: int | None = None, *, function: str = ""
     ) -> Function:
         """Compiles for a CPU such as `avx2`, by default on all cores, or a GPU such as `sm_90`."""
-        if threads is not None and not 1 <= threads < 2**31:
-            raise Error(f"expected at least 1 thread, but got {threads}")
+        threads = check_threads(threads)
         if target == "host" and function in ("", "main") and (compiled := self._compiled):
             self._compiled = None
-            return compiled._with_threads(threads or 0)
-        return Function(self._module, function, target, threads or 0, self._get_check(function))
+            return compiled._with_threads(threads)
+        return Function(JitCode(self._module, function, target), threads, self._get_check(function))
 
     def transform(self, pipeline: str) -> "Model":
         """Runs QuantOpt's passes by name, such as `"quantopt-prepare,quantopt-annotate"`."""
@@ -206,8 +207,10 @@ class Model:
             raise Error(f"save writes MLIR, not {suffix}; for that, use export")
         self._module.save(os.fspath(path), suffix == ".mlirbc")
 
-    def export(self, path: str | os.PathLike[str], target: str = "host") -> None:
+    def export(self, path: str | os.PathLike[str], target: str = ALL_X86_TARGETS) -> None:
         """Writes a `.so`, `.o` or `.s` file and its C header, as `quant-compile` does.
+
+        By default that has code for every x86 CPU, and picks the best when it is loaded.
 
         A model that was quantized with `deploy` can also be an `.onnx` or `.tflite` file, or for
         `safetensors` a folder.
@@ -225,6 +228,16 @@ class Model:
 
     def __str__(self) -> str:
         return self._module.text()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Like a saved module, a pickled one does not carry the model that it came from."""
+        origin = self._origin if isinstance(self._origin, Path) else None
+        return vars(self) | dict.fromkeys(("_exporter", "_compiled", "_check")) | {"_origin": origin}
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
 
     def _get_check(self, function: str) -> Check | None:
         return self._check if function in ("", "main") else None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._core import Error
+from ._error import Error
 from ._load import parse
 from .execution.arrays import as_array
 from .execution.function import Function

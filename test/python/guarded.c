@@ -51,8 +51,8 @@ int main(int argc, char **argv) {
   size_t resultSize = strtoul(argv[2], NULL, 10);
   void *result = allocate(resultSize);
   *next = (intptr_t)result;
-  return model_main(model_create(2), words[0], words[1], words[2], words[3],
-                    words[4], words[5], words[6], words[7], words[8], words[9],
-                    words[10], words[11]) != 0 ||
-         fwrite(result, 1, resultSize, stdout) != resultSize;
+  int status = model_main(model_create(2), words[0], words[1], words[2],
+                          words[3], words[4], words[5], words[6], words[7],
+                          words[8], words[9], words[10], words[11]);
+  return status ? status : fwrite(result, 1, resultSize, stdout) != resultSize;
 }

@@ -12,12 +12,17 @@ import pytest
 AARCH64_TOOLS = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 HAS_AARCH64 = all(map(shutil.which, AARCH64_TOOLS))
 needs_aarch64 = pytest.mark.skipif(not HAS_AARCH64, reason="needs an AArch64 gcc and qemu-user")
+ARM_TARGETS = ["aarch64", "aarch64-dotprod", "aarch64-i8mm"] if HAS_AARCH64 else []
 SOURCE = Path(__file__).with_name("guarded.c")
 LINK = ["-static", "-Wl,--wrap=aligned_alloc,--wrap=free", "-lgomp", "-lm", "-ldl"]
 
 
-def check_guarded(model, ports, inputs, expected, target="host"):
-    compiler, *runner = AARCH64_TOOLS if target == "aarch64" else ["cc"]
+def check_guarded(model, ports, inputs, expected, target="host", cpu=None):
+    """With a `cpu`, qemu stands in for that."""
+    if target in ARM_TARGETS:
+        compiler, *runner = *AARCH64_TOOLS, "-cpu", cpu or "max"
+    else:
+        compiler, *runner = ["cc", "qemu-x86_64", "-cpu", cpu] if cpu else ["cc"]
     arguments = [expected.nbytes]
     for port, array in zip(ports, inputs, strict=True):
         arguments += ["bytes", array.nbytes]

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from emulator import compile_for
+from guarded import ARM_TARGETS, check_guarded
 from paths import ROOT
 from support import (
     CPU_TARGETS,
@@ -232,6 +233,15 @@ def test_layers_are_exact(case, target):
         x[0] = -1
         np.testing.assert_array_equal(run(x), compute(x))
     assert case[4] or run(x[:0]).shape == (0, case[2])
+
+
+@pytest.mark.parametrize("case", LAYERS, ids=lambda case: case[0])
+@pytest.mark.parametrize("target", [*ARM_TARGETS[1:], "x86-64"])
+def test_exported_layers_are_exact(case, target):
+    model, compute = make_grouped_layer(*case)
+    for rows in [case[4]] if case[4] else [1, 23]:
+        x = normal(rows, case[1], seed=rows)
+        check_guarded(model, model.compile("reference").inputs, [x], compute(x), target)
 
 
 @pytest.mark.parametrize(

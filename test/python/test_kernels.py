@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from emulator import compile_for
-from guarded import HAS_AARCH64, check_guarded
+from guarded import ARM_TARGETS, check_guarded
 from support import (
     VECTOR_TARGETS,
     VNNI_TARGETS,
@@ -34,7 +34,7 @@ def check(text, inputs, expected):
     runs += [model.compile(target) for target in VNNI_TARGETS]
     for run in runs:
         np.testing.assert_array_equal(run(*inputs), signless(expected), strict=True)
-    for target in ["host", "aarch64"][: 1 + HAS_AARCH64]:
+    for target in ["x86-64", *ARM_TARGETS]:
         check_guarded(model, runs[0].inputs, inputs, expected, target)
     # sm_89 differs from sm_80 only in FP8.
     for target in ("sm_80", "sm_90"):

@@ -8,7 +8,7 @@ import os
 
 import numpy as np
 import pytest
-from guarded import check_guarded, needs_aarch64
+from guarded import ARM_TARGETS, check_guarded, needs_aarch64
 from support import VECTOR_TARGETS, VNNI_TARGETS, build_model
 
 import quantopt
@@ -92,7 +92,9 @@ def test_targets_agree(seed):
     model, x, expected = Graph(seed).quantize()
     for target in (*VECTOR_TARGETS, VNNI_TARGETS[seed % 2]):
         np.testing.assert_array_equal(model.compile(target, 1 + seed % 2)(x), expected)
-    check_guarded(model, model.compile().inputs, [x], expected)
+    # The library derives other weights for each of its targets.
+    for cpu in (None, "Haswell", "Nehalem"):
+        check_guarded(model, model.compile().inputs, [x], expected, "x86-64", cpu)
     lowered = quantopt.parse(str(model.transform("quantopt-lower-to-linalg")))
     np.testing.assert_array_equal(lowered.compile()(x), expected)
     assert model.to_fake_quant().compile()(x).shape == expected.shape
@@ -102,7 +104,8 @@ def test_targets_agree(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_aarch64(seed, capfd):
     model, x, expected = Graph(seed + 10**6).quantize()
-    check_guarded(model, model.compile().inputs, [x], expected, "aarch64")
+    for target in ARM_TARGETS:
+        check_guarded(model, model.compile().inputs, [x], expected, target)
     assert "not a recognized" not in capfd.readouterr().err
     with pytest.raises(quantopt.Error, match="only for export"):
         model.compile("aarch64")

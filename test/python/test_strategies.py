@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from guarded import check_guarded
+from guarded import ARM_TARGETS, check_guarded
 from support import (
     HAS_AVX2,
     VECTOR_TARGETS,
@@ -70,6 +70,8 @@ def check(strategy, x, w, options="", **window):
         np.testing.assert_array_equal(run(signless(x)), expected)
     if HAS_AVX2:
         check_guarded(packed, runs[0].inputs, [x], expected, "avx2")
+    for target in ARM_TARGETS[1:]:
+        check_guarded(model, runs[0].inputs, [x], expected, target)
     return packed
 
 

@@ -1,6 +1,7 @@
 """`from_transformers` on small random models, against transformers itself."""
 
 import functools
+import pickle
 import re
 import subprocess
 import sys
@@ -213,3 +214,11 @@ def test_bad_arguments():
     ]:
         with pytest.raises(quantopt.Error, match=message):
             quantopt.from_transformers(**arguments)
+
+
+def test_a_pickled_model_and_function_generate():
+    _, model, run = load("llama")
+    expected = run.generate(TOKENS[:, :5], max_new_tokens=6)
+    model, run = pickle.loads(pickle.dumps((model, run)))
+    for other in (model.compile(), run):
+        assert other.generate(TOKENS[:, :5], max_new_tokens=6).equal(expected)

@@ -137,7 +137,7 @@ QuantOptError *quantoptModuleReadPlan(const QuantOptModule *module,
                                       const char *function,
                                       QuantOptPlanCallback callback,
                                       void *userData);
-/// Writes what `quant-compile` writes.
+/// Writes what `quant-compile` writes. Its default `target` is `x86-64`.
 QuantOptError *quantoptModuleExport(const QuantOptModule *module,
                                     const char *path, const char *target);
 

@@ -16,7 +16,7 @@ namespace mlir::quantopt {
 /// Packing, the staging of inputs and the kernel all follow this record.
 struct DotInstruction {
   bool isFloat;
-  /// Integer operands are signed, except that bytes of the input are not.
+  /// Integer operands are signed, except as `takesUnsigned` says.
   unsigned operandBits;
   unsigned sumBits;
   int64_t depth;
@@ -28,6 +28,14 @@ struct DotInstruction {
   /// Set if it gives only sums of pairs, saturated to 16 bits. This one then
   /// multiplies those by ones, and adds neighbours.
   StringRef widening = {};
+  /// Whether its first operand is unsigned bytes.
+  bool takesUnsigned = false;
+  /// Whether it can repeat any one lane of its second operand at no cost.
+  bool indexesLanes = false;
+  /// With more than one, each register is a matrix. The inputs are
+  /// `[rows][depth]`, the weights `[columns][depth]` and the sums
+  /// `[rows][columns]`.
+  int64_t rows = 1;
 
   bool isBytes() const { return operandBits == 8; }
   bool saturates() const { return !widening.empty(); }
@@ -42,6 +50,11 @@ struct CPUIDBits {
   uint32_t savedState;
 };
 
+/// Bits of `AT_HWCAP` and `AT_HWCAP2`, in which Linux describes an Arm CPU.
+struct CapabilityBits {
+  uint64_t first, second;
+};
+
 struct Target {
   StringRef name;
   /// What the kernels need beyond the architecture's baseline, in LLVM's
@@ -51,7 +64,7 @@ struct Target {
   /// Zero for plain scalar loops.
   int64_t vectorBits = 0;
   int64_t numVectorRegisters = 0;
-  /// From the narrowest operands to the widest.
+  /// From the narrowest operands to the widest, and then any on matrices.
   ArrayRef<DotInstruction> instructions = {};
   /// The intrinsic that looks each byte of a register up in a table of 16, if
   /// there is one.
@@ -65,12 +78,17 @@ struct Target {
   int cudaVersion = 0;
   /// Set for a CPU of another architecture than the host's.
   StringRef triple = {};
+  CapabilityBits capabilities = {};
 
   /// Resolves `host` to the best target that this CPU runs. A VNNI target with
   /// `-emulated` after its name spells out its dot products in portable ops.
   static llvm::Expected<Target> get(StringRef name);
   /// The same, reporting an unknown name as a diagnostic.
   static FailureOr<Target> get(StringRef name, MLIRContext *context);
+
+  /// The targets of one library, from the fastest to the most portable. `names`
+  /// are separated by commas, and `kAllX86Targets` stands for several.
+  static llvm::Expected<SmallVector<std::string>> getList(StringRef names);
 
   bool isGPU() const { return computeCapability > 0; }
   bool isReference() const { return vectorBits == 0 && !isGPU(); }
@@ -84,9 +102,13 @@ struct Target {
   /// The best instruction for sums of `sumType`, whose integer operands need
   /// `operandBits` as signed numbers.
   DotInstruction selectInstruction(Type sumType, unsigned operandBits) const;
-  /// Null if the target has none.
+  /// These two are null if the target has none.
   const DotInstruction *getByteInstruction() const;
+  const DotInstruction *getMatrixInstruction() const;
 };
+
+/// What a library is for by default: every x86 CPU, each with its best code.
+inline constexpr StringLiteral kAllX86Targets = "x86-64";
 
 struct DeploymentProfile;
 /// The profile of QuantOpt's own kernels. A saved module runs on every target,

@@ -49,7 +49,8 @@ def QuantOpt_Status : I32EnumAttr<"Status", "what a compiled function returns", 
     I32EnumAttrCase<"UnsupportedCPU", 2, "unsupported_cpu">,
     I32EnumAttrCase<"OutOfMemory", 3, "out_of_memory">,
     I32EnumAttrCase<"UnsupportedGPU", 4, "unsupported_gpu">,
-    I32EnumAttrCase<"GPUError", 5, "gpu_error">]> {
+    I32EnumAttrCase<"GPUError", 5, "gpu_error">,
+    I32EnumAttrCase<"MissingWeights", 6, "missing_weights">]> {
   let cppNamespace = "::mlir::quantopt";
 }
 

@@ -34,6 +34,7 @@ def QuantOpt_Dialect : Dialect {
     | `quantopt.kernel` | a packed layer | the kernel that it takes on a CPU |
     | `quantopt.target` | a module | the target that its kernels were selected for |
     | `quantopt.sizes_only` | a function | it reads only the sizes of its arguments |
+    | `quantopt.panels` | a global | the shape of its bytes, which may be packed weights |
     | `quantopt.status` | an assertion | what the compiled function returns if that fails |
   }];
   let dependentDialects = [
@@ -55,6 +56,7 @@ def QuantOpt_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kKernelAttr = "quantopt.kernel";
     static constexpr ::llvm::StringLiteral kTargetAttr = "quantopt.target";
     static constexpr ::llvm::StringLiteral kSizesOnlyAttr = "quantopt.sizes_only";
+    static constexpr ::llvm::StringLiteral kPanelsAttr = "quantopt.panels";
     static constexpr ::llvm::StringLiteral kStatusAttr = "quantopt.status";
 
     Attribute parseAttribute(DialectAsmParser &parser, Type type) const override;

@@ -100,6 +100,8 @@ private:
 
 /// The NumPy type for a port. `bf16`, which NumPy lacks, widens to `float32`.
 DType getDType(const Port &port);
+/// Its name in NumPy, or `bfloat16`.
+std::string getTypeName(const Port &port);
 
 /// Appends the elements of `tensor` as `getDType` describes them.
 void appendElements(std::string &bytes, const HostTensor &tensor);

@@ -130,12 +130,13 @@ TileKernel::TileKernel(AttentionFrame &frame,
       staged(e.reserveInTask(
           word, kBlockSteps * std::max(rowWords, batch.values.channels))) {}
 
-/// Saturation can be ruled out only for constants, so AVX2 takes 16 bits.
+/// Saturation can be ruled out only for constants, so AVX2 takes 16 bits. So
+/// does Arm, as the probabilities are unsigned.
 DotInstruction TileKernel::chooseInstruction(EncodingAttr params) const {
   if (!params)
     return frame.target.selectInstruction(f32, 32);
   const DotInstruction *bytes = frame.target.getByteInstruction();
-  return bytes && !bytes->saturates()
+  return bytes && bytes->takesUnsigned && !bytes->saturates()
              ? *bytes
              : frame.target.selectInstruction(word, 16);
 }

@@ -80,15 +80,27 @@ public:
     runtime.call(e, "quantopt_begin_call", context);
     if (target.features.empty())
       return;
-    SmallVector<Value> arguments = {context};
-    auto [ebx, ecx, eax, savedState] = target.cpuid;
-    for (uint32_t bits : {ebx, ecx, eax, savedState})
-      arguments.push_back(
-          arith::ConstantIntOp::create(e, static_cast<int32_t>(bits), 32));
-    Runtime::require(e, runtime.call(e, "quantopt_has_features", arguments),
-                     Status::UnsupportedCPU,
-                     "this CPU lacks the instructions of target '" +
-                         target.name + "'; use target 'generic'");
+    bool isArm = !target.triple.empty();
+    SmallVector<Value> arguments;
+    auto pass = [&](unsigned width, ArrayRef<uint64_t> masks) {
+      for (uint64_t mask : masks)
+        arguments.push_back(arith::ConstantIntOp::create(
+            e, llvm::SignExtend64(mask, width), width));
+    };
+    if (auto [ebx, ecx, eax, savedState] = target.cpuid; !isArm) {
+      arguments.push_back(context);
+      pass(32, {ebx, ecx, eax, savedState});
+    } else {
+      pass(64, {target.capabilities.first, target.capabilities.second});
+    }
+    Runtime::require(
+        e,
+        runtime.call(
+            e, isArm ? "quantopt_has_capabilities" : "quantopt_has_features",
+            arguments),
+        Status::UnsupportedCPU,
+        "this CPU lacks the instructions of target '" + target.name +
+            "'; use target '" + (isArm ? "aarch64" : "generic") + "'");
   }
 
   /// Plain loops serve `reference`, and whatever the vector loops decline.

@@ -4,14 +4,15 @@
 //
 //===----------------------------------------------------------------------===//
 
-// Lanes are channels. The instruction adds two products to each, so the inputs
-// of two taps are interleaved:
+// Lanes are channels. The instruction adds two or four products to each, so the
+// inputs of as many taps, a *bundle*, are interleaved:
 //
-//   inputs   [a0 b0 a1 b1 ...]      a and b are the two taps
+//   inputs   [a0 b0 a1 b1 ...]      a and b are two taps
 //   weights  [v0 w0 v1 w1 ...]  ->  [a0 v0 + b0 w0, a1 v1 + b1 w1, ...]
 //
+// One register of each tap thus fills several of sums, which are its *parts*.
 // The kernel computes a strip of neighbouring positions at once. Their windows
-// overlap, so most of the interleaved pairs serve several of them.
+// overlap, so most of the interleaved bundles serve several of them.
 
 #include "DotProduct.h"
 #include "Emit/LayerFrame.h"
@@ -29,12 +30,12 @@ using namespace mlir::quantopt::cpu;
 
 using Values = Emitter::Values;
 
-/// Two registers of sums for each position.
+/// Each position takes a register of sums for each part.
 static constexpr int64_t kMaxStrip = 4;
 /// Enough work to hide the cost of handing out a task.
 static constexpr int64_t kResultsPerTask = 1 << 14;
-/// x86 interleaves each 128 bits on their own, four words at a time.
-static constexpr int64_t kInterleavedWords = 4;
+/// CPUs interleave each 128 bits on their own, which hold this many sums.
+static constexpr int64_t kSumsPerSegment = 4;
 
 namespace {
 
@@ -45,30 +46,32 @@ public:
   void emit();
 
 private:
-  /// Two taps, as indices into the window. The first may be there only to share
-  /// a neighbour's interleaving, and then has no weight.
-  struct Pair {
-    int64_t first, second;
-    bool usesFirst = true;
+  /// Taps, as indices into the window. The first few may be there only to fill
+  /// the bundle, and then have no weight.
+  struct Bundle {
+    SmallVector<int64_t, 4> taps;
+    int64_t numIdle = 0;
   };
 
-  void pairTaps();
-  /// The channel in a lane of one of the two registers of sums.
-  static int64_t getChannel(int64_t half, int64_t lane) {
-    return (lane / kInterleavedWords * 2 + half) * kInterleavedWords +
-           lane % kInterleavedWords;
+  void bundleTaps();
+  /// The channel in a lane of one of the registers of sums.
+  int64_t getChannel(int64_t part, int64_t lane) const {
+    return (lane / kSumsPerSegment * parts + part) * kSumsPerSegment +
+           lane % kSumsPerSegment;
   }
   /// The last block overlaps the one before it.
   int64_t getFirstChannel(int64_t block) const {
     return std::min(block * blockSize, geometry.groups - blockSize);
   }
   Value packWeights();
+  Value interleave(ArrayRef<Value> taps, int64_t part);
   Values emitSums(Value window, Value weights);
   void emitStrip(Values indices, Value weights);
 
   DotInstruction instruction;
-  int64_t blockSize, numBlocks, strip;
-  SmallVector<Pair> pairs;
+  Type operand;
+  int64_t parts, blockSize, numBlocks, strip;
+  SmallVector<Bundle> bundles;
   /// The strides of the input itself, where `input` has those of the windows.
   Values inputStrides;
 };
@@ -79,53 +82,75 @@ DepthwiseKernel::DepthwiseKernel(Emitter &e, LayerOpInterface layer,
                                  const Target &target,
                                  DotInstruction instruction)
     : LayerFrame(e, layer, /*padsResult=*/true), instruction(instruction),
-      blockSize(target.getLoopLanes()),
+      operand(e.getIntegerType(instruction.operandBits)),
+      parts(instruction.depth),
+      blockSize(target.vectorBits / instruction.operandBits),
       numBlocks(llvm::divideCeilSigned(geometry.groups, blockSize)),
       inputStrides(e.getView(e.getBuffer(layer.getInput())).strides) {
   int64_t width =
       std::max<int64_t>(1, getConstantIntValue(rowSizes.back()).value_or(1));
   strip =
       llvm::divideCeilSigned(width, llvm::divideCeilSigned(width, kMaxStrip));
-  pairTaps();
+  bundleTaps();
 }
 
-/// Pairs the window's rows, and then the taps of a row that is left over.
-void DepthwiseKernel::pairTaps() {
+/// Bundles the taps that lie above each other in the window. Rows that are left
+/// over, and would fill at most half of such a bundle, go in their own order.
+void DepthwiseKernel::bundleTaps() {
   int64_t width = geometry.taps.back();
   int64_t size = llvm::product_of(geometry.taps);
+  // Idle taps are real ones too, so as to share a neighbour's interleaving.
+  auto add = [&](int64_t first, int64_t step) {
+    int64_t count = std::min(parts, llvm::divideCeilSigned(size - first, step));
+    Bundle &bundle = bundles.emplace_back(Bundle{{}, parts - count});
+    for (int64_t i = -bundle.numIdle; i < count; ++i)
+      bundle.taps.push_back(first + i * step < 0 ? first : first + i * step);
+  };
   int64_t row = 0;
-  for (; row + width < size; row += 2 * width)
+  for (; row + parts / 2 * width < size; row += parts * width)
     for (int64_t tap = row; tap < row + width; ++tap)
-      pairs.push_back({tap, tap + width});
-  for (int64_t tap = row; tap + 1 < size; tap += 2)
-    pairs.push_back({tap, tap + 1});
-  if (size % 2 != 0)
-    pairs.push_back({size - std::min<int64_t>(width, 2), size - 1,
-                     /*usesFirst=*/false});
+      add(tap, width);
+  for (int64_t tap = row; tap < size; tap += parts)
+    add(tap, 1);
 }
 
-/// Lays the weights out as `[block][pair][half][lane][2]`.
+/// Lays the weights out as `[block][bundle][part][lane][tap]`.
 Value DepthwiseKernel::packWeights() {
   ConstantData plain = *ConstantData::get(layer.getWeights());
   int64_t size = llvm::product_of(geometry.taps);
-  std::vector<int16_t> packed;
+  int64_t count = numBlocks * std::ssize(bundles) * parts * blockSize, next = 0;
+  std::vector<char> packed(count * getElementSize(operand));
   for (int64_t block = 0; block < numBlocks; ++block)
-    for (const Pair &pair : pairs)
-      for (int64_t half : {0, 1})
-        for (int64_t lane = 0; lane < blockSize / 2; ++lane) {
-          int64_t channel = getFirstChannel(block) + getChannel(half, lane);
-          auto get = [&](int64_t tap) {
-            return static_cast<int16_t>(plain.getInteger(channel * size + tap));
-          };
-          packed.push_back(pair.usesFirst ? get(pair.first) : int16_t{0});
-          packed.push_back(get(pair.second));
+    for (const Bundle &bundle : bundles)
+      for (int64_t part = 0; part < parts; ++part)
+        for (int64_t lane = 0; lane < blockSize / parts; ++lane) {
+          int64_t channel = getFirstChannel(block) + getChannel(part, lane);
+          next += bundle.numIdle;
+          for (int64_t tap : llvm::drop_begin(bundle.taps, bundle.numIdle))
+            setInteger(packed, operand, next++,
+                       plain.getInteger(channel * size + tap));
         }
-  return e.getTable(ArrayRef(packed));
+  return e.getTable(RankedTensorType::get(count, operand), packed.data());
 }
 
-/// Returns the two registers of sums of each position.
+/// Interleaves each half of the `taps`, and then those two. Each such step is
+/// one instruction.
+Value DepthwiseKernel::interleave(ArrayRef<Value> taps, int64_t part) {
+  if (taps.size() == 1)
+    return taps[0];
+  int64_t unit = std::ssize(taps) / 2, segment = parts * kSumsPerSegment;
+  Value first = interleave(taps.take_front(unit), part / 2);
+  Value second = interleave(taps.drop_front(unit), part / 2);
+  auto mask = llvm::map_to_vector(llvm::seq(blockSize), [&](int64_t place) {
+    int64_t start = place / segment * segment + part % 2 * segment / 2;
+    int64_t number = place % segment / unit;
+    return number % 2 * blockSize + start + number / 2 * unit + place % unit;
+  });
+  return vector::ShuffleOp::create(e, first, second, mask);
+}
+
+/// Returns the registers of sums of each position.
 Values DepthwiseKernel::emitSums(Value window, Value weights) {
-  Type word = e.getI16Type();
   // Loads what a tap reads for a position, once for all that read it.
   std::map<SmallVector<int64_t>, Value> loaded;
   auto load = [&](int64_t tap, int64_t position) {
@@ -139,32 +164,36 @@ Values DepthwiseKernel::emitSums(Value window, Value weights) {
         indices.push_back(e.index(index));
       Value address =
           e.advance(window, input.elementType, e.dot(indices, inputStrides));
-      values = e.resize(e.load(address, input.elementType, blockSize), word,
+      values = e.resize(e.load(address, input.elementType, blockSize), operand,
                         isInputSigned());
     }
     return values;
   };
 
-  Values sums(2 * strip,
-              e.splat(arith::ConstantIntOp::create(e, 0, 32), blockSize / 2));
-  for (const Pair &pair : pairs) {
-    for (int64_t half : {0, 1}) {
-      SmallVector<int64_t> mask;
-      for (int64_t lane = 0; lane < blockSize / 2; ++lane)
-        mask.append(
-            {getChannel(half, lane), blockSize + getChannel(half, lane)});
-      Value factors = e.load(weights, word, blockSize);
-      weights = e.advance(weights, word, e.index(blockSize));
+  Values sums(parts * strip, e.splat(arith::ConstantIntOp::create(e, 0, 32),
+                                     blockSize / parts));
+  for (const Bundle &bundle : bundles) {
+    for (int64_t part = 0; part < parts; ++part) {
+      Value factors = e.load(weights, operand, blockSize);
+      weights = e.advance(weights, operand, e.index(blockSize));
       for (int64_t position = 0; position < strip; ++position) {
-        Value first = load(pair.first, position);
-        Value inputs = vector::ShuffleOp::create(
-            e, first, load(pair.second, position), mask);
-        Value &sum = sums[2 * position + half];
-        sum = multiplyAdd(e, instruction, sum, inputs, factors);
+        auto taps = llvm::map_to_vector(
+            bundle.taps, [&](int64_t tap) { return load(tap, position); });
+        Value &sum = sums[parts * position + part];
+        sum = multiplyAdd(e, instruction, sum, interleave(taps, part), factors);
       }
     }
   }
   return sums;
+}
+
+/// Takes one vector or two.
+static Value concatenate(Emitter &e, ArrayRef<Value> vectors) {
+  if (vectors.size() == 1)
+    return vectors[0];
+  int64_t lanes = cast<VectorType>(vectors[0].getType()).getNumElements();
+  return vector::ShuffleOp::create(e, vectors[0], vectors[1],
+                                   llvm::to_vector(llvm::seq(2 * lanes)));
 }
 
 /// Takes the indices of the strip's first result.
@@ -172,10 +201,12 @@ void DepthwiseKernel::emitStrip(Values indices, Value weights) {
   Values sums = emitSums(e.getAddress(input, indices), weights);
   SmallVector<int64_t> order(blockSize);
   for (int64_t i = 0; i < blockSize; ++i)
-    order[getChannel(i / (blockSize / 2), i % (blockSize / 2))] = i;
+    order[getChannel(i / (blockSize / parts), i % (blockSize / parts))] = i;
   for (int64_t position = 0; position < strip; ++position) {
-    Value values = vector::ShuffleOp::create(e, sums[2 * position],
-                                             sums[2 * position + 1], order);
+    ArrayRef<Value> own = ArrayRef(sums).slice(parts * position, parts);
+    Value first = concatenate(e, own.take_front(parts / 2));
+    Value values = vector::ShuffleOp::create(
+        e, first, concatenate(e, own.drop_front(parts / 2)), order);
     finish(values, loadEpilogueInputs(indices, blockSize), indices, blockSize);
     indices.end()[-2] = e.add(indices.end()[-2], 1);
   }
@@ -197,8 +228,8 @@ void DepthwiseKernel::emit() {
         indices.push_back(e.min(position, e.add(width, -strip)));
         indices.push_back(
             e.min(e.mul(block, blockSize), geometry.groups - blockSize));
-        Value offset = e.mul(block, std::ssize(pairs) * 2 * blockSize);
-        emitStrip(indices, e.advance(weights, e.getI16Type(), offset));
+        Value offset = e.mul(block, std::ssize(bundles) * parts * blockSize);
+        emitStrip(indices, e.advance(weights, operand, offset));
       });
     });
   };

@@ -22,6 +22,9 @@ static constexpr int64_t kDotsPerIteration = 16;
 static constexpr int64_t kMaxUnroll = 8;
 /// Each row takes a general register for its address.
 static constexpr int64_t kMaxTileRows = 8;
+/// The 32-bit lanes of a register of 128 bits.
+static constexpr int64_t kIndexedLanes = 4;
+static constexpr int64_t kPassingRegisters = 4;
 
 Value quantopt::multiplyAdd(Emitter &e, const DotInstruction &instruction,
                             Value sums, Value inputs, Value weights) {
@@ -52,8 +55,8 @@ Value quantopt::multiplyAdd(Emitter &e, const DotInstruction &instruction,
     }
     return sums;
   }
-  // Only an instruction on bytes takes its inputs as unsigned.
-  inputs = e.resize(inputs, getElementTypeOrSelf(type), !instruction.isBytes());
+  inputs =
+      e.resize(inputs, getElementTypeOrSelf(type), !instruction.takesUnsigned);
   Value products = e.mul(inputs, e.resize(weights, getElementTypeOrSelf(type)));
   Value total = select(products, 0);
   for (int64_t element = 1; element < instruction.depth; ++element)
@@ -61,11 +64,26 @@ Value quantopt::multiplyAdd(Emitter &e, const DotInstruction &instruction,
   return e.add(sums, total);
 }
 
+Value quantopt::broadcastLane(Emitter &e, Value pointer, int64_t index,
+                              int64_t count) {
+  int64_t first = index / kIndexedLanes * kIndexedLanes;
+  int64_t size = std::min(kIndexedLanes, count - first);
+  Value words = e.load(e.advance(pointer, e.getI32Type(), e.index(first)),
+                       e.getI32Type(), size);
+  words = size == 1 ? e.splat(words, kIndexedLanes)
+                    : vector::ShuffleOp::create(
+                          e, words, words,
+                          SmallVector<int64_t>(kIndexedLanes, index - first));
+  return vector::BitCastOp::create(
+      e, VectorType::get(4 * kIndexedLanes, e.getI8Type()), words);
+}
+
 DotProduct::DotProduct(Emitter &e, const Target &target,
                        DotInstruction instruction, Operands operands)
     : e(e), numRegisters(target.numVectorRegisters), instruction(instruction),
       operands(operands),
-      lanes(std::gcd(target.vectorBits / instruction.sumBits, operands.width)),
+      lanes(std::gcd(target.vectorBits / instruction.sumBits / instruction.rows,
+                     operands.width)),
       vectorsPerRow(operands.width / lanes) {}
 
 int64_t DotProduct::chooseTileRows(Value rows) const {
@@ -74,8 +92,12 @@ int64_t DotProduct::chooseTileRows(Value rows) const {
   int64_t others = (vectorsPerRow + 2) * operands.runSteps;
   if (instruction.saturates() && operands.runSteps == 1)
     ++others;
-  int64_t most = std::clamp<int64_t>((numRegisters - others) / vectorsPerRow, 1,
-                                     kMaxTileRows);
+  int64_t most = (numRegisters - others) / vectorsPerRow;
+  // There the inputs stay in registers, and the weights pass through a few.
+  if (holdsInputs())
+    most = (numRegisters - kPassingRegisters) / (vectorsPerRow + 1) *
+           instruction.rows;
+  most = std::clamp<int64_t>(most, 1, kMaxTileRows);
 
   int64_t total = getConstantIntValue(rows).value_or(0);
   if (total == 0)
@@ -84,8 +106,8 @@ int64_t DotProduct::chooseTileRows(Value rows) const {
 }
 
 Values DotProduct::getZeros(int64_t rows) {
-  Type type = Emitter::withLanes(operands.sums, lanes);
-  return Values(rows * vectorsPerRow,
+  Type type = Emitter::withLanes(operands.sums, lanes * instruction.rows);
+  return Values(llvm::divideCeilSigned(rows, instruction.rows) * vectorsPerRow,
                 arith::ConstantOp::create(e, e.getZeroAttr(type)));
 }
 
@@ -132,6 +154,40 @@ Values DotProduct::emitStep(ValueRange sums, ArrayRef<Value> rows, Value panel,
   return next;
 }
 
+/// Puts one step of two rows side by side. A row without a partner repeats.
+Value DotProduct::joinRows(ArrayRef<Value> rows, int64_t step) {
+  auto load = [&](Value row) {
+    return e.load(
+        e.advance(row, operands.input, e.index(step * instruction.depth)),
+        operands.input, instruction.depth);
+  };
+  Value first = load(rows.front());
+  return vector::ShuffleOp::create(
+      e, first, load(rows.take_front(2).back()),
+      llvm::to_vector(llvm::seq(2 * instruction.depth)));
+}
+
+/// `numSteps` are those that the loop's body has.
+Values DotProduct::emitStepByColumns(ValueRange sums, ArrayRef<Value> rows,
+                                     Value panel, int64_t step,
+                                     int64_t numSteps) {
+  Values inputs;
+  for (int64_t row = 0; row < std::ssize(rows); row += instruction.rows)
+    inputs.push_back(instruction.indexesLanes
+                         ? broadcastLane(e, rows[row], step, numSteps)
+                         : joinRows(rows.drop_front(row), step));
+  Values next = sums;
+  for (auto [vector, column] : llvm::enumerate(loadWeights(panel, step))) {
+    for (auto [row, own] : llvm::enumerate(inputs)) {
+      Value &sum = next[row * vectorsPerRow + vector];
+      sum = instruction.indexesLanes
+                ? multiplyAdd(e, instruction, sum, column, own)
+                : multiplyAdd(e, instruction, sum, own, column);
+    }
+  }
+  return next;
+}
+
 /// Adds the products of a run in 16 bits, and widens them by multiplying with
 /// ones.
 Values DotProduct::emitRun(ValueRange sums, ArrayRef<Value> rows, Value panel,
@@ -174,6 +230,8 @@ Values DotProduct::accumulate(ValueRange sums, ArrayRef<Value> rows,
                               Value panel, Value numSteps) {
   int64_t wanted =
       std::clamp<int64_t>(kDotsPerIteration / std::ssize(sums), 1, kMaxUnroll);
+  if (instruction.indexesLanes)
+    wanted = std::max(wanted, kIndexedLanes);
   int64_t unroll = std::max<int64_t>(
       operands.runSteps, std::gcd(getConstantIntValue(numSteps).value_or(1),
                                   llvm::bit_floor<uint64_t>(wanted)));
@@ -187,16 +245,28 @@ Values DotProduct::accumulate(ValueRange sums, ArrayRef<Value> rows,
             e.advance(panel, operands.weights, e.mul(offset, operands.width));
         Values next = carried;
         for (int64_t step = 0; step < unroll; step += operands.runSteps)
-          next = instruction.saturates()
-                     ? emitRun(next, inputs, weights, step)
+          next = instruction.saturates() ? emitRun(next, inputs, weights, step)
+                 : holdsInputs()
+                     ? emitStepByColumns(next, inputs, weights, step, unroll)
                      : emitStep(next, inputs, weights, step);
         return next;
       });
 }
 
-void DotProduct::store(ValueRange sums, Value buffer, int64_t pitch) {
-  for (int64_t i = 0; i < std::ssize(sums); ++i) {
-    int64_t offset = i / vectorsPerRow * pitch + i % vectorsPerRow * lanes;
-    e.store(sums[i], e.advance(buffer, operands.sums, e.index(offset)));
+void DotProduct::store(ValueRange sums, int64_t rows, Value buffer,
+                       int64_t pitch) {
+  for (int64_t row = 0; row < rows; ++row) {
+    ValueRange own = sums.drop_front(row / instruction.rows * vectorsPerRow);
+    for (int64_t vector = 0; vector < vectorsPerRow;
+         vector += instruction.rows) {
+      Value values = own[vector];
+      // Two matrices have a register's worth of one row between them.
+      if (int64_t first = row % 2 * lanes; instruction.rows > 1)
+        values = vector::ShuffleOp::create(
+            e, values, own[vector + 1],
+            ArrayRef{first, first + 1, first + 4, first + 5});
+      e.store(values, e.advance(buffer, operands.sums,
+                                e.index(row * pitch + vector * lanes)));
+    }
   }
 }

@@ -21,12 +21,22 @@ inline constexpr int64_t kPrefetchBytes = 4096;
 Value multiplyAdd(Emitter &e, const DotInstruction &instruction, Value sums,
                   Value inputs, Value weights);
 
+/// Repeats the 32-bit word number `index` of the `count` at `pointer` across a
+/// register of 128 bits. Words that one load brings share it, which suits an
+/// instruction that `indexesLanes`.
+Value broadcastLane(Emitter &e, Value pointer, int64_t index, int64_t count);
+
 /// Multiplies a few rows by one panel. With AVX2, one step is:
 ///
 ///                   panel:  [w0 .. w7 ] [w8 .. w15]   each lane `depth` deep
 ///   row 0: broadcast(x) ->  [  sums   ] [  sums   ]
 ///    ...
 ///   row 5: broadcast(x) ->  [  sums   ] [  sums   ]
+///
+/// An instruction on matrices takes the rows in pairs instead:
+///
+///                   panel:  [w0 w1] [w2 w3] ...
+///   rows 0 and 1: [x0 x1] ->  [2x2]   [2x2]
 class DotProduct {
 public:
   using Values = Emitter::Values;
@@ -52,15 +62,21 @@ public:
   /// Adds the products of `numSteps`, given the addresses of the first.
   Values accumulate(ValueRange sums, ArrayRef<Value> rows, Value panel,
                     Value numSteps);
-  /// Writes the sums to rows that lie `pitch` elements apart.
-  void store(ValueRange sums, Value buffer, int64_t pitch);
+  /// Writes the sums to `rows` that lie `pitch` elements apart.
+  void store(ValueRange sums, int64_t rows, Value buffer, int64_t pitch);
 
 private:
+  bool holdsInputs() const {
+    return instruction.indexesLanes || instruction.rows > 1;
+  }
   Value toOperands(Value values, bool isSigned);
   Value broadcast(Value row, int64_t step);
   Values loadWeights(Value panel, int64_t step);
   Values emitStep(ValueRange sums, ArrayRef<Value> rows, Value panel,
                   int64_t step);
+  Value joinRows(ArrayRef<Value> rows, int64_t step);
+  Values emitStepByColumns(ValueRange sums, ArrayRef<Value> rows, Value panel,
+                           int64_t step, int64_t numSteps);
   Values emitRun(ValueRange sums, ArrayRef<Value> rows, Value panel,
                  int64_t firstStep);
 
@@ -68,7 +84,7 @@ private:
   int64_t numRegisters;
   DotInstruction instruction;
   Operands operands;
-  /// Sums per register, and registers per row.
+  /// Columns per register, and registers per row.
   int64_t lanes, vectorsPerRow;
 };
 

@@ -158,10 +158,16 @@ Values GroupedKernel::emitSteps(const StagedInput &staged, int64_t steps,
       for (int64_t pass = 0; pass < decoder.getPasses(); ++pass) {
         int64_t offset =
             (step * staged.tileRows + row) * decoder.getPasses() + pass;
-        Value x =
-            e.splat(e.load(e.advance(inputs, e.getI32Type(), e.index(offset)),
-                           e.getI32Type(), 1),
-                    lanes);
+        // Each step has loads of its own, which are then soon dead.
+        Value x = instruction.indexesLanes
+                      ? broadcastLane(e,
+                                      e.advance(inputs, e.getI32Type(),
+                                                e.index(offset - row)),
+                                      row, staged.tileRows)
+                      : e.splat(e.load(e.advance(inputs, e.getI32Type(),
+                                                 e.index(offset)),
+                                       e.getI32Type(), 1),
+                                lanes);
         x = e.createOrFold<vector::BitCastOp>(weights[0][0].getType(), x);
         for (int64_t vector = 0; vector < vectors; ++vector) {
           Value &sum = sums[row * vectors + vector],

@@ -134,7 +134,7 @@ void LayerKernel::emitSums(const Place &place, int64_t tileRows) {
               depthSizes.back());
         });
     Value column = e.mul(panel, layout.getWidth());
-    dot.store(tile, locateSum(place, e.index(0), column), pitch);
+    dot.store(tile, tileRows, locateSum(place, e.index(0), column), pitch);
   });
 }
 

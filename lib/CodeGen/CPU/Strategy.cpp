@@ -31,6 +31,21 @@ static bool isByteLayer(LayerOpInterface layer) {
          layer.getAccumulatorType().isInteger(32);
 }
 
+/// Takes a plain layer.
+static bool hasByteOperands(LayerOpInterface layer) {
+  return isByteLayer(layer) &&
+         PackOp::getPanelElementType(layer.getWeightParamsAttr()).isInteger(8);
+}
+
+/// The instruction for panels of bytes that are `depth` deep, if there is one.
+static const DotInstruction *findByteInstruction(const Target &target,
+                                                 int64_t depth) {
+  for (const DotInstruction &instruction : target.instructions)
+    if (instruction.isBytes() && instruction.depth == depth)
+      return &instruction;
+  return nullptr;
+}
+
 static bool hasConstantWeights(LayerOpInterface layer) {
   return ConstantData::get(layer.getWeights()) &&
          (!layer.getBias() || ConstantData::get(layer.getBias()));
@@ -57,6 +72,17 @@ bool cpu::isDepthwise(LayerOpInterface layer, const Target &target) {
          llvm::product_of(geometry.taps) <= kMaxDepthwiseTaps &&
          getGeneralInstruction(layer, target).operandBits == 16 &&
          hasConstantWeights(layer);
+}
+
+/// The instruction for a depthwise layer whose weights are bytes, if that beats
+/// the one on words. It does on Arm, which has none that adds pairs of those.
+static const DotInstruction *getDepthwiseBytes(LayerOpInterface layer,
+                                               const Target &target) {
+  const DotInstruction *bytes = target.getByteInstruction();
+  return bytes && !bytes->takesUnsigned && isByteLayer(layer) &&
+                 getColumns(layer) >= target.vectorBits / 8
+             ? bytes
+             : nullptr;
 }
 
 /// Adds up what `count` makes of the weights of each output channel, less their
@@ -185,12 +211,14 @@ static void considerBytes(Strategy &strategy, LayerOpInterface layer,
   const DotInstruction *bytes = target.getByteInstruction();
   if (!bytes) {
     strategy.reason = "the target does not multiply bytes";
-  } else if (!isByteLayer(layer) ||
-             !PackOp::getPanelElementType(layer.getWeightParamsAttr())
-                  .isInteger(8)) {
+  } else if (!hasByteOperands(layer)) {
     strategy.reason = "the codes or the sums are too wide for bytes";
   } else if (!bytes->saturates()) {
-    strategy.instruction = *bytes;
+    // A deeper instruction would spend half its time on an image's padding.
+    int64_t channels =
+        layer.getWeights().getType().getShape().drop_back().back();
+    const DotInstruction *matrix = target.getMatrixInstruction();
+    strategy.instruction = matrix && channels > bytes->depth ? *matrix : *bytes;
     strategy.reason = "the instruction never saturates";
   } else if (!hasConstantWeights(layer)) {
     strategy.reason = "a proof needs constant weights";
@@ -218,6 +246,9 @@ Strategy Strategy::choose(LayerOpInterface layer, const Target &target,
   EncodingAttr params = layer.getWeightParamsAttr();
   if (isDepthwise(layer, target) && PackOp::getPanelElementType(params)) {
     strategy.kernel = Kernel::Depthwise;
+    if (const DotInstruction *bytes = getDepthwiseBytes(layer, target);
+        bytes && hasByteOperands(layer))
+      strategy.instruction = *bytes;
     strategy.width = strategy.instruction.depth = 1;
     strategy.reason = "each group has one channel";
     return strategy;
@@ -256,9 +287,11 @@ Strategy Strategy::chooseForGroups(LayerOpInterface layer,
           target.selectInstruction(IntegerType::get(layer.getContext(), 32),
                                    span <= UINT8_MAX ? 16 : 32),
       .reason = "no instruction multiplies these weights exactly as bytes"};
-  // The sum of two products has to fit in 16 bits.
+  // With the top bit set, two products could saturate, or be read as signed.
   if (const DotInstruction *bytes = target.getByteInstruction();
-      bytes && span <= (bytes->saturates() ? INT8_MAX : UINT8_MAX)) {
+      bytes &&
+      span <= (bytes->saturates() || !bytes->takesUnsigned ? INT8_MAX
+                                                           : UINT8_MAX)) {
     strategy.instruction = *bytes;
     strategy.reason = "no input can overflow them";
   }
@@ -277,6 +310,8 @@ std::string Strategy::getName() const {
     return "16-bit runs of " + std::to_string(runs.getLength());
   if (instruction.isFloat)
     return "float";
+  if (instruction.rows > 1)
+    return "byte matrix products";
   return instruction.isBytes() ? "byte dot products" : "widened operands";
 }
 
@@ -306,9 +341,13 @@ Strategy Strategy::read(LayerOpInterface layer, const Target &target) {
       .runs = {std::max<int64_t>(attr.getRunSteps(), 1)},
       .denseBits = attr.getDenseBits(),
       .products = attr.getProducts()};
+  int64_t depth = layer.getWeights().getType().getShape().back();
   // Portable ops take panels of any depth.
   if (strategy.instruction.operandBits == strategy.instruction.sumBits)
-    strategy.instruction.depth = layer.getWeights().getType().getShape().back();
+    strategy.instruction.depth = depth;
+  else if (const DotInstruction *bytes = findByteInstruction(target, depth);
+           bytes && strategy.instruction.isBytes())
+    strategy.instruction = *bytes;
   return strategy;
 }
 
@@ -337,15 +376,19 @@ Strategy Strategy::fitToPanels(LayerOpInterface layer, const Target &target) {
   if (isDepthwise(layer, target) && layout.getWidth() == 1 &&
       layout.getDepth() == 1) {
     strategy.kernel = Kernel::Depthwise;
+    if (const DotInstruction *bytes = getDepthwiseBytes(layer, target);
+        bytes && layout.type.getElementType().isInteger(8) &&
+        layer.getInputParamsAttr().getIsSigned())
+      strategy.instruction = *bytes;
     return strategy;
   }
 
   unsigned runSteps = claim ? claim.getRunSteps() : 0;
   bool isUnsigned =
       isByteLayer(layer) && !layer.getInputParamsAttr().getIsSigned();
-  const DotInstruction *bytes = target.getByteInstruction();
-  if (bytes && isUnsigned && layout.type.getElementType().isInteger(8) &&
-      layout.getDepth() == bytes->depth &&
+  const DotInstruction *bytes = findByteInstruction(target, layout.getDepth());
+  if (bytes && isByteLayer(layer) && isUnsigned == bytes->takesUnsigned &&
+      layout.type.getElementType().isInteger(8) &&
       (!bytes->saturates() || (hasConstantWeights(layer) && runSteps > 0))) {
     strategy.instruction = *bytes;
     strategy.denseBits = claim ? claim.getDenseBits() : 8;

@@ -113,7 +113,9 @@ Value WinogradKernel::transformPanels() {
           });
   };
   forEachInParallel(count, transformPanel, plain.size());
-  return e.getTable(ArrayRef(result));
+  SmallVector<int64_t> shape(layout.type.getShape());
+  shape[layout.getPanelDim() + 1] = shape[layout.getPanelDim() + 2] = kPatch;
+  return e.getTable(RankedTensorType::get(shape, word), result.data());
 }
 
 Values WinogradKernel::locate(Value tile) {
@@ -171,7 +173,7 @@ void WinogradKernel::multiply(Value firstGroup, Value endGroup, Value panel,
                                    e.advance(weights, word, offset),
                                    e.index(channels / layout.getDepth()));
       Value first = e.mul(e.sub(group, firstGroup), groupTiles * kProducts);
-      dot.store(sums,
+      dot.store(sums, groupTiles,
                 e.advance(products, sumType, e.mul(e.add(first, place), width)),
                 kProducts * width);
     });

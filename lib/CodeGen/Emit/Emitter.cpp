@@ -267,13 +267,10 @@ Value Emitter::reserveInTask(Type elementType, int64_t count) {
                                 /*alignment=*/64);
 }
 
-Value Emitter::getTable(Type elementType, const void *data, int64_t count) {
-  ElementsAttr table =
-      makeConstant(RankedTensorType::get(count, elementType),
-                   [&](MutableArrayRef<char> bytes) {
-                     std::copy_n(static_cast<const char *>(data), bytes.size(),
-                                 bytes.data());
-                   });
+Value Emitter::getTable(RankedTensorType type, const void *data) {
+  ElementsAttr table = makeConstant(type, [&](MutableArrayRef<char> bytes) {
+    std::copy_n(static_cast<const char *>(data), bytes.size(), bytes.data());
+  });
   return getView(getBuffer(arith::ConstantOp::create(*this, table))).pointer;
 }
 

@@ -104,10 +104,11 @@ public:
   /// The address of a constant copy of `values`.
   template <typename T>
   Value getTable(ArrayRef<T> values) {
-    return getTable(getIntegerType(8 * sizeof(T)), values.data(),
-                    std::ssize(values));
+    return getTable(RankedTensorType::get(std::ssize(values),
+                                          getIntegerType(8 * sizeof(T))),
+                    values.data());
   }
-  Value getTable(Type elementType, const void *data, int64_t count);
+  Value getTable(RankedTensorType type, const void *data);
   /// Makes a contiguous memref of the memory at `pointer`.
   Value wrapPointer(Value pointer, MemRefType type, ValueRange dynamicSizes);
   /// A contiguous, read-only buffer that holds `tensor`.

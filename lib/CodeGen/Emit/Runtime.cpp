@@ -107,7 +107,11 @@ Value Runtime::getConstant(Emitter &e, Attribute value) {
         RankedTensorType::get(size, e.getI8Type()), resource.getRawHandle());
   else
     bytes = e.getStringAttr(llvm::toStringRef(data->getBytes()));
-  return getAddress(e, bytes, size, /*isTensor=*/true);
+  Value address = getAddress(e, bytes, size, /*isTensor=*/true);
+  if (data->getType().getRank() >= PanelLayout::kMinRank)
+    globals[{bytes, true}]->setAttr(QuantOptDialect::kPanelsAttr,
+                                    TypeAttr::get(data->getType()));
+  return address;
 }
 
 Value Runtime::getString(Emitter &e, StringRef text) {

@@ -83,10 +83,7 @@ static void centerWeights(RewriterBase &rewriter, LayerOpInterface layer) {
   EncodingAttr centered = getSignedBytes(layer.getContext());
   Value weights = layer.getWeights();
   if (middle != 0 && !matchPattern(weights, m_Constant())) {
-    weights = b.map(weights, {}, rewriter.getI8Type(), [&](ValueRange args) {
-      return b.create<arith::XOrIOp>(args[0],
-                                     b.constant(args[0].getType(), INT8_MIN));
-    });
+    weights = b.flipSigns(weights);
   } else if (middle != 0) {
     // As a cast, this folds on constants.
     auto raw = EncodingAttr::get(layer.getContext(), CodeType{8, false},

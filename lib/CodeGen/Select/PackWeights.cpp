@@ -168,22 +168,21 @@ static void packForGPU(LayerOpInterface layer, const Target &target) {
     pack(layer, layout);
 }
 
-/// Adds 128 to a signed input and to its zero point.
-static void makeInputUnsigned(LayerOpInterface layer) {
+/// Moves an input of bytes, and its zero point, by 128 if it has the other
+/// sign.
+static void setInputSign(LayerOpInterface layer, bool isSigned) {
   EncodingAttr params = layer.getInputParamsAttr();
-  if (!params.getIsSigned())
+  if (params.getIsSigned() == isSigned)
     return;
   OpBuilder builder(layer);
-  TensorBuilder b(builder, layer.getLoc());
-  Type byte = builder.getI8Type();
   layer.getInputMutable().set(
-      b.map(layer.getInput(), {}, byte, [&](ValueRange args) {
-        return b.create<arith::XOrIOp>(args[0], b.constant(byte, INT8_MIN));
-      }));
+      TensorBuilder(builder, layer.getLoc()).flipSigns(layer.getInput()));
   Grid grid = params.getGrid();
+  CodeType type{8, isSigned};
   layer.setInputParamsAttr(EncodingAttr::get(
-      layer.getContext(), CodeType{8, /*isSigned=*/false},
-      Grid{grid.scale, grid.zeroPoint - INT8_MIN, 0, UINT8_MAX}));
+      layer.getContext(), type,
+      Grid{grid.scale, grid.zeroPoint + (isSigned ? INT8_MIN : -INT8_MIN),
+           type.min(), type.max()}));
 }
 
 static void explain(LayerOpInterface layer, const cpu::Strategy &strategy,
@@ -212,9 +211,10 @@ static void packForCPU(LayerOpInterface layer, const Target &target,
   explain(layer, strategy, options);
   if (strategy.kernel == cpu::Strategy::Kernel::Loops)
     return;
-  if (strategy.instruction.isBytes() ||
-      strategy.kernel == cpu::Strategy::Kernel::Winograd)
-    makeInputUnsigned(layer);
+  if (strategy.instruction.isBytes())
+    setInputSign(layer, !strategy.instruction.takesUnsigned);
+  else if (strategy.kernel == cpu::Strategy::Kernel::Winograd)
+    setInputSign(layer, /*isSigned=*/false);
   pack(layer, getLayout(layer, strategy.width, strategy.instruction.depth));
   strategy.write(layer);
 }

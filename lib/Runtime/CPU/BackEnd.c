@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Features.h"
 #include "Team.h"
 
 #include <stdlib.h>
@@ -48,36 +49,10 @@ void quantopt_begin_call(Context *context) {
   return quantopt_is_ok(context);
 }
 
-typedef struct {
-  uint32_t eax, ebx, ecx, edx;
-} Registers;
-
-static Registers askCPU(uint32_t leaf, uint32_t subleaf) {
-  Registers answer;
-  __asm__ volatile("cpuid"
-                   : "=a"(answer.eax), "=b"(answer.ebx), "=c"(answer.ecx),
-                     "=d"(answer.edx)
-                   : "a"(leaf), "c"(subleaf));
-  return answer;
-}
-
-static bool hasAllBits(uint32_t actual, uint32_t wanted) {
-  return (actual & wanted) == wanted;
-}
-
-/// Takes the fields of `CPUIDBits`. Only code for x86 calls it.
+/// Only code for x86 calls this.
 bool quantopt_has_features(Context *context, uint32_t ebx, uint32_t ecx,
                            uint32_t eax, uint32_t savedState) {
-  if (context->backEnd->hasFeatures)
-    return true;
-  // FMA (12), OSXSAVE (27), AVX (28) and F16C (29). `xgetbv` needs the second.
-  if (!hasAllBits(askCPU(1, 0).ecx, 0x38001000))
-    return false;
-  uint32_t saved;
-  __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
-  // A subleaf that does not exist reads as zeros.
-  Registers extended = askCPU(7, 0);
-  return context->backEnd->hasFeatures =
-             hasAllBits(extended.ebx, ebx) && hasAllBits(extended.ecx, ecx) &&
-             hasAllBits(askCPU(7, 1).eax, eax) && hasAllBits(saved, savedState);
+  if (!context->backEnd->hasFeatures)
+    context->backEnd->hasFeatures = quantopt_cpu_has(ebx, ecx, eax, savedState);
+  return context->backEnd->hasFeatures;
 }

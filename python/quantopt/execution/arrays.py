@@ -1,7 +1,7 @@
 """Between users' arrays and the memory that compiled code reads."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -10,9 +10,11 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import Error
+from .._error import Error
 
 Array: TypeAlias = NDArray[Any]
+#: Each is a name, an element type, a shape with negative dynamic sizes, a scale and a zero point.
+Ports: TypeAlias = list[tuple[str, str, list[int], float, int]]
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
@@ -42,7 +44,7 @@ class Port:
         return describe(self.dtype, self.shape)
 
 
-def make_ports(described: Iterable[tuple[str, str, list[int], float, int]]) -> tuple[Port, ...]:
+def make_ports(described: Ports) -> tuple[Port, ...]:
     return tuple(
         Port(
             name,

@@ -5,16 +5,45 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Self, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from .. import _core
-from .._core import Error
-from .arrays import Array, allocate, as_array, describe, from_memory, make_ports, to_memory
+from .._error import Error
+from .arrays import Array, Ports, allocate, as_array, describe, from_memory, make_ports, to_memory
 
 #: Compares an import with its source on some inputs, if that is still to do, and returns them.
 Check: TypeAlias = Callable[[list[Array]], list[Array]]
+
+
+class Session(Protocol):
+    """The state and the scratch memory of one call at a time."""
+
+    def resolve(self, inputs: list[Array], shapes: list[list[int]], /) -> list[list[int]]:
+        """Fills in the dynamic sizes of the results."""
+
+    def run(self, inputs: list[Array], results: list[Array], /) -> None: ...
+
+    def reset(self) -> None: ...
+
+
+class Code(Protocol):
+    """A function's machine code, made in this process or read from a library."""
+
+    inputs: Ports
+    results: Ports
+    has_state: bool
+
+    def start_session(self, threads: int) -> Session: ...
+
+    def export(self, path: str) -> None: ...
+
+
+def check_threads(threads: int | None) -> int:
+    """Compiled code takes 0 for all cores."""
+    if threads is not None and not 1 <= threads < 2**31:
+        raise Error(f"expected at least 1 thread, but got {threads}")
+    return threads or 0
 
 
 class Results(tuple[Array, ...]):
@@ -37,26 +66,21 @@ class Results(tuple[Array, ...]):
 
 
 class Function:
-    """A function that `Model.compile` made. Several threads may call it at once.
+    """What `Model.compile` and `load_compiled` give. Several threads may call it at once.
 
     One that has state takes their calls in turn. `new_context` gives each its own.
     """
 
-    def __init__(
-        self, module: _core.Module, name: str, target: str, threads: int, check: Check | None = None
-    ) -> None:
-        self._module = module
+    def __init__(self, code: Code, threads: int = 0, check: Check | None = None) -> None:
+        self._code = code
         self._check = check
-        self._target = target
         self._threads = threads
-        self._compiled = module.compile(name, target)
-        inputs, results = self._compiled.signature()
-        self.inputs = make_ports(inputs)
-        self.results = make_ports(results)
+        self.inputs = make_ports(code.inputs)
+        self.results = make_ports(code.results)
         self._names = [port.name for port in self.results]
-        self._shapes = [shape for _, _, shape, _, _ in results]
+        self._shapes = [shape for _, _, shape, _, _ in code.results]
         self._is_static = all(None not in port.shape for port in self.results)
-        self.has_state = self._compiled.has_state()
+        self.has_state = code.has_state
         self._start_context()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,7 +92,7 @@ class Function:
             try:
                 session = self._idle_sessions.pop()
             except IndexError:
-                session = self._compiled.session(self._threads)
+                session = self._code.start_session(self._threads)
             try:
                 shapes = self._shapes if self._is_static else session.resolve(inputs, self._shapes)
                 buffers = list(map(allocate, shapes, self.results))
@@ -90,16 +114,24 @@ class Function:
     def new_context(self) -> Self:
         """The same function with a fresh state of its own. The two share code and weights."""
         other = copy.copy(self)
-        other._start_context()
+        other._check = self._check
         return other
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.so`, `.o` or `.s` file and its C header, as `quant-compile` does."""
-        self._module.export(os.fspath(path), self._target)
+        self._code.export(os.fspath(path))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_check": None, "_idle_sessions": None, "_turn": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy, pickled or not, is a new context."""
+        vars(self).update(state)
+        self._start_context()
 
     def _start_context(self) -> None:
         # Each call that is under way has taken one, with its state and its scratch memory.
-        self._idle_sessions: list[_core.Session] = []
+        self._idle_sessions: list[Session] = []
         # Calls that take turns never need a second session.
         self._turn: AbstractContextManager[Any] = (
             threading.Lock() if self.has_state else nullcontext()

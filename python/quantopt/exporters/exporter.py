@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._core import Error
+from .._error import Error
 from ..execution.arrays import Array
 from ..execution.function import Check, Function
+from ..execution.jit import JitCode
 from ..importers import graph as g
 from ..importers.check import call, get_gaps, get_magnitude
 from ..quantization.options import format_overrides
@@ -80,7 +81,7 @@ class Exporter(ABC):
 
     def compare(self, original: _core.Module, inputs: list[Array]) -> None:
         """Other tools have worked on the graph, and its source may have changed meanwhile."""
-        own, expected = (call(Function(m, "", "host", 0), inputs) for m in (self.module, original))
+        own, expected = (call(Function(JitCode(m, "")), inputs) for m in (self.module, original))
         for result, wanted in zip(own, expected, strict=True):
             if result.shape != wanted.shape or (
                 g.is_float(wanted.dtype)

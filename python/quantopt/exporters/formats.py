@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from .._core import Error
+from .._error import Error
 from .._extras import needs_extra
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from compressed_tensors.compressors import pack_to_int32
 from compressed_tensors.quantization import QuantizationConfig, preset_name_to_scheme
 
 from .. import _core, fp8
-from .._core import Error
+from .._error import Error
 from ..importers.torch.translate import get_module_path
 from .exporter import Exporter, staged
 from .plan import Plan, Weights

@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._core import Error
+from .._error import Error
 from ..execution.arrays import Array
 from ..execution.function import Function
+from ..execution.jit import JitCode
 from . import graph as g
 from .source import RejectedError, Source, UnavailableError, assemble
 from .trials import list_trials, read_sizes
@@ -259,7 +260,7 @@ class Checker:
 
             self.source.write(tap)
             module = assemble([builder.finish("main")], builder.constants)
-        return Function(module, "main", "host", 0)
+        return Function(JitCode(module, "main"))
 
     def make_noise(self, layer: Layer, rng: Any) -> Array:
         values = layer.expected.astype(layer.tensor.dtype)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from .. import _core
-from .._core import Error
+from .._error import Error
 from ..execution.arrays import Array
 from . import graph as g
 from .runtime_process import RuntimeProcess

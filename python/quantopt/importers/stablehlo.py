@@ -4,7 +4,7 @@ import subprocess
 
 from iree.compiler.tools.binaries import find_tool
 
-from .._core import Error
+from .._error import Error
 
 
 def convert(text: bytes) -> bytes:

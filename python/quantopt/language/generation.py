@@ -16,9 +16,13 @@ def make_shell(model: Any) -> Any:
     with torch.device("meta"):
         shell = type(model)(copy.deepcopy(model.config)).eval()
     shell.generation_config = copy.deepcopy(model.generation_config)
-    # `generate` makes its tensors wherever this says.
-    shell.__class__ = type(type(model).__name__, (type(model),), {"device": torch.device("cpu")})
     return shell
+
+
+@functools.cache
+def place_on_cpu(model_class: type) -> type:
+    """`generate` makes its tensors wherever a model says that it is."""
+    return type(model_class.__name__, (model_class,), {"device": torch.device("cpu")})
 
 
 def drop_padding(tokens: Any, mask: Any, row: int) -> Any:
@@ -53,6 +57,7 @@ def generate(shell: Any, run: "LanguageFunction", *args: Any, **options: Any) ->
 
     # Several threads may be generating with one shell.
     own = copy.copy(shell)
+    own.__class__ = place_on_cpu(shell.__class__)
     own.forward = forward
     if shell.config.is_encoder_decoder:
         # The compiled model does the encoding, so the source has to reach it as it is.

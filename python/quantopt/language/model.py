@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from .. import _core
-from .._core import Error
+from .._error import Error
 from .._load import import_model, load
 from .._model import Model
 from ..execution.arrays import Array, as_array

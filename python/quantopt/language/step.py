@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, EncoderDecoderCache
 
-from .._core import Error
+from .._error import Error
 from ..importers.torch import TorchSource
 from ..importers.torch.exporting import for_inference
 from ..importers.torch.guards import is_free

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from .. import _core
-from .._core import Error
+from .._error import Error
 from ..execution.function import Function
+from ..execution.jit import JitCode
 
 #: Scores a compiled model. Higher is better.
 Metric: TypeAlias = Callable[[Function], float]
@@ -60,7 +61,7 @@ class Goal:
         return drop <= self._max_drop or math.isclose(drop, self._max_drop)
 
     def _score(self, module: _core.Module) -> float:
-        score = self._metric(Function(module, self._function, "host", 0))
+        score = self._metric(Function(JitCode(module, self._function)))
         if not hasattr(score, "__float__"):
             raise Error(f"expected a finite number from 'metric', but got {type(score).__name__}")
         return float(score)

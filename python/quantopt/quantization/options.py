@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._core import Error
+from .._error import Error
 
 
 class Option(NamedTuple):

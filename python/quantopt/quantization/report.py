@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._core import Error
+from .._error import Error
 
 COLUMNS = ["Layer", "Precision", "Kernel", "Repairs", "Own SQNR", "Output SQNR", "Clipped"]
 

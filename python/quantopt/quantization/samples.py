@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _core
-from .._core import Error
+from .._error import Error
 from ..execution.arrays import BFLOAT16, Array, as_array, make_ports, to_memory
 from .progress import track
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _core
-from .._core import Error
+from .._error import Error
 from ..execution.arrays import as_array, get_kind
 
 

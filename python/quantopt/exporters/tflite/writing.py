@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from ..._core import Error
+from ..._error import Error
 from ...importers.tflite.variable import decode
 from ..exporter import add_arrays
 from ..plan import Grid, LayerPlan, Plan, Weights

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from ..._core import Error
+from ..._error import Error
 from ...execution.arrays import Array
 from .constraints import Constraints
 from .size_code import SizeCode

@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..._core import Error
+from ..._error import Error
 from ...execution.arrays import Array
 from .builder import Params, Tensor, get_builder
 from .functions import absolute, maximum

@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy
 
-from ..._core import Error
+from ..._error import Error
 from .sizes import (
     Interval,
     Least,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import TypeAlias
 
-from ..._core import Error
+from ..._error import Error
 from .builder import Tensor, get_constraints
 from .functions import absolute
 from .loops import Access, conform, each, fill, full, generate, name_loops, write_generic

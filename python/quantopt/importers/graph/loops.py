@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..._core import Error
+from ..._error import Error
 from .builder import Tensor, get_builder, get_constraints
 from .scalars import (
     MAX_SYMBOLIC_SIZE,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._core import Error
+from ..._error import Error
 from ...execution.arrays import Array
 from .builder import Tensor, get_builder, get_constraints
 from .functions import absolute, clamp, remainder

@@ -6,7 +6,7 @@ import re
 import ml_dtypes
 import numpy as np
 
-from ..._core import Error
+from ..._error import Error
 from ...execution.arrays import Array
 from .builder import Tensor, get_builder
 from .functions import absolute, maximum, minimum

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from ..._core import Error
+from ..._error import Error
 from .builder import Tensor, get_constraints
 from .functions import absolute, exp, is_infinite, is_nan, log, maximum, minimum, power
 from .loops import constant, each, fill, get_position, name_loops, try_folding, write_generic

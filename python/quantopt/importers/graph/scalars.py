@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import sympy
 
-from ..._core import Error
+from ..._error import Error
 from ...execution.arrays import Array
 from . import sizes
 from .builder import Tensor, get_builder, get_constraints

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from ..._core import Error
+from ..._error import Error
 from .sizes import Floor, Least, NotNegative, Quotient, Single, Size
 
 

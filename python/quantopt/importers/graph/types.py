@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..._core import Error
+from ..._error import Error
 from ...execution.arrays import BFLOAT16
 from .sizes import Size, is_static
 

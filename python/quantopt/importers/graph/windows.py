@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..._core import Error
+from ..._error import Error
 from .builder import Tensor, get_constraints
 from .contractions import add_bias, contract, get_sum_type
 from .functions import clamp, maximum, minimum

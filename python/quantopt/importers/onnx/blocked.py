@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 
-from ..._core import Error
+from ..._error import Error
 from ...execution.arrays import Array
 from .. import graph as g
 from .layers import add_to_rows

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..._core import Error
+from ..._error import Error
 from .. import graph as g
 from .node import Node, Value, register
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ..._core import Error
+from ..._error import Error
 from .. import graph as g
 from .node import OPERATORS, Node, get_dtype, register
 

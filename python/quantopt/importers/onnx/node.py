@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import onnx
 
-from ..._core import Error
+from ..._error import Error
 from ...execution.arrays import Array
 from .. import graph as g
 from ..source import OperatorTable

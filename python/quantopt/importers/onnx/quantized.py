@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._core import Error
+from ..._error import Error
 from .. import graph as g
 from .elementwise import along_axis
 from .fused import attend_to_self, embed_and_normalize

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..._core import Error
+from ..._error import Error
 from .. import graph as g
 from .elementwise import ACTIVATIONS
 from .node import Node, register

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..._core import Error
+from ..._error import Error
 from .. import graph as g
 from .node import Node, register
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..._core import Error
+from ..._error import Error
 from ...execution.arrays import Array
 from .. import graph as g
 from ..source import Source, Tap, layer

@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 
-from ..._core import Error
+from ..._error import Error
 from .. import graph as g
 from .node import Node, get_dtype, register
 

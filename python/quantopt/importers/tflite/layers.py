@@ -9,7 +9,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
-from ..._core import Error
+from ..._error import Error
 from .. import graph as g
 from .operator import ACTIVATIONS, Operator, register
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
-from ..._core import Error
+from ..._error import Error
 from ...execution.arrays import Array
 from .. import graph as g
 from ..source import OperatorTable

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from ..._core import Error
+from ..._error import Error
 from ...execution.arrays import Array
 from .. import graph as g
 

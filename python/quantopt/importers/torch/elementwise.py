@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
-from ..._core import Error
+from ..._error import Error
 from .. import graph as g
 from .op import Op, get_dtype, register
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..._core import Error
+from ..._error import Error
 from .op import find_operator
 
 # A decomposition may leave operators that need one in turn.

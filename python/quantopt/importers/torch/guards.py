@@ -10,7 +10,7 @@ from typing import Any
 import sympy
 import torch
 
-from ..._core import Error
+from ..._error import Error
 from .. import graph as g
 
 TORCH_FOLDER = str(Path(torch.__file__).parent)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..._core import Error
+from ..._error import Error
 from .. import graph as g
 from .op import Op, register
 from .quantized import multiply_by_weights, restore_grid

@@ -10,7 +10,7 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from ..._core import Error
+from ..._error import Error
 from ...execution.arrays import Array
 from .. import graph as g
 from ..check import describe_gap

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._core import Error
+from ..._error import Error
 from ...execution.arrays import BFLOAT16, Array
 from .. import graph as g
 from ..source import OperatorTable, Source

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._core import Error
+from ..._error import Error
 from .. import graph as g
 from .op import Op, get_name, register
 

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ..._core import Error
+from ..._error import Error
 from .. import graph as g
 from .op import Op, as_vector, get_dim, get_dims, register
 

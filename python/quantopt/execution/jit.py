@@ -1,0 +1,35 @@
+"""Code that this process compiles."""
+
+import copyreg
+from typing import Any
+
+from .. import _core
+from .function import Session
+
+#: What an export is for, unless a target is named.
+ALL_X86_TARGETS = "x86-64"
+
+
+def parse_module(bytecode: bytes) -> _core.Module:
+    return _core.parse(bytecode)
+
+
+copyreg.pickle(_core.Module, lambda module: (parse_module, (module.bytecode(),)))
+
+
+class JitCode:
+    def __init__(self, module: _core.Module, name: str, target: str = "host") -> None:
+        self._module, self._name, self._target = module, name, target
+        self._compiled = module.compile(name, target)
+        self.inputs, self.results = self._compiled.signature()
+        self.has_state = self._compiled.has_state()
+
+    def start_session(self, threads: int) -> Session:
+        return self._compiled.session(threads)
+
+    def export(self, path: str) -> None:
+        self._module.export(path, ALL_X86_TARGETS if self._target == "host" else self._target)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The process that reads it compiles again, for its own CPU."""
+        return JitCode, (self._module, self._name, self._target)

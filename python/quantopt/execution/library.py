@@ -1,0 +1,143 @@
+"""Code from an exported library. Nothing here needs the compiler."""
+
+import ctypes
+import json
+import os
+import struct
+import tempfile
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .._error import Error
+from .arrays import Array, Ports
+from .function import Function, check_threads
+
+#: Of the description that a library carries.
+VERSION = 1
+#: The mark of a 64-bit ELF file, and the offset, the size and the count of its section headers.
+ELF_HEADER = struct.Struct("<5s35xQ10xHH")
+
+
+def load_compiled(
+    path: str | os.PathLike[str], threads: int | None = None, *, function: str = ""
+) -> Function:
+    """Loads a `.so` file that `export` or `quant-compile` wrote, by default to run on all cores.
+
+    A library is a program: load only one that you trust.
+    """
+    return Function(LibraryCode(Path(path).absolute(), function), check_threads(threads))
+
+
+def open_library(path: Path) -> ctypes.CDLL:
+    with path.open("rb") as file:
+        header = file.read(ELF_HEADER.size).ljust(ELF_HEADER.size)
+    mark, offset, size, count = ELF_HEADER.unpack(header)
+    if mark != b"\x7fELF\x02":
+        raise Error("it is not a library; quantopt.load reads models")
+    # The loader would map what is missing, and crash on it.
+    if path.stat().st_size < offset + size * count:
+        raise Error("it is cut short")
+    # The loader answers a name that it has seen with the old code, even after a new export.
+    with tempfile.TemporaryDirectory() as folder:
+        link = Path(folder, path.name)
+        link.symlink_to(path)
+        try:
+            return ctypes.CDLL(link)
+        except OSError as error:
+            reason = str(error).removeprefix(f"{link}: ")
+            raise Error(f"it is no shared library for this machine ({reason})") from None
+
+
+def read_interface(library: ctypes.CDLL) -> Any:
+    if not hasattr(library, "quantopt_interface"):
+        raise Error("it does not describe its functions; export it with this QuantOpt")
+    interface = json.loads(ctypes.string_at(library.quantopt_interface))
+    if interface["version"] > VERSION:
+        raise Error("a later QuantOpt exported it")
+    return interface
+
+
+def choose_function(functions: dict[str, Any], name: str) -> Any:
+    if not name and len(functions) == 1:
+        return next(iter(functions.values()))
+    if (name or "main") not in functions:
+        wanted = f"no function is named '{name}'" if name else "expected the name of a 'function'"
+        raise Error(f"{wanted}; there are: {', '.join(functions)}")
+    return functions[name or "main"]
+
+
+class LibraryCode:
+    def __init__(self, path: Path, name: str) -> None:
+        self._path, self._name = path, name
+        try:
+            self.library = open_library(path)
+            interface = read_interface(self.library)
+            self.entry = choose_function(interface["functions"], name)
+            self.prefix: str = interface["prefix"]
+            self.has_state: bool = interface["has_state"]
+            self.inputs: Ports = self.entry["inputs"]
+            self.results: Ports = self.entry["results"]
+        except (Error, OSError) as error:
+            raise Error(f"could not load '{path}': {error}") from error
+
+    def start_session(self, threads: int) -> "LibrarySession":
+        return LibrarySession(self, threads)
+
+    def export(self, path: str) -> None:
+        raise Error(f"this function is from '{self._path}'; copy that, or export its model")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LibraryCode, (self._path, self._name)
+
+
+class LibrarySession:
+    """Calls what the library's header declares."""
+
+    def __init__(self, code: LibraryCode, threads: int) -> None:
+        self._code = code
+        self._context = ctypes.c_void_p(self._bind("create", ctypes.c_void_p)(threads))
+        if not self._context:
+            raise Error("out of memory")
+        # At exit, another thread may still be in a call.
+        weakref.finalize(self, self._bind("destroy"), self._context).atexit = False
+        self._dynamic_dims = [
+            [dim for dim, size in enumerate(shape) if size < 0] for _, _, shape, _, _ in code.inputs
+        ]
+
+    def reset(self) -> None:
+        self._bind("reset")(self._context)
+
+    def resolve(self, inputs: list[Array], shapes: list[list[int]]) -> list[list[int]]:
+        sizes = [[ctypes.c_int64(size) for size in shape] for shape in shapes]
+        unknowns = [ctypes.byref(size) for shape in sizes for size in shape if size.value < 0]
+        self._call("sizes_symbol", inputs, unknowns, with_data=False)
+        return [[size.value for size in shape] for shape in sizes]
+
+    def run(self, inputs: list[Array], results: list[Array]) -> None:
+        pointers = [ctypes.c_void_p(array.ctypes.data) for array in results]
+        self._call("symbol", inputs, pointers, with_data=True)
+
+    def _bind(self, name: str, result_type: Any = None) -> Callable[..., Any]:
+        function = self._code.library[f"{self._code.prefix}_{name}"]
+        function.restype = result_type
+        return function
+
+    def _call(self, kind: str, inputs: list[Array], outputs: list[Any], with_data: bool) -> None:
+        arguments: list[Any] = []
+        for array, dims in zip(inputs, self._dynamic_dims, strict=True):
+            if with_data:
+                arguments.append(ctypes.c_void_p(array.ctypes.data))
+            arguments += [ctypes.c_int64(array.shape[dim]) for dim in dims]
+        function = getattr(self._code.library, self._code.entry[kind])
+        if function(self._context, *arguments, *outputs) == 0:
+            return
+        # Compiled code has only fixed messages, so this adds the sizes that it got.
+        message = self._bind("error", ctypes.c_char_p)(self._context).decode(errors="replace")
+        shapes = [
+            f"'{port[0]}' of shape {list(array.shape)}"
+            for port, array, dims in zip(self._code.inputs, inputs, self._dynamic_dims, strict=True)
+            if dims
+        ]
+        raise Error(f"{message}; got {', '.join(shapes)}" if shapes else message)
