@@ -235,8 +235,10 @@ FailureOr<Library> Library::build(ModuleOp module, llvm::LLVMContext &context,
   // The first to come have their weights stored as they want them. That should
   // be the targets with 256 bits, which most CPUs run.
   auto order = llvm::to_vector(llvm::seq(options.targets.size()));
-  std::ranges::stable_partition(
-      order, [&](size_t number) { return resolve(number).vectorBits == 256; });
+  llvm::sort(order, [&](size_t a, size_t b) {
+    return std::pair(resolve(a).vectorBits != 256, a) <
+           std::pair(resolve(b).vectorBits != 256, b);
+  });
   for (size_t number : order)
     if (failed(builder.addTarget(number)))
       return failure();

@@ -232,7 +232,9 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         """Like a saved module, a pickled one does not carry the model that it came from."""
         origin = self._origin if isinstance(self._origin, Path) else None
-        return vars(self) | dict.fromkeys(("_exporter", "_compiled", "_check")) | {"_origin": origin}
+        return (
+            vars(self) | dict.fromkeys(("_exporter", "_compiled", "_check")) | {"_origin": origin}
+        )
 
     def __copy__(self) -> Self:
         other = object.__new__(type(self))

@@ -62,7 +62,9 @@ def make_network(**options):
         for columns, taps in [(256, 3), (320, 3), (512, 1)]:
             w = rng.standard_normal((columns, x.shape[3], taps, taps)) / (taps * x.shape[3] ** 0.5)
             windows = [g.Window(taps, 1, low=taps // 2, high=taps // 2)] * 2
-            x = g.each(g.relu, g.convolve(x, g.constant(w, g.F32), None, windows, channels_last=True))
+            x = g.each(
+                g.relu, g.convolve(x, g.constant(w, g.F32), None, windows, channels_last=True)
+            )
         return g.matmul(x, g.constant(rng.standard_normal((512, 1000)), g.F32))
 
     x = rng.standard_normal((1, 14, 14, 128), np.float32)
@@ -93,7 +95,11 @@ def test_a_target_derives_its_weights_from_another_s(target):
 @needs_aarch64
 @pytest.mark.parametrize(
     ("target", "cpu"),
-    [("avx512-vnni,avx2", "Nehalem"), ("aarch64-dotprod", "cortex-a53"), ("aarch64-i8mm", "cortex-a76")],
+    [
+        ("avx512-vnni,avx2", "Nehalem"),
+        ("aarch64-dotprod", "cortex-a53"),
+        ("aarch64-i8mm", "cortex-a76"),
+    ],
 )
 def test_a_cpu_without_the_instructions_is_refused(target, cpu):
     model = make_layer()
@@ -130,7 +136,10 @@ def test_weights_in_a_file_beside_the_library():
     np.testing.assert_array_equal(run_copy("moved", weights), make_layer().compile()(X))
     with pytest.raises(quantopt.Error, match=r"lost/m\.so\.weights' cannot be opened"):
         run_copy("lost", None)
-    for name, wrong in {"cut": weights[:-1], "other": Path("other.so.weights").read_bytes()}.items():
+    for name, wrong in {
+        "cut": weights[:-1],
+        "other": Path("other.so.weights").read_bytes(),
+    }.items():
         with pytest.raises(quantopt.Error, match="cut short, or belongs to another export"):
             run_copy(name, wrong)
 
@@ -145,7 +154,9 @@ def test_weights_past_two_gigabytes():
         return functools.reduce(functools.partial(g.each, operator.add), products)
 
     build_model(write, x.shape).export("m.so")
-    assert Path("m.so").stat().st_size < 2**20 and 2**31 < Path("m.so.weights").stat().st_size < 2.5e9
+    assert (
+        Path("m.so").stat().st_size < 2**20 and 2**31 < Path("m.so.weights").stat().st_size < 2.5e9
+    )
     np.testing.assert_allclose(quantopt.load_compiled("m.so")(x), sum(x @ w for w in tables), 1e-4)
 
 

@@ -110,7 +110,7 @@ class Checker:
         """Checks on the example or on seeded inputs. If the source takes none, it is not done."""
         # The passes release the GIL, so they run while the source does.
         with ThreadPoolExecutor(1) as pool, closing(self.source):
-            compiling = pool.submit(Function, self.module, self.source.function, "host", 0)
+            compiling = pool.submit(lambda: Function(JitCode(self.module, self.source.function)))
             try:
                 trials = map(self.run_source, list_trials(self.builder, self.source.example))
                 outcomes = [outcome for outcome in trials if outcome]
