@@ -72,12 +72,15 @@ def make_network(**options):
     return model, x, model.compile("reference")(x)
 
 
-@pytest.mark.parametrize("options", [{}, {"headroom": "none"}, {"weights": "u8"}], ids=str)
-def test_all_targets_share_weights_of_the_module_s_size(options):
+# Without headroom, AVX2 has a table of outliers beside its weights.
+@pytest.mark.parametrize(
+    ("options", "growth"), [({}, 1.05), ({"weights": "u8"}, 1.05), ({"headroom": "none"}, 1.25)]
+)
+def test_all_targets_share_weights_of_the_module_s_size(options, growth):
     model, x, expected = make_network(**options)
     model.save("m.mlirbc")
     model.export("m.so")
-    assert Path("m.so").stat().st_size < 1.2 * Path("m.mlirbc").stat().st_size
+    assert Path("m.so").stat().st_size < growth * Path("m.mlirbc").stat().st_size
     # The first calls race to derive the weights.
     with ThreadPoolExecutor(4) as pool:
         for y in pool.map(quantopt.load_compiled("m.so"), [x] * 4):
