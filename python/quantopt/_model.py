@@ -114,8 +114,11 @@ class Model:
         module, exporter, check = self._module, None, self._get_check(function)
         if options.get("deploy") not in (None, "native"):
             exporter = open_exporter(self._origin, module, options)
-            module, check = exporter.module, exporter.make_check(self._module, check)
             options |= exporter.get_options()
+            # A file of statistics has to fit the graph as it is without samples.
+            if samples is not None and not paths and options.get("repair", True):
+                samples = exporter.adapt_to(samples)
+            module, check = exporter.module, exporter.make_check(self._module, check)
         module = module.transform(format_pass("mark", options))
 
         def convert(**changes: float) -> _core.Module:

@@ -115,6 +115,60 @@ def test_a_layer_can_stay_in_float(cnn, tmp_path, options):
     assert node.input[1] == "w3"
 
 
+def test_a_float_layer_after_a_pool_keeps_its_weights(cnn, tmp_path):
+    _, kinds, _ = export(quantopt.load(cnn), tmp_path, IMAGES, overrides={"depthwise": "float"})
+    assert kinds["QLinearConv"] < 3
+
+
+def save_uneven_net(path, middle="Relu (b)", pool="GlobalAveragePool (f)"):
+    """Two channels of each image are 60 times the others, and count for as much less."""
+    graph = f"""g (float[N, 3, 16, 16] x) => (float[N, 10] y) {{
+        a = Conv <pads = [1, 1, 1, 1]> (x, w1, bias)
+        b = MaxPool <kernel_shape = [1, 1]> (a)
+        c = {middle}
+        d = Conv <group = 2> (c, w2)
+        e = Add (c, d)
+        f = Relu (e)
+        h = {pool}
+        i = Flatten (h)
+        y = Gemm (i, w3)
+    }}"""
+    units = np.float32([60, *[1] * 7] * 2)
+    arrays = {
+        "w1": weights(16, 3, 3, 3) * units[:, None, None, None],
+        "bias": draw(16) * units,
+        "w2": weights(16, 8, 1, 1) * (units[:, None] / units[:8])[..., None, None],
+        "w3": weights(16, 10) / units[:, None],
+    }
+    return save_onnx(path, graph, arrays)
+
+
+UNEVEN_IMAGES = draw(40, 3, 16, 16) + draw(40, 3, 1, 1)
+
+
+@pytest.mark.parametrize("pool", ["GlobalAveragePool (f)", "ReduceMean <axes = [-1, 2]> (f)"])
+def test_uneven_images_are_evened_out_in_the_weights(tmp_path, capfd, pool):
+    model, x = quantopt.load(save_uneven_net(tmp_path / "m.onnx", pool=pool)), UNEVEN_IMAGES
+    _, kinds, error = export(model, tmp_path, x)
+    assert kinds["QLinearConv"] == 2
+    # Statistics are those of the graph as it came.
+    assert 4 * error < export(model, tmp_path, x, stats=tmp_path / "stats.json")[2]
+    model.quantize(deploy="onnx", stats=tmp_path / "stats.json")
+    capfd.readouterr()
+    model.quantize((x[i : i + 1] for i in range(40)), deploy="onnx")
+    assert "from 40 samples" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "change", [{"middle": "Softsign (b)"}, {"pool": "ReduceMean <axes = [1, 2], keepdims = 0> (f)"}]
+)
+def test_no_factor_passes_what_would_change_it(tmp_path, change):
+    model = quantopt.load(save_uneven_net(tmp_path / "m.onnx", **change))
+    _, kinds, _ = export(model, tmp_path, UNEVEN_IMAGES)
+    # However large the error, the default budget does not take convolutions out of int8.
+    assert not kinds["Conv"]
+
+
 @pytest.mark.parametrize("opset", [9, 17])
 def test_a_convolution_of_one_axis_as_the_result(tmp_path, opset):
     graph = "g (float[N, 6, L] x) => (float[N, 4, M] y) { y = Conv <group = 2> (x, w) }"

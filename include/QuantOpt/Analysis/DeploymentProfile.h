@@ -43,6 +43,9 @@ struct DeploymentProfile {
   bool addsBias = false;
   /// Whether a layer with weights in groups rounds its input too.
   bool roundsGroupInputs = false;
+  /// Whether a convolution may rise from its first level for a budget that the
+  /// user has not set.
+  bool promotesConvs = true;
 
   /// Whether weights with such elements can be in groups of `size`.
   bool (*allowsGroups)(bool areIntegers, CodeType type, int64_t size);

@@ -46,6 +46,8 @@ llvm::Expected<DeploymentProfile> quantopt::getExportProfile(StringRef name) {
     profile.transformsInputs = profile.addsBias = profile.roundsGroupInputs =
         true;
     profile.getWeightBound = getONNXBound;
+    // Most of the error is in the images between the layers, which stay codes.
+    profile.promotesConvs = false;
     // Those of `MatMulNBits`.
     profile.allowsGroups = [](bool areIntegers, CodeType type, int64_t size) {
       return areIntegers && llvm::is_contained({2u, 4u, 8u}, type.bits) &&

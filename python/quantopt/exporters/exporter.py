@@ -17,6 +17,7 @@ from ..execution.jit import JitCode
 from ..importers import graph as g
 from ..importers.check import call, get_gaps, get_magnitude
 from ..quantization.options import format_overrides
+from ..quantization.samples import Samples
 
 # The relative error up to which the graph to export is still the model.
 MAX_DRIFT = 2e-2
@@ -66,6 +67,10 @@ class Exporter(ABC):
     def get_options(self) -> dict[str, Any]:
         """What it adds to those of the user."""
         return {"deploy": self.name, "layers": list(self.select_layers())}
+
+    def adapt_to(self, samples: Samples) -> Samples:
+        """May change the float graph to suit `samples`. Returns what to read in their place."""
+        return samples
 
     def make_check(self, original: _core.Module, earlier: Check | None) -> Check:
         """Adds a comparison of `module` with the `original`, on the first inputs."""

@@ -5,6 +5,8 @@ The rules that bind arrays to inputs are the native ones, which files go through
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +18,18 @@ from .progress import track
 
 Samples: TypeAlias = Iterable[Any] | str | os.PathLike[str]
 NOTHING = np.empty(0, object)
+MAX_PEEKED_BATCHES = 32
+MAX_PEEKED_BYTES = 40 << 20
+
+
+@dataclass
+class Batches:
+    """Samples that a `Reader` has cut already."""
+
+    source: Iterator[list[Array]]
+
+    def __iter__(self) -> Iterator[list[Array]]:
+        return self.source
 
 
 def to_native(value: Any, where: str, is_needed: bool) -> Array:
@@ -47,6 +61,9 @@ class Reader:
         self._ports = make_ports(calibrator.signature()[0])
 
     def read(self, samples: Samples) -> Iterator[list[Array]]:
+        if isinstance(samples, Batches):
+            yield from samples
+            return
         if isinstance(samples, str | os.PathLike):
             opened = _core.open_samples(self._calibrator, os.fspath(samples))
             yield from track(self._drain(opened))
@@ -79,3 +96,16 @@ class Reader:
                 to_memory(np.frombuffer(data, dtype).reshape(shape), port)
                 for (shape, data), dtype, port in zip(batch, dtypes, self._ports, strict=True)
             ]
+
+
+def peek(module: _core.Module, samples: Samples) -> tuple[list[list[Array]], Samples]:
+    """The first few batches, and all of the samples still to be read."""
+    source = Reader(module.calibrator("", "host", 0)).read(samples)
+    first: list[list[Array]] = []
+    size = 0
+    while len(first) < MAX_PEEKED_BATCHES and size < MAX_PEEKED_BYTES:
+        if (batch := next(source, None)) is None:
+            break
+        first.append(batch)
+        size += sum(array.nbytes for array in batch)
+    return first, Batches(chain(first, source))

@@ -11,6 +11,7 @@ from ...importers.onnx.reference import list_graphs
 from ...importers.onnx.scope import get_domain, list_reads
 from ..exporter import make_unique
 
+LAYERS = ("Conv", "Gemm", "MatMul")
 CLAMPS = ("Relu", "Clip")
 
 
@@ -83,6 +84,23 @@ class Graph:
             return None
         index = int(reader.input[0] == name)
         return (reader, index) if reader.input[index] in self.constants else None
+
+
+def is_layer(graph: Graph, node: Any) -> bool:
+    """Whether it has a form that `Writer` knows."""
+    kind = get_kind(node)
+    if kind not in LAYERS:
+        return False
+    weights = graph.constants.get(node.input[1])
+    if node.input[0] in graph.constants or (
+        weights and weights.data_type != onnx.TensorProto.FLOAT
+    ):
+        return False
+    if kind == "MatMul":
+        return weights is None or len(weights.dims) == 2
+    bias = graph.constants.get(get_input(node, 2))
+    has_plain_bias = not get_input(node, 2) or (bias and all(n == 1 for n in bias.dims[:-1]))
+    return bool(weights and has_plain_bias and not get_attribute(node, "transA", 0))
 
 
 def keep_only(items: Any, is_kept: Any) -> None:

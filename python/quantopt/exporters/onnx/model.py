@@ -11,10 +11,12 @@ from ... import _core
 from ...importers import graph as g
 from ...importers.onnx import OnnxSource
 from ...importers.source import translate
+from ...quantization.samples import Samples, peek
 from ..exporter import Exporter, mark, staged
 from ..plan import Plan
-from .graph import Graph, get_attribute, get_input, get_kind
-from .preparing import LAYERS, export_module, prepare, read_file, remove_unused
+from .equalizing import equalize
+from .graph import LAYERS, Graph, get_kind, is_layer
+from .preparing import export_module, prepare, read_file, remove_unused
 from .writing import Writer
 
 #: These keep the codes of their first input.
@@ -23,23 +25,6 @@ COPIES = ("Flatten", "MaxPool", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 JOINS = ("Add", "AveragePool", "Concat", "GlobalAveragePool")
 # Half of what one protobuf message can hold.
 MAX_INLINE_BYTES = 1 << 30
-
-
-def is_layer(graph: Graph, node: Any) -> bool:
-    """Whether it has a form that `Writer` knows."""
-    kind = get_kind(node)
-    if kind not in LAYERS:
-        return False
-    weights = graph.constants.get(node.input[1])
-    if node.input[0] in graph.constants or (
-        weights and weights.data_type != onnx.TensorProto.FLOAT
-    ):
-        return False
-    if kind == "MatMul":
-        return weights is None or len(weights.dims) == 2
-    bias = graph.constants.get(get_input(node, 2))
-    has_plain_bias = not get_input(node, 2) or (bias and all(n == 1 for n in bias.dims[:-1]))
-    return bool(weights and has_plain_bias and not get_attribute(node, "transA", 0))
 
 
 class OnnxExporter(Exporter):
@@ -69,8 +54,12 @@ class OnnxExporter(Exporter):
             )
         except (OSError, RuntimeError, ValueError) as error:
             raise self.refuse(f"could not make a float ONNX graph: {error}") from error
+        self.import_model()
+
+    def import_model(self) -> None:
         self.graph = Graph(self.model.graph)
         self.layers: list[str] = []
+        self.shapes: dict[str, tuple[g.Size, ...]] = {}
         #: The name of the mark of each tensor that has one.
         self.marks: dict[str, str] = {}
         #: The results of operators in integers, ahead of the clamps that are fused with them.
@@ -79,6 +68,16 @@ class OnnxExporter(Exporter):
         self.module = translate(source, self.tap)[0]
         if source.precisions != {"float32"}:
             raise self.refuse("needs a model that is in float32, and not quantized yet")
+
+    def adapt_to(self, samples: Samples) -> Samples:
+        if all(node.op_type != "Conv" for node in self.model.graph.node):
+            return samples
+        first, samples = peek(self.module, samples)
+        if first:
+            equalize(self.model, self.shapes, first)
+            remove_unused(self.model.graph)
+            self.import_model()
+        return samples
 
     def is_quantized(self, node: Any) -> bool:
         return is_layer(self.graph, node) and (not self.wanted or node.name in self.wanted)
@@ -95,7 +94,7 @@ class OnnxExporter(Exporter):
         if tensor.dtype != g.F32 or not tensor.name:
             return tensor
         node, marks = self.graph.makers[name], self.marks
-        kind = get_kind(node)
+        kind, self.shapes[name] = get_kind(node), tensor.shape
         if is_layer(self.graph, node):
             self.layers.append(node.name)
         if not all(self.may_read_codes(reader, name) for reader in self.graph.readers[name]):

@@ -12,11 +12,10 @@ import onnxscript.version_converter
 
 from ...importers.onnx.scope import list_reads, order_nodes
 from ..exporter import make_unique
-from .graph import Graph, get_attribute, get_input, get_kind, keep_only, set_input
+from .graph import LAYERS, Graph, get_attribute, get_input, get_kind, keep_only, set_input
 
 # The first with a scale for each channel.
 MIN_OPSET = 13
-LAYERS = ("Conv", "Gemm", "MatMul")
 
 
 def read_file(path: Path) -> Any:

@@ -172,10 +172,16 @@ class Writer:
         unshared = {
             n.input[0] for n in nodes if n.name in layers and not layers[n.name].shares_input
         }
+        # ONNX Runtime would round the weights of a float layer that codes reach through a pool.
+        exact = {
+            self.marks.get(n.input[0])
+            for n in nodes
+            if n.name in layers and not layers[n.name].weights
+        }
         grids = {
             name: grid
             for name, mark in self.marks.items()
-            if name not in unshared and (grid := self.plan.tensors.get(mark))
+            if name not in unshared and mark not in exact and (grid := self.plan.tensors.get(mark))
         }
         for node in nodes:
             if node.name in layers:
