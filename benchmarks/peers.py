@@ -49,6 +49,7 @@ def start_openvino(model: Path | bytes, threads: int) -> Run:
 
 def start_iree(linalg: str, threads: int, tiles_data: bool = True) -> Run:
     flags = ["--iree-llvmcpu-target-cpu=host", "--iree-opt-level=O3"]
+    flags += ["--iree-llvmcpu-stack-allocation-limit=1048576"]
     flags += ["--iree-opt-data-tiling"] * tiles_data
     code = iree.compiler.compile_str(linalg, target_backends=["llvm-cpu"], extra_args=flags)
     driver = "local-sync" if threads == 1 else "local-task"

@@ -21,12 +21,18 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// Maps the indices of an element to those of its block.
-static AffineMap getScaleMap(ArrayRef<int64_t> block, MLIRContext *context) {
+/// Maps the indices of an element to those of its block. Other compilers
+/// vectorize no division, so there is none for a block of a whole axis.
+static AffineMap getScaleMap(BlockCastOpInterface op) {
+  Builder builder(op.getContext());
+  BlockLayout layout = op.getLayout();
   SmallVector<AffineExpr> results;
-  for (auto [dim, size] : llvm::enumerate(block))
-    results.push_back(getAffineDimExpr(dim, context).floorDiv(size));
-  return AffineMap::get(block.size(), 0, results, context);
+  for (auto [dim, size, whole] :
+       llvm::enumerate(layout.block, op.getCodes().getType().getShape()))
+    results.push_back(size == whole && size > 1
+                          ? builder.getAffineConstantExpr(0)
+                          : builder.getAffineDimExpr(dim).floorDiv(size));
+  return AffineMap::get(results.size(), 0, results, op.getContext());
 }
 
 /// The slice of those sizes that starts at the origin.
@@ -48,7 +54,7 @@ static void expand(RewriterBase &rewriter, EncodeOp op) {
   Type f32 = rewriter.getF32Type();
   Value floats = op.getFloats();
   BlockLayout rowMajor{op.getLayout().block};
-  AffineMap toScale = getScaleMap(op.getLayout().block, op.getContext());
+  AffineMap toScale = getScaleMap(op);
   auto findExtents = [&](bool isBelow) {
     Value least = codec.getLeastExtent(isBelow);
     Value init = b.fill(rowMajor.buildScaleSizes(rewriter, floats), least);
@@ -58,6 +64,8 @@ static void expand(RewriterBase &rewriter, EncodeOp op) {
           return codec.merge(
               args[1], codec.getExtent(codec.convert(args[0], f32), isBelow));
         });
+    if (toScale.isProjectedPermutation(/*allowZeroInResults=*/true))
+      return extents;
     // The elements of a block meet in one scale, so no loop is parallel.
     auto search = extents.getDefiningOp<linalg::GenericOp>();
     search.setIteratorTypesAttr(rewriter.getArrayAttr(SmallVector<Attribute>(
@@ -106,7 +114,7 @@ static void expand(RewriterBase &rewriter, DecodeOp op) {
   TensorBuilder b(rewriter, op.getLoc());
   BlockCodec codec(rewriter, op.getLoc(), op.getParams().getBlockFormat());
   Type type = op.getType().getElementType();
-  AffineMap toScale = getScaleMap(op.getLayout().block, op.getContext());
+  AffineMap toScale = getScaleMap(op);
   Value scales = op.getScales();
   if (op.getColumnMajor()) {
     scales = b.transpose(scales, {1, 0});

@@ -31,6 +31,19 @@ func.func @encode(%x: tensor<8xf32>) -> (tensor<8xi8>, tensor<2xf32>) {
 
 // -----
 
+// A scale for each row is a plain reduction, which other compilers vectorize.
+// CHECK: #[[$ROW:.*]] = affine_map<(d0, d1) -> (d0, 0)>
+// CHECK-NOT: floordiv
+// CHECK-LABEL: @rows
+// CHECK: linalg.generic {{.*}}#[[$ROW]]], iterator_types = ["parallel", "reduction"]
+func.func @rows(%x: tensor<3x8xf32>) -> (tensor<3x8xi8>, tensor<3x1xf32>) {
+  %codes, %scales = quantopt.encode %x <e4m3, axes = [0, 1], block = [1, 8], scale = f32>
+      : tensor<3x8xf32> to tensor<3x8xi8>, tensor<3x1xf32>
+  return %codes, %scales : tensor<3x8xi8>, tensor<3x1xf32>
+}
+
+// -----
+
 // Casts with listed scales belong to another pass.
 // CHECK-LABEL: @dequantize_stays
 // CHECK-NEXT: quantopt.dequantize
