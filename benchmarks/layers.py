@@ -228,6 +228,7 @@ def main() -> None:
     parser.add_argument("kind", choices=["gemm", "grouped"])
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--target", default="host")
+    parser.add_argument("--without", nargs="*", default=[], help="peers to leave out")
     args = parser.parse_args()
     warnings.simplefilter("ignore")  # PyTorch deprecates its quantized tensors.
     torch.set_num_threads(args.threads)
@@ -252,6 +253,7 @@ def main() -> None:
             calls |= make_gemm_calls(layer, args.threads)
         else:
             calls["fbgemm"] = with_pytorch(layer, "fbgemm")
+        calls = {name: call for name, call in calls.items() if name not in args.without}
         if not rows:
             print(
                 f"| Layer | {' | '.join(calls)} | Over the best |\n|{' --- |' * (len(calls) + 2)}"
