@@ -1,4 +1,4 @@
-"""The commands and the Python examples in the manual, run as they stand."""
+"""The commands and the Python examples in the manual, run as they stand, and what they give."""
 
 import os
 import re
@@ -8,19 +8,36 @@ from pathlib import Path
 import numpy as np
 import pytest
 from paths import BUILD, LLVM, ROOT
-from support import relative_error
+from support import linear, relative_error, run_onnx
 
 import quantopt
 
 torch = pytest.importorskip("torch", reason="needs quantopt[torch]")
 
 # These set the project up, or need a cluster, a GPU or a pretrained model.
-NOT_RUN = re.compile(r"scripts/|benchmarks/|distributed\.|bert|mobilenet")
+NOT_RUN = re.compile(r"scripts/|benchmarks/|distributed\.|bert|mobilenet|from_pretrained")
+
+
+def read_all_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
 
 
 def read_blocks(page, language):
-    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
-    return [block for block in blocks if not NOT_RUN.search(block)]
+    return [block for block in read_all_blocks(page, language) if not NOT_RUN.search(block)]
+
+
+def check_results(names):
+    """Whatever the examples have made of the float model has to answer as that does."""
+    x = names["x"]
+    runs = [names["quantized"].compile(), quantopt.load("q.mlir").compile()]
+    runs += [quantopt.load_compiled(path) for path in Path().glob("*.so")]
+    results = [run(x) for run in runs] + [np.load(path) for path in Path().glob("y.npy")]
+    results += [run_onnx(path, x)[0] for path in Path().glob("q.onnx")]
+    if "y" in names:
+        results.append(names["y"])
+    exact = names["model"].compile()(x)
+    for result in results:
+        assert relative_error(result, exact) < 0.1
 
 
 def run_shell(page):
@@ -33,6 +50,8 @@ def run_shell(page):
 @pytest.fixture
 def names(tmp_path, monkeypatch):
     """Writes the files that the examples read, and returns their variables."""
+    import onnx
+    from onnx.numpy_helper import to_array
     from test_onnx import save_cnn
 
     monkeypatch.chdir(tmp_path)
@@ -50,12 +69,21 @@ def names(tmp_path, monkeypatch):
     for name in ("shard0.json", "shard1.json", "other.json"):
         model.calibrate(x).save(name)
     arrays = dict.fromkeys(["samples", "x", "images", "values", "weights", "first", "second"], x)
+    # The same model, so that all results can be compared.
+    weights = [torch.tensor(to_array(t)) for t in onnx.load("model.onnx").graph.initializer]
+
+    class Module(torch.nn.Module):
+        def forward(self, image):
+            functional = torch.nn.functional
+            pooled = functional.max_pool2d(functional.conv2d(image, *weights[:2], 1, 1).relu(), 2)
+            return functional.linear(functional.conv2d(pooled, weights[2]).flatten(1), *weights[3:])
+
     return arrays | {
         "quantopt": quantopt,
         "model": model,
         "labels": model.compile()(x).argmax(1),
         "quantized": quantopt.load("q.mlir"),
-        "module": torch.nn.Conv2d(3, 4, 3),
+        "module": Module(),
         "example": torch.from_numpy(x),
         "other": quantopt.Histogram(x),
         **{"low": 0, "high": 1, "counts": [3, 4]},
@@ -74,22 +102,61 @@ def names(tmp_path, monkeypatch):
 )
 def test_commands(page, names):
     run_shell(page)
+    check_results(names)
 
 
 @pytest.mark.parametrize(
     "page",
     [
         "README.md",
-        *(f"docs/{name}.md" for name in ("accuracy", "calibration", "exporting", "gpu", "python")),
+        *(f"docs/{name}.md" for name in ("accuracy", "calibration", "exporting", "python")),
     ],
 )
 def test_python(page, names):
-    if "gpu" in page:
-        names["x"] = names["x"].reshape(16, -1)
     blocks = read_blocks(page, "python")
     assert blocks
     for block in blocks:
         exec(block, names)
+        check_results(names)
+
+
+def test_the_fp8_casts():
+    names = {"quantopt": quantopt, "x": np.random.default_rng(0).random((16, 192), np.float32)}
+    exec(*read_blocks("docs/gpu.md", "python"), names)
+    assert names["scales"].shape == (16, 2)
+    assert relative_error(names["x2"], names["x"]) < 0.04
+
+
+def test_few_bits():
+    rng = np.random.default_rng(0)
+    weights, x = (rng.standard_normal((256, 256), np.float32) for _ in range(2))
+    model = quantopt.parse(linear(weights, rows=256))
+    names = {"model": model, "samples": x}
+    for line in read_blocks("docs/few-bits.md", "python")[0].splitlines():
+        exec(line, names)
+        assert relative_error(names["quantized"].compile()(x), model.compile()(x)) < 0.15
+
+
+def test_generating():
+    from test_transformers import TOKENS, make
+
+    source = make("llama")
+    names = {
+        "quantopt": quantopt,
+        "hf_model": source,
+        "input_ids": TOKENS,
+        "token_windows": [TOKENS],
+    }
+    exec(*read_blocks("docs/generation.md", "python"), names)
+    assert names["tokens"][0, TOKENS.shape[1]] == names["logits"].argmax()
+    assert relative_error(names["logits"], source(TOKENS).logits[:, -1:].numpy()) < 0.5
+
+
+@pytest.mark.large
+def test_the_first_screen():
+    names = {"text": (ROOT / "LICENSE").read_text()}
+    exec(read_all_blocks("README.md", "python")[0], names)
+    assert "Paris" in names["tokenizer"].decode(names["tokens"][0])
 
 
 def test_the_tutorial(tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from quantopt.importers import graph as g
 
 SEEDS = range(int(os.environ.get("QUANTOPT_GRAPHS", "12")))
 CHANNELS = [1, 2, 3, 4, 8, 13, 16, 24, 32, 40, 70]
+INTEGERS = [f"{sign}{bits}" for sign in "iu" for bits in range(2, 9)]
 
 
 class Graph:
@@ -74,22 +75,48 @@ class Graph:
             x = g.slice_axis(x, axis, size // 3, None, self.pick(1, 2))
         return self.pick(moved, joined, x)
 
-    def quantize(self):
-        """Returns the model, an input beyond the calibrated range, and its result."""
-        samples = self.rng.standard_normal((9, *self.shape), np.float32)
-        options = self.pick(
+    def pick_options(self):
+        return self.pick(
             {}, {}, {"headroom": "none"}, {"activations": "i8"}, {"weights": "u8"},
             {"activations": "i16"}, {"granularity": "tensor"}, {"scheme": "tflite"},
         )  # fmt: skip
+
+    def quantize(self):
+        """Returns the model, an input beyond the calibrated range, and its result."""
+        samples = self.rng.standard_normal((9, *self.shape), np.float32)
+        options = self.pick_options()
         # With no budget, only attention can go back to float, where targets differ.
         model = self.model.quantize(samples, min_sqnr=-999, repair=not self.attends, **options)
         model = quantopt.parse(str(model))
         return model, 2 * samples[0], model.compile("reference")(2 * samples[0])
 
 
+class FewBitGraph(Graph):
+    """Linear layers, with weights in groups or a scale for each token."""
+
+    def write(self, x):
+        self.earlier = [x, self.linear(x)]
+        for _ in range(self.pick(1, 2, 4)):
+            step = self.pick(self.linear, self.linear, self.add, self.move)
+            self.earlier.append(step(self.earlier[-1]))
+        return self.earlier[-1]
+
+    def linear(self, x):
+        return self.finish(g.matmul(x, self.weights(x.shape[3], self.pick(*CHANNELS, 64, 160))))
+
+    def pick_options(self):
+        integers = {"weights": self.pick(*INTEGERS), "group_size": self.pick(5, 16, 32, 64, 999)}
+        named = {"weights": self.pick("nf4", "mxfp4", "mxfp8", "nvfp4")}
+        return self.pick(integers, integers, named, {"scheme": "dynamic"})
+
+
+def make_graph(seed):
+    return (FewBitGraph if seed % 3 == 2 else Graph)(seed)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_targets_agree(seed):
-    model, x, expected = Graph(seed).quantize()
+    model, x, expected = make_graph(seed).quantize()
     for target in (*VECTOR_TARGETS, VNNI_TARGETS[seed % 2]):
         np.testing.assert_array_equal(model.compile(target, 1 + seed % 2)(x), expected)
     # The library derives other weights for each of its targets.
@@ -103,7 +130,7 @@ def test_targets_agree(seed):
 @needs_aarch64
 @pytest.mark.parametrize("seed", SEEDS)
 def test_aarch64(seed, capfd):
-    model, x, expected = Graph(seed + 10**6).quantize()
+    model, x, expected = make_graph(seed + 10**6).quantize()
     for target in ARM_TARGETS:
         check_guarded(model, model.compile().inputs, [x], expected, target)
     assert "not a recognized" not in capfd.readouterr().err
