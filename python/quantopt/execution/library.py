@@ -44,7 +44,7 @@ def open_library(path: Path) -> ctypes.CDLL:
         link = Path(folder, path.name)
         link.symlink_to(path)
         try:
-            return ctypes.CDLL(link)
+            return ctypes.CDLL(str(link))
         except OSError as error:
             reason = str(error).removeprefix(f"{link}: ")
             raise Error(f"it is no shared library for this machine ({reason})") from None
