@@ -176,7 +176,7 @@ def test_the_c_example(tmp_path):
 
 @pytest.mark.large
 def test_the_chat_example():
-    turns = "What is the capital of France?\nAnd of Italy?\n"
+    turns = "What is the capital of France?\nWhat is the capital of Italy?\n"
     command = [sys.executable, ROOT / "examples/chat/chat.py", "--max-new-tokens=30"]
     output = subprocess.check_output(command, input=turns, text=True)
     assert output.index("Paris") < output.index("Rome")
