@@ -121,11 +121,9 @@ def multiply(graph: Graph, node: Any, index: int, factors: Array, axis: int) -> 
             node.input[index] = graph.add_constant(name, scaled)
 
 
-def equalize(model: Any, shapes: Shapes, batches: Sequence[list[Array]]) -> None:
+def equalize(model: Any, streams: Sequence[Stream], batches: Sequence[list[Array]]) -> None:
     """Weights that layers share are copied, which may leave them unused."""
     graph = Graph(model.graph)
-    if not (streams := list(find_streams(graph, shapes))):
-        return
     names = {name for stream in streams for name in list_rounded(graph, stream)}
     peaks = measure_peaks(model, names, batches)
     for stream in streams:

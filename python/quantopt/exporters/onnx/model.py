@@ -14,7 +14,7 @@ from ...importers.source import translate
 from ...quantization.samples import Samples, peek
 from ..exporter import Exporter, mark, staged
 from ..plan import Plan
-from .equalizing import equalize
+from .equalizing import equalize, find_streams
 from .graph import LAYERS, Graph, get_kind, is_layer
 from .preparing import export_module, prepare, read_file, remove_unused
 from .writing import Writer
@@ -70,11 +70,11 @@ class OnnxExporter(Exporter):
             raise self.refuse("needs a model that is in float32, and not quantized yet")
 
     def adapt_to(self, samples: Samples) -> Samples:
-        if all(node.op_type != "Conv" for node in self.model.graph.node):
+        if not (streams := list(find_streams(self.graph, self.shapes))):
             return samples
         first, samples = peek(self.module, samples)
         if first:
-            equalize(self.model, self.shapes, first)
+            equalize(self.model, streams, first)
             remove_unused(self.model.graph)
             self.import_model()
         return samples
