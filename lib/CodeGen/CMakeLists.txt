@@ -12,7 +12,7 @@ quantopt_add_library(QuantOptCodeGen IR
   CPU/Loops.cpp
   CPU/Outliers.cpp
   CPU/Rotation.cpp
-  CPU/RowEncoder.cpp
+  CPU/RowKernel.cpp
   CPU/Strategy.cpp
   CPU/WinogradKernel.cpp
   Emit/BlockFrame.cpp
@@ -47,6 +47,8 @@ quantopt_add_library(QuantOptCodeGen IR
   Select/ExportEntryPoints.cpp
   Select/FallBack.cpp
   Select/FormAttention.cpp
+  Select/FuseRows.cpp
+  Select/GatherLayers.cpp
   Select/MergeGroups.cpp
   Select/NaNChecks.cpp
   Select/PackWeights.cpp

@@ -16,7 +16,7 @@ static bool isScalarFunction(Block &block, TypeRange arguments, Type result) {
   auto yield =
       dyn_cast_if_present<YieldOp>(block.empty() ? nullptr : &block.back());
   return yield && block.getArgumentTypes() == arguments &&
-         yield.getValue().getType() == result &&
+         yield.getOperandTypes() == TypeRange(result) &&
          llvm::all_of(block.without_terminator(),
                       [](Operation &op) { return isEpilogueOp(&op); });
 }

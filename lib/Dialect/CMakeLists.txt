@@ -22,6 +22,7 @@ quantopt_add_library(QuantOptDialect IR
   QuantOptDialect.cpp
   Resources.cpp
   RotateOp.cpp
+  RowsOp.cpp
   UnpackOp.cpp
 
   LINK QuantOptNumerics QuantOptSupport

@@ -157,6 +157,33 @@ def FormAttentionPass : Pass<"quantopt-form-attention", "ModuleOp"> {
   let dependentDialects = CodeGenDialects;
 }
 
+def FuseRowsPass : Pass<"quantopt-fuse-rows", "ModuleOp"> {
+  let summary = "Joins the ops that work on one token into one kernel";
+  let description = [{
+    From an elementwise op or an `encode`, it takes in the producers that need
+    nothing but the same row: elementwise ops, reductions along the row, and a
+    rotation. It also reads through transposes, reshapes, slices, and
+    concatenations along the row. That covers a normalization, a softmax and a
+    rotary embedding, however a front end has cut them into ops.
+
+    A row has a static length, which is a multiple of 8 and at most 65,536. The
+    pass does nothing for a GPU.
+  }];
+  let options = [
+    TargetOption
+  ];
+  let dependentDialects = CodeGenDialects;
+}
+
+def GatherLayersPass : Pass<"quantopt-gather-layers", "ModuleOp"> {
+  let summary = "Puts the matrix products of one input side by side";
+  let description = [{
+    On a CPU, such neighbours run as one job, whose tasks all threads share. Each
+    keeps its own weights and format. A layer stays where it is if it needs a
+    later value, or may rely on a later check of some size.
+  }];
+}
+
 def CheckSelectedPass : Pass<"quantopt-check-selected", "ModuleOp"> {
   let summary = "Checks that each op is one kernel, and records the target";
   let description = [{

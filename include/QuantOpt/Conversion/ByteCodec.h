@@ -23,7 +23,7 @@ public:
   Value convert(Value floats, Type elementType);
 
   /// Where the search for a block's largest magnitude starts.
-  Value getFloor(Type type);
+  Value getFloor();
   /// The magnitudes of `values`, or zero where they are not finite.
   Value getMagnitude(Value values);
   /// The larger of two magnitudes, and the largest in a vector of them.

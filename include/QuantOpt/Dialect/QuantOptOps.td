@@ -549,10 +549,11 @@ def QuantOpt_ConvOp : QuantOpt_LayerOp<"conv"> {
 }
 
 def QuantOpt_YieldOp : QuantOpt_Op<"yield", [
-    ParentOneOf<["MatmulOp", "ConvOp", "AttentionOp"]>, ReturnLike, Terminator]> {
-  let summary = "Gives the value of a scalar region";
-  let arguments = (ins AnyType:$value);
-  let assemblyFormat = "$value attr-dict `:` type($value)";
+    ParentOneOf<["MatmulOp", "ConvOp", "AttentionOp", "RowsOp"]>, ReturnLike,
+    Terminator]> {
+  let summary = "Gives the values of a region";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
 }
 
 def QuantOpt_PackOp : QuantOpt_Op<"pack", [ReifiesShape]> {
@@ -679,6 +680,38 @@ def QuantOpt_AttentionOp : QuantOpt_Op<"attention", [
       return cast<AffineMapAttr>(getMaps()[tensor.getOperandNumber()]).getValue();
     }
   }];
+}
+
+def QuantOpt_RowsOp : QuantOpt_Op<"rows", [IsolatedFromAbove]> {
+  let summary = "Ops that run as one kernel, a row at a time";
+  let description = [{
+    The back end forms this op. It means the same as its body, whose arguments
+    are the inputs. A *row* is a position along all axes of the first result but
+    its last. Of the tensors in the body, only the results reach memory.
+
+    ```mlir
+    %codes, %scales = quantopt.rows "fc" %x
+        : (tensor<?x64xf32>) -> (tensor<?x64xi8>, tensor<?x1xf32>) {
+    ^bb0(%floats: tensor<?x64xf32>):
+      %0 = quantopt.rotate %floats block 64 : tensor<?x64xf32>
+      %1, %2 = quantopt.encode %0 <i8 in [-127, 127], axes = [0], scale = f32>
+          : tensor<?x64xf32> to tensor<?x64xi8>, tensor<?x1xf32>
+      quantopt.yield %1, %2 : tensor<?x64xi8>, tensor<?x1xf32>
+    }
+    ```
+
+    Constraints:
+
+    - (C1) The body takes the types of the inputs, and yields those of the
+      results, of which there is at least one.
+  }];
+  let arguments = (ins StrAttr:$name, Variadic<AnyType>:$inputs);
+  let results = (outs Variadic<AnyRankedTensor>:$outputs);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $name $inputs attr-dict `:` functional-type($inputs, $outputs) $body
+  }];
+  let hasVerifier = 1;
 }
 
 def QuantOpt_AppendOp : Op<QuantOpt_Dialect, "append", [

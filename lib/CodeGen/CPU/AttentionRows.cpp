@@ -28,10 +28,10 @@ static constexpr int64_t kPrefetchRows = 32;
 
 namespace {
 
-class RowKernel {
+class QueryKernel {
 public:
-  RowKernel(AttentionFrame &frame, const AttentionFrame::Batch &batch,
-            Value query)
+  QueryKernel(AttentionFrame &frame, const AttentionFrame::Batch &batch,
+              Value query)
       : e(frame.e), frame(frame), batch(batch), query(query),
         f32(e.getF32Type()), lanes(frame.lanes),
         scores(e.reserveInTask(f32, kBlockKeys + lanes)) {}
@@ -56,19 +56,17 @@ private:
 
 } // namespace
 
-Value RowKernel::loadAndPrefetch(const AttentionFrame::Rows &rows, Value key) {
+Value QueryKernel::loadAndPrefetch(const AttentionFrame::Rows &rows,
+                                   Value key) {
   frame.prefetch(rows, e.add(key, kPrefetchRows));
   return frame.loadFloats(rows, key);
 }
 
-Value RowKernel::score(Value sums, Value key, int64_t count) {
+Value QueryKernel::score(Value sums, Value key, int64_t count) {
   Values extras = llvm::map_to_vector(batch.extras, [&](const View &view) {
     return e.load(view, {query, key}, {AttentionFrame::Key, count});
   });
-  Value keys = e.splat(key, count);
-  if (count > 1)
-    keys = e.add(keys, vector::StepOp::create(e, keys.getType()));
-  return frame.score(sums, query, keys, extras, count);
+  return frame.score(sums, query, e.countFrom(key, count), extras, count);
 }
 
 /// Gives each vector's total in one lane. Each step halves the number of
@@ -91,7 +89,7 @@ static Value addAcross(Emitter &e, Values vectors) {
 }
 
 /// The keys past the end repeat the last.
-void RowKernel::multiplyKeys(Value channels, Value first, Value count) {
+void QueryKernel::multiplyKeys(Value channels, Value first, Value count) {
   int64_t unit = std::gcd(batch.keys.channels, lanes);
   Value last = e.add(e.add(first, count), -1);
   e.loop(e.index(0), count, unit, [&](Value offset) {
@@ -114,7 +112,7 @@ void RowKernel::multiplyKeys(Value channels, Value first, Value count) {
   });
 }
 
-Value RowKernel::addValues(Value sums, Value first, Value count) {
+Value QueryKernel::addValues(Value sums, Value first, Value count) {
   return e.loop(e.index(0), count, 1, sums,
                 [&](Value offset, ValueRange carried) -> Values {
                   Value weight = e.splat(e.load(locate(offset), f32, 1),
@@ -125,7 +123,7 @@ Value RowKernel::addValues(Value sums, Value first, Value count) {
                 })[0];
 }
 
-void RowKernel::emit() {
+void QueryKernel::emit() {
   int64_t channels = batch.values.channels;
   Value own = frame.loadFloats(batch.queries, query);
   auto [begin, end] =
@@ -180,6 +178,6 @@ void RowKernel::emit() {
 void cpu::emitAttentionRows(AttentionFrame &frame) {
   frame.forEachTask(frame.numQueries,
                     [&](const AttentionFrame::Batch &batch, Value query) {
-                      RowKernel(frame, batch, query).emit();
+                      QueryKernel(frame, batch, query).emit();
                     });
 }

@@ -70,7 +70,7 @@ Values BlockKernel::sweep(ArrayRef<Value> position, ValueRange carried,
 }
 
 void BlockKernel::quantize(ArrayRef<Value> position) {
-  Value floor = codec.getFloor(e.getF32Type());
+  Value floor = codec.getFloor();
   // One maximum for the vectors, and one for the scalars.
   Values maxima =
       sweep(position, {e.splat(floor, maxLanes), floor},
@@ -105,16 +105,12 @@ void BlockKernel::dequantize(ArrayRef<Value> position) {
 void BlockKernel::emit() {
   int64_t chunk =
       llvm::divideCeilSigned(cpu::kElementsPerTask, llvm::product_of(block));
-  Value total = e.product(numBlocks);
-  e.tasks(e.ceilDiv(total, chunk), [&](ArrayRef<Value> task) {
-    Value begin = e.mul(task[0], chunk);
-    e.loop(begin, e.min(e.add(begin, chunk), total), 1, [&](Value number) {
-      Values position = e.delinearize(number, numBlocks);
-      if (quantizes)
-        quantize(position);
-      else
-        dequantize(position);
-    });
+  e.chunks(e.product(numBlocks), chunk, 1, [&](Value number) {
+    Values position = e.delinearize(number, numBlocks);
+    if (quantizes)
+      quantize(position);
+    else
+      dequantize(position);
   });
   replaceOp();
 }

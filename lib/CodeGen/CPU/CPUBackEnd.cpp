@@ -6,7 +6,6 @@
 
 #include "Emit/BackEnd.h"
 #include "Emit/Closure.h"
-#include "Emit/Steps.h"
 #include "Emit/Twins.h"
 #include "Kernels.h"
 
@@ -22,6 +21,13 @@ using namespace mlir::quantopt;
 static constexpr StringLiteral kRuntime =
 #include "CPURuntime.inc"
     ;
+
+/// All of their buffers are live at once.
+static constexpr size_t kMaxJoinedLayers = 4;
+
+static Value getContextArgument(Operation *op) {
+  return op->getParentOfType<func::FuncOp>().getArguments().back();
+}
 
 static std::string describeLoops(linalg::LinalgOp op) {
   StringRef kind = op.getNumReductionLoops() > 0 ? "reduction" : "elementwise";
@@ -53,12 +59,11 @@ public:
              bool profiles)
       : BackEnd(module, target, prefix, kRuntime), profiles(profiles) {}
 
+  void prepareLayers(ArrayRef<LayerOpInterface> layers) override;
   void emitLayer(LayerOpInterface layer) override;
 
   void emitBlockCast(BlockCastOpInterface op) override {
     profile(op, getLayerName(op) + "\tblock cast");
-    if (cpu::encodesRows(op))
-      return cpu::emitRowEncoder(cast<EncodeOp>(*op), target);
     emitOnce(op, [&] { cpu::emitBlockCast(op, target); });
   }
 
@@ -67,6 +72,12 @@ public:
       profile(op, op.getName() + "\tattention " +
                       formatShape(op.getType().getShape()));
     emitOnce(op, [&] { cpu::emitAttention(op, target); });
+  }
+
+  void emitRows(RowsOp op) override {
+    profile(op, op.getName() + "\trows " +
+                    formatShape(cast<ShapedType>(op.getType(0)).getShape()));
+    emitOnce(op, [&] { cpu::emitRows(op, target); });
   }
 
   void emitRotation(RotateOp op) override {
@@ -141,6 +152,37 @@ void CPUBackEnd::profile(Operation *op, const Twine &label, Value operations) {
   runtime.call(e, kProfileSymbol, {text, operations ? operations : e.index(0)});
 }
 
+/// Any op between two layers may need the first, so only neighbours count.
+static bool canRunWithNext(Operation *op, ArrayRef<Operation *> earlier) {
+  auto layer = dyn_cast<MatmulOp>(op);
+  auto next = dyn_cast<MatmulOp>(op->getNextNode());
+  return layer && next && layer.getInput() == next.getInput() &&
+         llvm::none_of(next->getOperands(), [&](Value operand) {
+           return llvm::is_contained(earlier, operand.getDefiningOp());
+         });
+}
+
+/// A profile is of each layer by itself.
+void CPUBackEnd::prepareLayers(ArrayRef<LayerOpInterface> layers) {
+  SmallVector<Operation *> joined;
+  for (Operation *layer : layers) {
+    joined.push_back(layer);
+    if (!profiles && joined.size() < kMaxJoinedLayers &&
+        canRunWithNext(layer, joined))
+      continue;
+    if (joined.size() > 1) {
+      Value context = getContextArgument(layer);
+      Emitter e(layer->getNextNode());
+      runtime.call(e, kEndChainsSymbol, context);
+      for (Operation *own : joined) {
+        e.setInsertionPoint(own);
+        runtime.call(e, kBeginChainSymbol, context);
+      }
+    }
+    joined.clear();
+  }
+}
+
 void CPUBackEnd::emitLayer(LayerOpInterface layer) {
   cpu::Strategy strategy = cpu::Strategy::read(layer, target);
   if (profiles)
@@ -163,7 +205,7 @@ void CPUBackEnd::emitLayer(LayerOpInterface layer) {
 }
 
 void CPUBackEnd::emitOnce(Operation *op, function_ref<void()> emit) {
-  Value context = op->getParentOfType<func::FuncOp>().getArguments().back();
+  Value context = getContextArgument(op);
   twins.replace(op, emit, [&](Operation *made) { outlineAll(made, context); });
 }
 
@@ -198,9 +240,11 @@ void CPUBackEnd::outline(scf::ParallelOp tasks, Value context) {
   Value memory = closure.store(e);
   Value callee =
       func::ConstantOp::create(e, task.getFunctionType(), task.getName());
+  Value end = LLVM::GEPOp::create(e, pointer, closure.getType(), memory,
+                                  ArrayRef<LLVM::GEPArg>{1});
   Value succeeded =
       runtime.call(e, "quantopt_parallel",
-                   {context, callee, memory, tasks.getUpperBound()[0]});
+                   {context, callee, memory, end, tasks.getUpperBound()[0]});
   // The task's own message is the first, and so the one that stays.
   if (containsOp<cf::AssertOp>(task))
     Runtime::require(e, succeeded, Status::InvalidInput, "");

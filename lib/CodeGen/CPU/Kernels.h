@@ -27,13 +27,10 @@ void emitWinogradLayer(LayerOpInterface layer, const Target &target,
 void emitGroupedLayer(LayerOpInterface layer, const Target &target,
                       const Strategy &strategy);
 void emitAttention(AttentionOp op, const Target &target);
-/// Whether `op` gives each row a scale, in a form that the following takes.
-bool encodesRows(Operation *op);
-/// This replaces the elementwise ops and the rotation around `op` too.
-void emitRowEncoder(EncodeOp op, const Target &target);
+void emitRows(RowsOp op, const Target &target);
 void emitRotation(RotateOp op);
 void emitBlockCast(BlockCastOpInterface op, const Target &target);
-/// Fails, and leaves the op, if its accesses are not linear in its loops.
+/// Fails, and leaves the op, if `LoopNest::plan` does.
 LogicalResult emitLoops(linalg::LinalgOp op, const Target &target);
 
 /// Rotates each `block` lanes of a vector.

@@ -57,25 +57,7 @@ Value VectorLoops::reduceAlongLanes(Values indices, Value result,
   Value partial =
       sweep(e.index(0), tail, maxLanes,
             e.splat(arith::ConstantOp::create(e, combiner.neutral), maxLanes));
-  // LLVM 22 takes the tree below for a `vpdpbusd`, and then adds up too few
-  // lanes.
-  if (isa<IntegerType>(result.getType()))
-    return sweep(
-        tail, sizes[loop], 1,
-        vector::ReductionOp::create(e, combiner.kind, partial, result));
-  // A tree, where `vector.reduction` would add floats one by one.
-  for (int64_t half = maxLanes / 2; half > 0; half /= 2) {
-    auto slice = [&](int64_t offset) -> Value {
-      return vector::ExtractStridedSliceOp::create(e, partial, offset, half, 1);
-    };
-    Value low = slice(0);
-    partial =
-        makeArithReduction(e, e.getLoc(), combiner.kind, low, slice(half));
-  }
-  Value total =
-      makeArithReduction(e, e.getLoc(), combiner.kind,
-                         vector::ExtractOp::create(e, partial, 0), result);
-  return sweep(tail, sizes[loop], 1, total);
+  return sweep(tail, sizes[loop], 1, combiner.reduce(e, partial, result));
 }
 
 /// Where the results of `loop` lie side by side, they are interleaved in

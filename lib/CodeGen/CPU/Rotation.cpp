@@ -46,15 +46,9 @@ void cpu::emitRotation(RotateOp op) {
   Value source = e.getView(e.getBuffer(op.getInput())).pointer;
   Value target = e.getView(result).pointer;
   Value size = e.product(e.getSizes(result));
-  e.tasks(e.ceilDiv(size, kElementsPerTask), [&](ArrayRef<Value> task) {
-    Value begin = e.mul(task[0], kElementsPerTask);
-    e.loop(begin, e.min(e.add(begin, kElementsPerTask), size), block,
-           [&](Value position) {
-             Value values =
-                 e.load(e.advance(source, f32, position), f32, block);
-             e.store(rotateBlocks(e, values, block),
-                     e.advance(target, f32, position));
-           });
+  e.chunks(size, kElementsPerTask, block, [&](Value position) {
+    Value values = e.load(e.advance(source, f32, position), f32, block);
+    e.store(rotateBlocks(e, values, block), e.advance(target, f32, position));
   });
   IRRewriter(op).replaceOp(op, e.getTensor(result));
 }

@@ -22,12 +22,15 @@ class BackEnd {
 public:
   virtual ~BackEnd() = default;
 
+  /// Sees all layers, before any is emitted.
+  virtual void prepareLayers(ArrayRef<LayerOpInterface> layers) {}
   /// These two replace an op on tensors with a kernel. The layer is packed, and
   /// its input staged.
   virtual void emitLayer(LayerOpInterface layer) = 0;
   virtual void emitBlockCast(BlockCastOpInterface op) = 0;
   /// Selection leaves these ops only to a back end that overrides them.
   virtual void emitAttention(AttentionOp op) {}
+  virtual void emitRows(RowsOp op) {}
   virtual void emitRotation(RotateOp op) {}
 
   /// Follows the last of those.

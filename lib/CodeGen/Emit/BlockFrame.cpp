@@ -39,8 +39,7 @@ BlockFrame::BlockFrame(Emitter &e, BlockCastOpInterface op)
   std::swap(scales.strides[0], scales.strides[1]);
   if (quantizes &&
       !isZeroInteger(e.rem(numBlocks[0], BlockLayout::kColumnAlignment)))
-    linalg::FillOp::create(e, codec.getScale(codec.getFloor(e.getF32Type())),
-                           results.back());
+    linalg::FillOp::create(e, codec.getScale(codec.getFloor()), results.back());
 }
 
 void BlockFrame::replaceOp() {

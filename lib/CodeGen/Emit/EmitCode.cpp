@@ -70,10 +70,14 @@ struct EmitCodePass : quantopt::impl::EmitCodePassBase<EmitCodePass> {
                                     {}, function.getLoc());
     if (failed(lowerState(module, backEnd->runtime)))
       return failure();
-    // A kernel may take the place of the ops around its own too.
+    // These come first, as they hold casts and rotations.
+    for (auto op : collect<RowsOp>(module))
+      backEnd->emitRows(op);
     for (auto op : collect<BlockCastOpInterface>(module))
       backEnd->emitBlockCast(op);
-    for (auto layer : collect<LayerOpInterface>(module))
+    SmallVector<LayerOpInterface> layers = collect<LayerOpInterface>(module);
+    backEnd->prepareLayers(layers);
+    for (LayerOpInterface layer : layers)
       backEnd->emitLayer(layer);
     for (auto op : collect<AttentionOp>(module))
       backEnd->emitAttention(op);

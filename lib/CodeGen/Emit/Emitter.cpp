@@ -196,6 +196,14 @@ void Emitter::tasks(ArrayRef<Value> sizes,
   body(delinearize(parallel.getInductionVars()[0], sizes));
 }
 
+void Emitter::chunks(Value total, int64_t chunk, int64_t step,
+                     function_ref<void(Value)> body) {
+  tasks(ceilDiv(total, chunk), [&](ArrayRef<Value> task) {
+    Value begin = mul(task[0], chunk);
+    loop(begin, min(add(begin, chunk), total), step, body);
+  });
+}
+
 void Emitter::forEachVector(Value begin, Value end, Value size, int64_t lanes,
                             function_ref<void(Value, int64_t)> body) {
   Value rest = rem(size, lanes);
@@ -262,7 +270,8 @@ Value Emitter::reserveStack(Type type) {
 }
 
 Value Emitter::reserveInTask(Type elementType, int64_t count) {
-  return LLVM::AllocaOp::create(*this, getPointerType(), elementType,
+  return LLVM::AllocaOp::create(*this, getPointerType(),
+                                getStoredType(elementType),
                                 arith::ConstantIntOp::create(*this, count, 64),
                                 /*alignment=*/64);
 }
@@ -423,6 +432,22 @@ Value Emitter::splat(Value scalar, int64_t lanes) {
                                            scalar);
 }
 
+Value Emitter::countFrom(Value first, int64_t lanes) {
+  Value all = splat(first, lanes);
+  return lanes == 1 ? first
+                    : add(all, vector::StepOp::create(*this, all.getType()));
+}
+
+Value Emitter::concatenate(ArrayRef<Value> vectors) {
+  if (vectors.size() == 1)
+    return vectors[0];
+  Value first = concatenate(vectors.take_front(vectors.size() / 2));
+  Value second = concatenate(vectors.drop_front(vectors.size() / 2));
+  int64_t lanes = cast<VectorType>(first.getType()).getNumElements();
+  return vector::ShuffleOp::create(*this, first, second,
+                                   llvm::to_vector(llvm::seq(2 * lanes)));
+}
+
 Value Emitter::constantLike(Value value, int64_t number) {
   return createScalarOrSplatConstant(*this, getLoc(), value.getType(), number);
 }
@@ -514,13 +539,9 @@ Values Emitter::emitBody(Block &body, ArrayRef<Value> arguments,
     return isa<VectorType>(value.getType()) ? value : splat(value, lanes.count);
   };
   body.walk([&](linalg::IndexOp op) {
-    Value position = indices[op.getDim()];
-    if (lanes.count > 1 && op.getDim() == lanes.loop) {
-      position = splat(position, lanes.count);
-      position =
-          add(position, vector::StepOp::create(*this, position.getType()));
-    }
-    mapping.map(op.getResult(), position);
+    mapping.map(op.getResult(),
+                countFrom(indices[op.getDim()],
+                          op.getDim() == lanes.loop ? lanes.count : 1));
   });
 
   for (Operation &op : body.without_terminator()) {

@@ -87,6 +87,10 @@ public:
               function_ref<void()> ifFalse = nullptr);
   /// Runs `body` for each position in `sizes`, on any thread.
   void tasks(ArrayRef<Value> sizes, function_ref<void(ArrayRef<Value>)> body);
+  /// Runs `body` for each `step`-th position below `total`. A task has a range
+  /// of `chunk` positions.
+  void chunks(Value total, int64_t chunk, int64_t step,
+              function_ref<void(Value)> body);
 
   /// Covers `[begin, end)` with vectors of `lanes`, and the rest with one
   /// narrower vector or with scalars. `begin` is a multiple of `lanes`, and so
@@ -99,7 +103,8 @@ public:
   Value getAddress(const View &view, ArrayRef<Value> indices);
   /// Memory that lasts as long as the call to the enclosing function.
   Value reserveStack(Type type);
-  /// Memory that lasts as long as the task that is being emitted.
+  /// Memory that lasts as long as the task that is being emitted, which must
+  /// not be in a loop of that task.
   Value reserveInTask(Type elementType, int64_t count);
   /// The address of a constant copy of `values`.
   template <typename T>
@@ -131,6 +136,10 @@ public:
 
   static Type withLanes(Type elementType, int64_t lanes);
   Value splat(Value scalar, int64_t lanes);
+  /// Consecutive indices.
+  Value countFrom(Value first, int64_t lanes);
+  /// Takes a power of two of vectors of one type.
+  Value concatenate(ArrayRef<Value> vectors);
   /// A constant of the type of `value`, a scalar or a vector of integers.
   Value constantLike(Value value, int64_t number);
   /// Widens or narrows the integers of a scalar or a vector.

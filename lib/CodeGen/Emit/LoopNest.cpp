@@ -16,6 +16,39 @@ using namespace mlir::quantopt;
 
 using Values = Emitter::Values;
 
+std::optional<Combiner> Combiner::match(linalg::LinalgOp op) {
+  SmallVector<Operation *> combiners;
+  if (!Emitter::canVectorize(*op.getBlock()) || op.getNumDpsInits() != 1 ||
+      !matchReduction(op.getRegionOutputArgs(), 0, combiners) ||
+      combiners.size() != 1 || combiners[0]->getResult(0).getType().isIndex() ||
+      !op.getRegionOutputArgs()[0].hasOneUse())
+    return std::nullopt;
+  std::optional<TypedAttr> neutral = arith::getNeutralElement(combiners[0]);
+  std::optional<vector::CombiningKind> kind =
+      linalg::getCombinerOpKind(combiners[0]);
+  if (!neutral || !kind)
+    return std::nullopt;
+  return Combiner{*neutral, *kind};
+}
+
+Value Combiner::reduce(Emitter &e, Value partial, Value result) const {
+  // LLVM 22 takes the tree below for a `vpdpbusd`, and then adds up too few
+  // lanes.
+  if (isa<IntegerType>(result.getType()))
+    return vector::ReductionOp::create(e, kind, partial, result);
+  // A tree, where `vector.reduction` would add floats one by one.
+  int64_t lanes = cast<VectorType>(partial.getType()).getNumElements();
+  for (int64_t half = lanes / 2; half > 0; half /= 2) {
+    auto slice = [&](int64_t offset) -> Value {
+      return vector::ExtractStridedSliceOp::create(e, partial, offset, half, 1);
+    };
+    Value low = slice(0);
+    partial = makeArithReduction(e, e.getLoc(), kind, low, slice(half));
+  }
+  return makeArithReduction(e, e.getLoc(), kind,
+                            vector::ExtractOp::create(e, partial, 0), result);
+}
+
 Values LoopNest::getSizes(ArrayRef<size_t> loops) const {
   return llvm::map_to_vector(loops, [&](size_t loop) { return sizes[loop]; });
 }
@@ -44,22 +77,11 @@ void LoopNest::simplify(SmallVector<size_t> &loops) {
 }
 
 std::optional<Combiner> LoopNest::getCombiner(int64_t minSize) {
-  if (!Emitter::canVectorize(*op.getBlock()) || reductions.empty() ||
-      op.getNumDpsInits() != 1 || !views[0].pointer ||
+  if (reductions.empty() || !views[0].pointer ||
       !isOneInteger(views[0].strides[reductions.back()]) ||
       estimateSize(sizes[reductions.back()]) < minSize)
     return std::nullopt;
-  SmallVector<Operation *> combiners;
-  if (!matchReduction(op.getRegionOutputArgs(), 0, combiners) ||
-      combiners.size() != 1 || combiners[0]->getResult(0).getType().isIndex() ||
-      !op.getRegionOutputArgs()[0].hasOneUse())
-    return std::nullopt;
-  std::optional<TypedAttr> neutral = arith::getNeutralElement(combiners[0]);
-  std::optional<vector::CombiningKind> kind =
-      linalg::getCombinerOpKind(combiners[0]);
-  if (!neutral || !kind)
-    return std::nullopt;
-  return Combiner{*neutral, *kind};
+  return Combiner::match(op);
 }
 
 LogicalResult LoopNest::plan() {

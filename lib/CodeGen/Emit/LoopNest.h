@@ -20,6 +20,11 @@ namespace mlir::quantopt {
 
 /// How the partial results of a reduction start and combine.
 struct Combiner {
+  /// Set if `op` has one result, whose reduction may be reordered.
+  static std::optional<Combiner> match(linalg::LinalgOp op);
+  /// Combines all lanes of `partial` with the scalar `result`.
+  Value reduce(Emitter &e, Value partial, Value result) const;
+
   TypedAttr neutral;
   vector::CombiningKind kind;
 };
@@ -33,7 +38,8 @@ public:
 
   LoopNest(Emitter &e, linalg::LinalgOp op) : e(e), op(op) {}
 
-  /// Fails if some access is not linear in the loops.
+  /// Fails if some access is not linear in the loops, if the body stores by
+  /// itself, or if the results are not indexed by the same plain loops.
   LogicalResult plan();
 
   /// Set if the innermost reduction reads at least `minSize` consecutive

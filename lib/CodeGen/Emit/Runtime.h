@@ -15,6 +15,11 @@
 
 namespace mlir::quantopt {
 
+/// The kernels between calls of these run as late as the second; see
+/// `Runtime/CPU/Chains.h`.
+inline constexpr StringLiteral kBeginChainSymbol = "quantopt_begin_chain";
+inline constexpr StringLiteral kEndChainsSymbol = "quantopt_end_chains";
+
 /// Builds a module's globals, and its calls into `lib/Runtime`. Entry points
 /// and tasks take the context first and return a `Status`.
 class Runtime {

@@ -29,6 +29,7 @@ static SmallVector<Lifetime> findLifetimes(func::FuncOp function) {
   SmallVector<Lifetime> lifetimes;
   DenseMap<Value, SmallVector<size_t>> pointsInto;
   int64_t position = 0;
+  bool isInChain = false;
   for (Operation &top : function.front()) {
     SetVector<size_t> used;
     top.walk([&](Operation *op) {
@@ -44,7 +45,12 @@ static SmallVector<Lifetime> findLifetimes(func::FuncOp function) {
     for (Value result : top.getResults())
       if (!result.getType().isIntOrIndexOrFloat())
         pointsInto[result].assign(used.begin(), used.end());
-    ++position;
+    // Chains run together, and so share a position.
+    if (auto call = dyn_cast<LLVM::CallOp>(top))
+      isInChain = call.getCallee() == kBeginChainSymbol ||
+                  (isInChain && call.getCallee() != kEndChainsSymbol);
+    if (!isInChain)
+      ++position;
   }
   return lifetimes;
 }

@@ -7,8 +7,6 @@
 #ifndef QUANTOPT_LIB_CODEGEN_EMIT_STEPS_H
 #define QUANTOPT_LIB_CODEGEN_EMIT_STEPS_H
 
-#include "QuantOpt/CodeGen/Interface.h"
-#include "QuantOpt/CodeGen/Passes.h"
 #include "QuantOpt/CodeGen/Target.h"
 #include "QuantOpt/Dialect/QuantOptOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -35,7 +33,8 @@ void applyCallingConvention(func::FuncOp function, BackEnd &backEnd);
 void assignScratch(func::FuncOp function, Runtime &runtime);
 
 /// Replace math functions with arithmetic: on a CPU those that would keep a
-/// loop from using vectors, and on a GPU all.
+/// loop from using vectors, and on a GPU all that LLVM cannot emit without a
+/// library.
 void expandMath(ModuleOp module, const Target &target);
 LogicalResult expandDeviceMath(gpu::GPUModuleOp kernels);
 

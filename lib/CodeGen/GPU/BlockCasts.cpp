@@ -158,7 +158,7 @@ Value BlockKernel::decode(Value bytes) {
 void BlockKernel::quantize() {
   Type f32 = e.getF32Type();
   std::function<Value(Value)> get = read(floats);
-  Value floor = codec.getFloor(f32);
+  Value floor = codec.getFloor();
   Value largest = sweep(floor, [&](Value number, ValueRange current) -> Values {
     Value size = codec.getMagnitude(codec.convert(get(number), f32));
     return {codec.merge(current[0], codec.reduce(size))};

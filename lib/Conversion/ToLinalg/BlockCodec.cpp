@@ -27,7 +27,7 @@ Value BlockCodec::widen(Value unsignedIntegers) {
 }
 
 Value BlockCodec::getLeastExtent(bool isBelow) {
-  Value floor = getFloor(builder.getF32Type());
+  Value floor = getFloor();
   return isBelow || blocks.getScaleBits() == 8 ? floatsLike(floor, 0) : floor;
 }
 

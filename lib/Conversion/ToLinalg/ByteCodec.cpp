@@ -59,8 +59,8 @@ Value ByteCodec::convert(Value floats, Type elementType) {
   return create<arith::TruncFOp>(type, floats);
 }
 
-Value ByteCodec::getFloor(Type type) {
-  return createScalarOrSplatConstant(builder, loc, type,
+Value ByteCodec::getFloor() {
+  return createScalarOrSplatConstant(builder, loc, builder.getF32Type(),
                                      APFloat(ByteFormat::kMinMagnitude));
 }
 

@@ -36,6 +36,8 @@ static void buildFastKernels(OpPassManager &pm, const std::string &target) {
   pm.addPass(createStageInputsPass({target}));
   // Staging has taken the padding out again, for the producers to write into.
   buildFusion(pm, {.padding = false});
+  pm.addPass(createFuseRowsPass({target}));
+  pm.addPass(createGatherLayersPass());
 }
 
 void quantopt::buildSelectKernels(OpPassManager &pm,

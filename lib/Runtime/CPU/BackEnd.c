@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Chains.h"
 #include "Features.h"
 #include "Team.h"
 
@@ -14,6 +15,7 @@ int omp_get_max_threads();
 
 struct BackEnd {
   Team team;
+  Chains chains;
   /// `cpuid` traps in a virtual machine, so its answer is kept.
   bool hasFeatures;
 };
@@ -40,13 +42,35 @@ void abandonCall(Context *) {}
 
 void quantopt_begin_call(Context *context) {
   beginTeamCall(&context->backEnd->team);
+  // The last call may have failed among chains.
+  context->backEnd->chains.numKernels = 0;
+  context->backEnd->chains.isHolding = false;
 }
 
 /// Runs a task for each index below `count`, and returns whether all succeeded.
+/// In a chain, it only holds them. `end` is that of the closure.
 [[gnu::noinline]] bool quantopt_parallel(Context *context, Task task,
-                                         void *closure, int64_t count) {
-  runOnTeam(&context->backEnd->team, task, context, closure, count);
+                                         char *closure, const char *end,
+                                         int64_t count) {
+  BackEnd *backEnd = context->backEnd;
+  if (backEnd->chains.isHolding) {
+    if (holdKernel(&backEnd->chains, task, closure, end - closure, count))
+      return true;
+    runChains(&backEnd->chains, &backEnd->team, context);
+  }
+  runOnTeam(&backEnd->team, task, context, closure, count);
   return quantopt_is_ok(context);
+}
+
+/// The kernels from here on need none that are being held.
+[[gnu::noinline]] void quantopt_begin_chain(Context *context) {
+  context->backEnd->chains.isHolding = context->backEnd->team.numThreads > 1;
+  context->backEnd->chains.nextStep = 0;
+}
+
+[[gnu::noinline]] void quantopt_end_chains(Context *context) {
+  runChains(&context->backEnd->chains, &context->backEnd->team, context);
+  context->backEnd->chains.isHolding = false;
 }
 
 /// Only code for x86 calls this.

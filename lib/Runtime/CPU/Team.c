@@ -118,8 +118,8 @@ static void shareJob(Team *team) {
       sched_yield();
 }
 
-void runOnTeam(Team *team, Task task, Context *context, void *closure,
-               int64_t count) {
+[[gnu::noinline]] void runOnTeam(Team *team, Task task, Context *context,
+                                 void *closure, int64_t count) {
   if (team->numThreads < 2 || count < 2) {
     for (int64_t index = 0; index < count; ++index)
       task(context, index, closure);
