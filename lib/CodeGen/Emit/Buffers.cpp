@@ -137,6 +137,13 @@ LogicalResult quantopt::bufferize(ModuleOp module, Runtime &runtime) {
   if (failed(bufferization::runOneShotModuleBufferize(module, options, state)))
     return failure();
 
+  // The sizes of an allocation cannot be seen through once it has a slot.
+  module.walk([](memref::DimOp op) {
+    IRRewriter rewriter(op);
+    if (SmallVector<Value> size;
+        succeeded(rewriter.tryFold(op, size)) && !size.empty())
+      rewriter.replaceOp(op, size);
+  });
   // A slice that was computed in place is copied onto itself.
   mergeDuplicates(module);
   module.walk([](linalg::CopyOp op) {

@@ -9,6 +9,7 @@
 
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/CodeGen/Passes.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
@@ -36,6 +37,14 @@ static LogicalResult emitLoops(func::FuncOp function, BackEnd &backEnd) {
            << op->getName() << "' to loops";
   });
   return failure(result.wasInterrupted());
+}
+
+/// Repeated blocks check the same sizes, and each check would be a branch.
+static void eraseRepeatedAssertions(func::FuncOp function) {
+  DenseSet<Value> asserted;
+  for (auto op : llvm::make_early_inc_range(function.getOps<cf::AssertOp>()))
+    if (!asserted.insert(op.getArg()).second)
+      op.erase();
 }
 
 static LogicalResult checkSelected(ModuleOp module, const Target &target) {
@@ -104,8 +113,10 @@ struct EmitCodePass : quantopt::impl::EmitCodePassBase<EmitCodePass> {
     cleanUp.addPass(func::createDuplicateFunctionEliminationPass());
     if (failed(runPipeline(cleanUp, module)))
       return failure();
-    for (func::FuncOp function : getEntryPoints(module))
+    for (func::FuncOp function : getEntryPoints(module)) {
       function->removeAttr(QuantOptDialect::kNameAttr);
+      eraseRepeatedAssertions(function);
+    }
     backEnd->finish(module);
     return success();
   }
