@@ -41,6 +41,9 @@ static constexpr int64_t kVectors = 2;
 static constexpr int64_t kBlockSteps = 48;
 /// The scores of a long chunk stay in the L2 cache.
 static constexpr int64_t kLongChunkKeys = 32 * kBlockSteps;
+/// Rows that lie far apart share few sets of the L1 cache, so more would evict
+/// one another.
+static constexpr int64_t kPrefetchRows = 8;
 /// An instruction on bytes takes the panel as unsigned, and the rest as signed.
 static constexpr int64_t kMiddle = 128;
 
@@ -159,7 +162,7 @@ Value TileKernel::loadOperands(const Rows &rows, Value row,
                                const DotInstruction &instruction,
                                bool isPanel) {
   if (!isPanel)
-    frame.prefetch(rows, e.add(row, kBlockSteps));
+    frame.prefetch(rows, e.add(row, kPrefetchRows));
   if (instruction.isFloat)
     return frame.loadFloats(rows, row);
   Value codes = e.resize(frame.loadRow(rows, row),
@@ -275,10 +278,8 @@ Values TileKernel::multiply(const DotInstruction &instruction, ValueRange start,
         }
         return next;
       });
-  return llvm::map_to_vector(llvm::seq(start.size()), [&](size_t row) -> Value {
-    return vector::ShuffleOp::create(e, registers[kVectors * row],
-                                     registers[kVectors * row + 1],
-                                     llvm::to_vector(llvm::seq(width)));
+  return llvm::map_to_vector(llvm::seq(start.size()), [&](size_t row) {
+    return e.concatenate(ArrayRef(registers).slice(kVectors * row, kVectors));
   });
 }
 
@@ -328,9 +329,8 @@ Value TileKernel::score(Value products, Value key) {
   Values extras = queryExtras;
   for (auto [extra, view] : llvm::zip_equal(extras, batch.extras))
     extra = extra ? extra : gather(view, key);
-  Value numbers = e.splat(firstQuery, width);
-  numbers = e.add(numbers, vector::StepOp::create(e, numbers.getType()));
-  numbers = e.min(numbers, e.splat(e.add(frame.numQueries, -1), width));
+  Value numbers = e.min(e.countFrom(firstQuery, width),
+                        e.splat(e.add(frame.numQueries, -1), width));
   return frame.score(products, numbers, key, extras, width);
 }
 

@@ -4,11 +4,13 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Emitter.h"
 #include "Steps.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
@@ -49,16 +51,46 @@ static LogicalResult expandRoundEven(math::RoundEvenOp op,
   return success();
 }
 
+/// The floats that `op` takes to `i32` once they are rounded, or null.
+static Value getRounded(arith::FPToSIOp op) {
+  auto round = op.getIn().getDefiningOp<math::RoundEvenOp>();
+  return round && getElementTypeOrSelf(op.getIn()).isF32() &&
+                 getElementTypeOrSelf(op.getType()).isInteger(32)
+             ? round.getOperand()
+             : Value();
+}
+
 /// One instruction rounds and converts.
 static LogicalResult fuseRounding(arith::FPToSIOp op,
                                   PatternRewriter &rewriter) {
-  auto round = op.getIn().getDefiningOp<math::RoundEvenOp>();
-  if (!round || !getElementTypeOrSelf(op.getIn()).isF32() ||
-      !getElementTypeOrSelf(op.getType()).isInteger(32))
+  Value floats = getRounded(op);
+  if (!floats)
     return rewriter.notifyMatchFailure(op, "does not round f32 to i32");
   rewriter.replaceOpWithNewOp<LLVM::CallIntrinsicOp>(
-      op, op.getType(), rewriter.getStringAttr("llvm.lrint"),
-      round.getOperand());
+      op, op.getType(), rewriter.getStringAttr("llvm.lrint"), floats);
+  return success();
+}
+
+/// LLVM makes two instructions of `lrint` on Arm, and does not split this
+/// intrinsic into registers.
+static LogicalResult fuseRoundingOnArm(arith::FPToSIOp op,
+                                       PatternRewriter &rewriter) {
+  constexpr int64_t kLanes = 4;
+  Value floats = getRounded(op);
+  auto type = dyn_cast<VectorType>(op.getType());
+  if (!floats || !type || type.getNumElements() < kLanes ||
+      !llvm::isPowerOf2_64(type.getNumElements()))
+    return rewriter.notifyMatchFailure(op, "does not round whole registers");
+  Emitter e(op);
+  Emitter::Values parts;
+  for (int64_t first = 0; first < type.getNumElements(); first += kLanes) {
+    Value part =
+        vector::ExtractStridedSliceOp::create(e, floats, first, kLanes, 1);
+    parts.push_back(e.callIntrinsic("llvm.aarch64.neon.fcvtns",
+                                    VectorType::get(kLanes, e.getI32Type()),
+                                    part));
+  }
+  rewriter.replaceOp(op, e.concatenate(parts));
   return success();
 }
 
@@ -90,6 +122,43 @@ static LogicalResult expandExpM1(math::ExpM1Op op, PatternRewriter &rewriter) {
   Value isSmall = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT,
                                         math::AbsFOp::create(b, x), one);
   rewriter.replaceOpWithNewOp<arith::SelectOp>(op, isSmall, corrected, plain);
+  return success();
+}
+
+/// Upstream chooses among three rational functions, which takes twice the
+/// steps. This one was fitted for the least largest relative error up to where
+/// `erf` rounds to 1. Computed in `f32`, that error is 4e-7.
+static LogicalResult expandErf(math::ErfOp op, PatternRewriter &rewriter) {
+  if (!getElementTypeOrSelf(op.getType()).isF32())
+    return rewriter.notifyMatchFailure(op, "not f32");
+  constexpr double kLimit = 3.92;
+  constexpr double kNumerator[] = {2.0500815e-6, 2.848842e-4, 3.7656703e-3,
+                                   0.05274889,   0.19040768,  1.1283791};
+  constexpr double kDenominator[] = {3.8091734e-5, 1.162549e-3, 0.014969323,
+                                     0.11410961,   0.50207716,  1};
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  auto constant = [&](double value) {
+    return createFloat(b, op.getType(), value);
+  };
+  Value size = math::AbsFOp::create(b, op.getOperand());
+  Value square = arith::MulFOp::create(b, size, size);
+  auto evaluate = [&](ArrayRef<double> terms) {
+    Value sum = constant(terms.front());
+    for (double term : terms.drop_front())
+      sum = math::FmaOp::create(b, sum, square, constant(term));
+    return sum;
+  };
+  Value numerator = arith::MulFOp::create(b, size, evaluate(kNumerator));
+  Value ratio = arith::DivFOp::create(b, numerator, evaluate(kDenominator));
+  auto exceeds = [&](Value value, double limit) -> Value {
+    return arith::CmpFOp::create(b, arith::CmpFPredicate::OGT, value,
+                                 constant(limit));
+  };
+  Value isPast = exceeds(size, kLimit);
+  Value isOne = arith::OrIOp::create(b, isPast, exceeds(ratio, 1));
+  rewriter.replaceOpWithNewOp<math::CopySignOp>(
+      op, arith::SelectOp::create(b, isOne, constant(1), ratio),
+      op.getOperand());
   return success();
 }
 
@@ -126,6 +195,7 @@ void quantopt::expandMath(ModuleOp module, const Target &target) {
          math::LogOp::getOperationName(), math::TanhOp::getOperationName()},
         name);
   });
+  patterns.add(expandErf, /*benefit=*/2);
   patterns.add(expandLog1p);
   patterns.add(expandExpM1);
   // An architecture's baseline may lack these instructions.
@@ -134,6 +204,8 @@ void quantopt::expandMath(ModuleOp module, const Target &target) {
     patterns.add(expandRoundEven);
   } else {
     patterns.add(fuseRounding);
+    if (!target.triple.empty())
+      patterns.add(fuseRoundingOnArm, /*benefit=*/2);
   }
   SmallVector<Operation *> ops;
   module.walk([&](Operation *op) {
