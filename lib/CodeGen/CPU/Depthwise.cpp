@@ -30,8 +30,9 @@ using namespace mlir::quantopt::cpu;
 
 using Values = Emitter::Values;
 
-/// Each position takes a register of sums for each part.
-static constexpr int64_t kMaxStrip = 4;
+/// Each position takes a register of sums for each part. With more, the
+/// interleaved inputs would not stay in registers.
+static constexpr int64_t kMaxSums = 8;
 /// Enough work to hide the cost of handing out a task.
 static constexpr int64_t kResultsPerTask = 1 << 14;
 /// CPUs interleave each 128 bits on their own, which hold this many sums.
@@ -65,7 +66,7 @@ private:
   }
   Value packWeights();
   Value interleave(ArrayRef<Value> taps, int64_t part);
-  Values emitSums(Value window, Value weights);
+  Values emitSums(Value window, Value weights, Value bias);
   void emitStrip(Values indices, Value weights);
 
   DotInstruction instruction;
@@ -89,8 +90,8 @@ DepthwiseKernel::DepthwiseKernel(Emitter &e, LayerOpInterface layer,
       inputStrides(e.getView(e.getBuffer(layer.getInput())).strides) {
   int64_t width =
       std::max<int64_t>(1, getConstantIntValue(rowSizes.back()).value_or(1));
-  strip =
-      llvm::divideCeilSigned(width, llvm::divideCeilSigned(width, kMaxStrip));
+  strip = llvm::divideCeilSigned(
+      width, llvm::divideCeilSigned(width, kMaxSums / parts));
   bundleTaps();
 }
 
@@ -149,8 +150,8 @@ Value DepthwiseKernel::interleave(ArrayRef<Value> taps, int64_t part) {
   return vector::ShuffleOp::create(e, first, second, mask);
 }
 
-/// Returns the registers of sums of each position.
-Values DepthwiseKernel::emitSums(Value window, Value weights) {
+/// Returns the registers of sums of each position, which start from the bias.
+Values DepthwiseKernel::emitSums(Value window, Value weights, Value bias) {
   // Loads what a tap reads for a position, once for all that read it.
   std::map<SmallVector<int64_t>, Value> loaded;
   auto load = [&](int64_t tap, int64_t position) {
@@ -170,8 +171,14 @@ Values DepthwiseKernel::emitSums(Value window, Value weights) {
     return values;
   };
 
-  Values sums(parts * strip, e.splat(arith::ConstantIntOp::create(e, 0, 32),
-                                     blockSize / parts));
+  Values sums;
+  for (int64_t i = 0; i < parts * strip; ++i) {
+    auto channels =
+        llvm::map_to_vector(llvm::seq(blockSize / parts), [&](int64_t lane) {
+          return getChannel(i % parts, lane);
+        });
+    sums.push_back(vector::ShuffleOp::create(e, bias, bias, channels));
+  }
   for (const Bundle &bundle : bundles) {
     for (int64_t part = 0; part < parts; ++part) {
       Value factors = e.load(weights, operand, blockSize);
@@ -187,27 +194,21 @@ Values DepthwiseKernel::emitSums(Value window, Value weights) {
   return sums;
 }
 
-/// Takes one vector or two.
-static Value concatenate(Emitter &e, ArrayRef<Value> vectors) {
-  if (vectors.size() == 1)
-    return vectors[0];
-  int64_t lanes = cast<VectorType>(vectors[0].getType()).getNumElements();
-  return vector::ShuffleOp::create(e, vectors[0], vectors[1],
-                                   llvm::to_vector(llvm::seq(2 * lanes)));
-}
-
 /// Takes the indices of the strip's first result.
 void DepthwiseKernel::emitStrip(Values indices, Value weights) {
-  Values sums = emitSums(e.getAddress(input, indices), weights);
+  Value bias = loadEpilogueInputs(indices, blockSize).front();
+  Values sums = emitSums(e.getAddress(input, indices), weights, bias);
   SmallVector<int64_t> order(blockSize);
   for (int64_t i = 0; i < blockSize; ++i)
     order[getChannel(i / (blockSize / parts), i % (blockSize / parts))] = i;
   for (int64_t position = 0; position < strip; ++position) {
     ArrayRef<Value> own = ArrayRef(sums).slice(parts * position, parts);
-    Value first = concatenate(e, own.take_front(parts / 2));
+    Value first = e.concatenate(own.take_front(parts / 2));
     Value values = vector::ShuffleOp::create(
-        e, first, concatenate(e, own.drop_front(parts / 2)), order);
-    finish(values, loadEpilogueInputs(indices, blockSize), indices, blockSize);
+        e, first, e.concatenate(own.drop_front(parts / 2)), order);
+    Values others = loadEpilogueInputs(indices, blockSize);
+    others.front() = e.constantLike(bias, 0);
+    finish(values, others, indices, blockSize);
     indices.end()[-2] = e.add(indices.end()[-2], 1);
   }
 }
@@ -233,10 +234,7 @@ void DepthwiseKernel::emit() {
       });
     });
   };
-  e.tasks(e.ceilDiv(numLines, linesPerTask), [&](ArrayRef<Value> task) {
-    Value begin = e.mul(task[0], linesPerTask);
-    e.loop(begin, e.min(e.add(begin, linesPerTask), numLines), 1, emitLine);
-  });
+  e.chunks(numLines, linesPerTask, 1, emitLine);
   replaceLayer();
 }
 

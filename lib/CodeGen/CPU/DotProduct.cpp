@@ -9,6 +9,7 @@
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <numeric>
 
@@ -20,6 +21,8 @@ using Values = Emitter::Values;
 /// Enough instructions to hide the cost of the loop around them.
 static constexpr int64_t kDotsPerIteration = 16;
 static constexpr int64_t kMaxUnroll = 8;
+/// A core with four pipes for matrices has few slots to spare for the loop.
+static constexpr int64_t kJoinedUnroll = 4;
 /// Each row takes a general register for its address.
 static constexpr int64_t kMaxTileRows = 8;
 /// The 32-bit lanes of a register of 128 bits.
@@ -62,6 +65,12 @@ Value quantopt::multiplyAdd(Emitter &e, const DotInstruction &instruction,
   for (int64_t element = 1; element < instruction.depth; ++element)
     total = e.add(total, select(products, element));
   return e.add(sums, total);
+}
+
+Value quantopt::addPairs(Emitter &e, const DotInstruction &instruction,
+                         Value sums, Value pairs) {
+  return e.add(sums, e.callIntrinsic(instruction.widening, sums.getType(),
+                                     {pairs, e.constantLike(pairs, 1)}));
 }
 
 Value quantopt::broadcastLane(Emitter &e, Value pointer, int64_t index,
@@ -134,7 +143,7 @@ Values DotProduct::loadWeights(Value panel, int64_t step) {
   return llvm::map_to_vector(llvm::seq(vectorsPerRow), [&](int64_t vector) {
     int64_t offset = (step * vectorsPerRow + vector) * size;
     Value pointer = e.advance(panel, operands.weights, e.index(offset));
-    if (offset * elementSize % kCacheLineBytes == 0)
+    if (prefetches && offset * elementSize % kCacheLineBytes == 0)
       e.prefetch(pointer, kPrefetchBytes);
     return toOperands(e.load(pointer, operands.weights, size),
                       /*isSigned=*/true);
@@ -155,27 +164,20 @@ Values DotProduct::emitStep(ValueRange sums, ArrayRef<Value> rows, Value panel,
 }
 
 /// Puts one step of two rows side by side. A row without a partner repeats.
-Value DotProduct::joinRows(ArrayRef<Value> rows, int64_t step) {
-  auto load = [&](Value row) {
-    return e.load(
-        e.advance(row, operands.input, e.index(step * instruction.depth)),
-        operands.input, instruction.depth);
+Values DotProduct::joinRows(ArrayRef<Value> rows, int64_t step) {
+  auto load = [&](size_t row) {
+    return e.load(e.advance(rows[std::min(row, rows.size() - 1)],
+                            operands.input, e.index(step * instruction.depth)),
+                  operands.input, instruction.depth);
   };
-  Value first = load(rows.front());
-  return vector::ShuffleOp::create(
-      e, first, load(rows.take_front(2).back()),
-      llvm::to_vector(llvm::seq(2 * instruction.depth)));
+  Values pairs;
+  for (size_t row = 0; row < rows.size(); row += 2)
+    pairs.push_back(e.concatenate({load(row), load(row + 1)}));
+  return pairs;
 }
 
-/// `numSteps` are those that the loop's body has.
-Values DotProduct::emitStepByColumns(ValueRange sums, ArrayRef<Value> rows,
-                                     Value panel, int64_t step,
-                                     int64_t numSteps) {
-  Values inputs;
-  for (int64_t row = 0; row < std::ssize(rows); row += instruction.rows)
-    inputs.push_back(instruction.indexesLanes
-                         ? broadcastLane(e, rows[row], step, numSteps)
-                         : joinRows(rows.drop_front(row), step));
+Values DotProduct::emitStepByColumns(ValueRange sums, ArrayRef<Value> inputs,
+                                     Value panel, int64_t step) {
   Values next = sums;
   for (auto [vector, column] : llvm::enumerate(loadWeights(panel, step))) {
     for (auto [row, own] : llvm::enumerate(inputs)) {
@@ -196,7 +198,7 @@ Values DotProduct::emitRun(ValueRange sums, ArrayRef<Value> rows, Value panel,
   for (int64_t step = 0; step < operands.runSteps; ++step)
     weights.push_back(loadWeights(panel, firstStep + step));
 
-  Value ones = e.splat(arith::ConstantIntOp::create(e, 1, 16), 2 * lanes);
+  Type words = Emitter::withLanes(e.getI16Type(), 2 * lanes);
   Values next;
   for (Value row : rows) {
     // Registers are one short, and LLVM would spill a sum. Reading some weights
@@ -211,17 +213,13 @@ Values DotProduct::emitRun(ValueRange sums, ArrayRef<Value> rows, Value panel,
     for (int64_t step = 0; step < operands.runSteps; ++step) {
       Value inputs = broadcast(row, firstStep + step);
       for (auto [sum, column] : llvm::zip_equal(partial, weights[step])) {
-        Value pairs = e.callIntrinsic(instruction.intrinsic, ones.getType(),
-                                      {inputs, column});
+        Value pairs =
+            e.callIntrinsic(instruction.intrinsic, words, {inputs, column});
         sum = sum ? e.add(sum, pairs) : pairs;
       }
     }
-    for (Value sum : partial) {
-      Value total = sums[next.size()];
-      next.push_back(
-          e.add(total, e.callIntrinsic(instruction.widening, total.getType(),
-                                       {sum, ones})));
-    }
+    for (Value sum : partial)
+      next.push_back(addPairs(e, instruction, sums[next.size()], sum));
   }
   return next;
 }
@@ -243,12 +241,68 @@ Values DotProduct::accumulate(ValueRange sums, ArrayRef<Value> rows,
         });
         Value weights =
             e.advance(panel, operands.weights, e.mul(offset, operands.width));
+        auto hold = [&](int64_t step) -> Values {
+          if (!instruction.indexesLanes)
+            return joinRows(inputs, step);
+          return llvm::map_to_vector(inputs, [&](Value row) {
+            return broadcastLane(e, row, step, unroll);
+          });
+        };
         Values next = carried;
         for (int64_t step = 0; step < unroll; step += operands.runSteps)
           next = instruction.saturates() ? emitRun(next, inputs, weights, step)
                  : holdsInputs()
-                     ? emitStepByColumns(next, inputs, weights, step, unroll)
+                     ? emitStepByColumns(next, hold(step), weights, step)
                      : emitStep(next, inputs, weights, step);
+        return next;
+      });
+}
+
+int64_t DotProduct::getJoinedBytes(int64_t rows) const {
+  if (instruction.rows == 1 || rows <= instruction.rows)
+    return 0;
+  return llvm::divideCeilSigned(rows, instruction.rows) * instruction.rows *
+         instruction.depth;
+}
+
+Value DotProduct::join(ArrayRef<Value> rows, Value numSteps, Value buffer) {
+  return e.loop(e.index(0), numSteps, 1, buffer, [&](Value step, Values next) {
+    Values inputs = llvm::map_to_vector(rows, [&](Value row) {
+      return e.advance(row, operands.input, e.mul(step, instruction.depth));
+    });
+    for (Value pair : joinRows(inputs, 0)) {
+      e.store(pair, next[0]);
+      next[0] =
+          e.advance(next[0], operands.input, e.index(2 * instruction.depth));
+    }
+    return next;
+  })[0];
+}
+
+Values DotProduct::accumulateJoined(ValueRange sums, Value buffer, Value panel,
+                                    int64_t numSteps) {
+  // Several rows share each weight, so the hardware's prefetcher keeps up.
+  llvm::SaveAndRestore withoutPrefetches(prefetches, false);
+  int64_t unroll = std::gcd(numSteps, kJoinedUnroll),
+          numPairs = std::ssize(sums) / vectorsPerRow,
+          size = 2 * instruction.depth;
+  return e.loop(
+      e.index(0), e.index(numSteps), unroll, sums,
+      [&](Value first, Values next) {
+        Value inputs =
+            e.advance(buffer, operands.input, e.mul(first, numPairs * size));
+        Value weights =
+            e.advance(panel, operands.weights,
+                      e.mul(first, instruction.depth * operands.width));
+        for (int64_t step = 0; step < unroll; ++step) {
+          Values pairs =
+              llvm::map_to_vector(llvm::seq(numPairs), [&](int64_t pair) {
+                Value offset = e.index((step * numPairs + pair) * size);
+                return e.load(e.advance(inputs, operands.input, offset),
+                              operands.input, size);
+              });
+          next = emitStepByColumns(next, pairs, weights, step);
+        }
         return next;
       });
 }

@@ -21,6 +21,10 @@ inline constexpr int64_t kPrefetchBytes = 4096;
 Value multiplyAdd(Emitter &e, const DotInstruction &instruction, Value sums,
                   Value inputs, Value weights);
 
+/// Adds the 16-bit sums of a saturating `instruction` to `sums`, two to each.
+Value addPairs(Emitter &e, const DotInstruction &instruction, Value sums,
+               Value pairs);
+
 /// Repeats the 32-bit word number `index` of the `count` at `pointer` across a
 /// register of 128 bits. Words that one load brings share it, which suits an
 /// instruction that `indexesLanes`.
@@ -45,7 +49,7 @@ public:
     Type input;
     bool isInputSigned;
     Type weights, sums;
-    /// Those of the panel.
+    /// The columns of the panel.
     int64_t width;
     /// How many steps a saturating instruction may add up in 16 bits.
     int64_t runSteps = 1;
@@ -62,6 +66,16 @@ public:
   /// Adds the products of `numSteps`, given the addresses of the first.
   Values accumulate(ValueRange sums, ArrayRef<Value> rows, Value panel,
                     Value numSteps);
+
+  /// An instruction on matrices does better if the pairs of rows are put side
+  /// by side once, for several panels. This is the room that a step then takes,
+  /// or 0 if there is no gain.
+  int64_t getJoinedBytes(int64_t rows) const;
+  /// Writes those pairs to `buffer`, and returns where they end.
+  Value join(ArrayRef<Value> rows, Value numSteps, Value buffer);
+  Values accumulateJoined(ValueRange sums, Value buffer, Value panel,
+                          int64_t numSteps);
+
   /// Writes the sums to `rows` that lie `pitch` elements apart.
   void store(ValueRange sums, int64_t rows, Value buffer, int64_t pitch);
 
@@ -74,9 +88,9 @@ private:
   Values loadWeights(Value panel, int64_t step);
   Values emitStep(ValueRange sums, ArrayRef<Value> rows, Value panel,
                   int64_t step);
-  Value joinRows(ArrayRef<Value> rows, int64_t step);
-  Values emitStepByColumns(ValueRange sums, ArrayRef<Value> rows, Value panel,
-                           int64_t step, int64_t numSteps);
+  Values joinRows(ArrayRef<Value> rows, int64_t step);
+  Values emitStepByColumns(ValueRange sums, ArrayRef<Value> inputs, Value panel,
+                           int64_t step);
   Values emitRun(ValueRange sums, ArrayRef<Value> rows, Value panel,
                  int64_t firstStep);
 
@@ -86,6 +100,7 @@ private:
   Operands operands;
   /// Columns per register, and registers per row.
   int64_t lanes, vectorsPerRow;
+  bool prefetches = true;
 };
 
 } // namespace mlir::quantopt

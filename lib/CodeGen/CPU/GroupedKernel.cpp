@@ -31,7 +31,7 @@ using Values = Emitter::Values;
 
 /// From this many rows on, it pays to decode a panel into memory.
 static constexpr int64_t kMinRowsForTiles = 3;
-/// That is on the stack.
+/// A decoded panel is on the stack, so a larger one is decoded in registers.
 static constexpr int64_t kMaxDecodedBytes = 1 << 20;
 /// Enough rows to hide the time of decoding.
 static constexpr int64_t kBlockRows = 128;
@@ -39,8 +39,6 @@ static constexpr int64_t kMaxGroupedRows = 6;
 /// Enough to hide the cost of the loop. Each further step takes long to
 /// compile.
 static constexpr int64_t kShortBodySteps = 2;
-/// A band's results fill a cache line at least, which threads must not share.
-static constexpr int64_t kBandColumns = 64;
 
 namespace {
 
@@ -98,7 +96,8 @@ GroupedKernel::GroupedKernel(Emitter &e, MatmulOp op, const Target &target,
       groupSize(std::min(depth, op.getWeightParamsAttr().getBlockShape(
                                     op.getWeightMatrixShape())[0])),
       lanes(decoder.getLanes()), vectors(layout.getWidth() / lanes),
-      bandPanels(std::lcm(layout.getWidth(), kBandColumns) / layout.getWidth()),
+      bandPanels(std::lcm(layout.getWidth(), cpu::kMinBandColumns) /
+                 layout.getWidth()),
       pitch(bandPanels * layout.getWidth()),
       isPerRow(
           cast<ShapedType>(op.getScales()[0].getType()).getShape().back() == 1),
@@ -182,10 +181,7 @@ Values GroupedKernel::emitSteps(const StagedInput &staged, int64_t steps,
           // products would pile up in memory.
           run = run ? LLVM::FreezeOp::create(e, e.add(run, pairs)) : pairs;
           if (endsRun)
-            sum =
-                e.add(sum, e.callIntrinsic(instruction.widening, sum.getType(),
-                                           {std::exchange(run, Value()),
-                                            e.constantLike(pairs, 1)}));
+            sum = addPairs(e, instruction, sum, std::exchange(run, Value()));
         }
       }
     }

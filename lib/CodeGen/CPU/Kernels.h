@@ -15,6 +15,8 @@ namespace mlir::quantopt::cpu {
 
 /// Enough work to hide the cost of handing out a task.
 inline constexpr int64_t kElementsPerTask = 1 << 15;
+/// A band's results fill a cache line at least, which threads must not share.
+inline constexpr int64_t kMinBandColumns = 64;
 
 // Each replaces its op with tasks for the thread pool.
 

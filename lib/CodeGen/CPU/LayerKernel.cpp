@@ -31,8 +31,6 @@ static constexpr int64_t kMaxTilesPerBlock = 32;
 static constexpr int64_t kMinTilesPerBlock = 4;
 /// Half of the L1 cache.
 static constexpr int64_t kBandBytes = 16 << 10;
-/// A band's results fill a cache line at least, which threads must not share.
-static constexpr int64_t kMinBandColumns = 64;
 static constexpr int64_t kMaxBandColumns = 256;
 /// One idle row in this many is not worth more code.
 static constexpr int64_t kNegligibleShare = 64;
@@ -78,6 +76,8 @@ private:
   /// The sums of a tile across the band, and the distance between their rows.
   Value sums;
   int64_t pitch = 0;
+  /// The rows of a tile in pairs, or null if they are read in place.
+  Value joined;
 };
 
 } // namespace
@@ -119,20 +119,32 @@ void LayerKernel::emitSums(const Place &place, int64_t tileRows) {
     Value row = e.min(e.add(place.row, i), e.add(place.rowEnd, -1));
     rows.push_back(getRowPointer(place.slice, row));
   }
+  ArrayRef<Value> taps = ArrayRef(depthSizes).drop_back();
+  auto getInputs = [&](ArrayRef<Value> tap) {
+    Value offset = e.dot(tap, inputSteps);
+    return llvm::map_to_vector(rows, [&](Value row) {
+      return e.advance(row, input.elementType, offset);
+    });
+  };
+  if (joined)
+    e.loopNest(taps, joined, [&](ArrayRef<Value> tap, ValueRange next) {
+      return Values{dot.join(getInputs(tap), depthSizes.back(), next[0])};
+    });
   e.loop(place.panel, place.panelEnd, 1, [&](Value panel) {
     Value weights = getPanelPointer(place.slice, panel);
-    Values tile = e.loopNest(
-        ArrayRef(depthSizes).drop_back(), dot.getZeros(tileRows),
-        [&](ArrayRef<Value> tap, ValueRange carried) {
-          Value offset = e.dot(tap, inputSteps);
-          Values inputs = llvm::map_to_vector(rows, [&](Value row) {
-            return e.advance(row, input.elementType, offset);
+    Values tile = dot.getZeros(tileRows);
+    if (joined)
+      tile = dot.accumulateJoined(tile, joined, weights,
+                                  estimateSize(e.product(depthSizes)));
+    else
+      tile =
+          e.loopNest(taps, tile, [&](ArrayRef<Value> tap, ValueRange carried) {
+            Values inputs = getInputs(tap);
+            return dot.accumulate(
+                carried, inputs,
+                e.advance(weights, panels.elementType, e.dot(tap, panelSteps)),
+                depthSizes.back());
           });
-          return dot.accumulate(
-              carried, inputs,
-              e.advance(weights, panels.elementType, e.dot(tap, panelSteps)),
-              depthSizes.back());
-        });
     Value column = e.mul(panel, layout.getWidth());
     dot.store(tile, tileRows, locateSum(place, e.index(0), column), pitch);
   });
@@ -230,6 +242,12 @@ void LayerKernel::emitTasks(int64_t tileRows) {
                 e.ceilDiv(numPanels, bandPanels)});
   e.tasks(sizes, [&](ArrayRef<Value> task) {
     sums = e.reserveInTask(sumType, tileRows * pitch);
+    int64_t joinedBytes =
+        dot.getJoinedBytes(tileRows) *
+        getConstantIntValue(e.product(depthSizes)).value_or(0);
+    joined = joinedBytes > 0 && joinedBytes <= kRowBlockBytes
+                 ? e.reserveInTask(input.elementType, joinedBytes)
+                 : Value();
     ArrayRef<Value> block = task.take_back(3);
     Value rowBegin = e.mul(block[0], blockRows);
     Place place{.slice = {Values(task.drop_back(3)), block[1]},

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Outliers.h"
+#include "DotProduct.h"
 
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -102,7 +103,7 @@ void Outliers::transposeRows(const Input &input, Value slice, Value firstRow,
 void Outliers::multiplyColumn(Value column, Value steps, Value sums) {
   Type i32 = e.getI32Type();
   auto bytes = VectorType::get(kLanes * Runs::kStepDepth, e.getI8Type());
-  Value ones = e.splat(arith::ConstantIntOp::create(e, 1, 16), 2 * kLanes);
+  auto words = VectorType::get(2 * kLanes, e.getI16Type());
   Value zeros = e.splat(arith::ConstantIntOp::create(e, 0, 32), kLanes);
   auto addEntry = [&](Value entry, ValueRange current) {
     Value codes =
@@ -113,10 +114,9 @@ void Outliers::multiplyColumn(Value column, Value steps, Value sums) {
       Value inputs = e.load(codes, e.getI8Type(), bytes.getNumElements());
       codes = e.advance(codes, i32, e.index(kLanes));
       // One product alone cannot saturate.
-      Value pairs = e.callIntrinsic(instruction.intrinsic, ones.getType(),
-                                    {inputs, weights});
-      return e.add(sum, e.callIntrinsic(instruction.widening, sum.getType(),
-                                        {pairs, ones}));
+      return addPairs(
+          e, instruction, sum,
+          e.callIntrinsic(instruction.intrinsic, words, {inputs, weights}));
     });
   };
   Value begin = loadIndex(starts, column);
