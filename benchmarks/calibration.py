@@ -14,7 +14,7 @@ import torch
 from onnxruntime import quantization
 from timing import describe_cpu
 
-NAME = "timm/resnet50.a1_in1k"
+NAME = models.RESNET50
 
 
 class Reader:

@@ -138,10 +138,12 @@ def main() -> None:
     warnings.filterwarnings("ignore", module="torch")
     print(f"{peers.VERSIONS}\nRMS errors, and the speed over that of ONNX Runtime's own int8\n")
     show(["Model", "ONNX Runtime", "OpenVINO", "QuantOpt", "Best peer", "1 thread", "2 threads"])
+    show(["---"] * 7)
     for name in (name for name in NAMES if args.only in name):
         show(compare_onnx(name, args.data, args.cache))
     print()
     show(["Model", "int8", "16x8", "ai-edge-quantizer", "Published", "Outside XNNPACK"])
+    show(["---"] * 6)
     with tempfile.TemporaryDirectory() as folder:
         for name in (name for name in ("resnet8", "kws") if args.only in f"tflite {name}"):
             show(compare_tflite(name, args.data, Path(folder)))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tasks
 import torch
 import transformers
 from language import NUM_SAMPLES, NUM_WINDOWS, WINDOW, take_logs
@@ -58,7 +59,9 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of evaluation data")
     parser.add_argument("llama", type=Path, help="has bin/llama-bench, and NAME-TYPE.gguf")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--cache", type=Path, default="cache", help="keeps the quantized modules")
+    parser.add_argument(
+        "--cache", type=Path, default=tasks.CACHE, help="keeps the quantized modules"
+    )
     parser.add_argument("--only", nargs="*", choices=SETTINGS, default=SETTINGS)
     parser.add_argument("--target", default="host")
     parser.add_argument("--rounds", type=int, default=3)
@@ -77,11 +80,10 @@ def main() -> None:
     windows = read("test", NUM_WINDOWS)
     exact = [take_logs(source(torch.as_tensor(window[None])).logits) for window in windows]
     model = quantopt.from_transformers(source, check=False)
-    args.cache.mkdir(exist_ok=True)
     print(f"{describe_cpu()}, target {args.target}\nTokens a second")
     for setting in args.only:
         options, peer = SETTINGS[setting]
-        if not (path := args.cache / f"{name}-{setting}.mlirbc").exists():
+        if not (path := tasks.locate_module(args.cache / args.model, setting)).exists():
             model.quantize(read("valid", NUM_SAMPLES), **options).save(path)
         quantized, start = model.load(path), time.perf_counter()
         runs = {2: quantized.compile(args.target, 2)}

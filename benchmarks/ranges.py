@@ -91,7 +91,7 @@ def activations(name: str, *inputs: Any) -> Iterator[Floats]:
 
 
 def compare_errors(data: Path) -> None:
-    resnet = models.IMAGE_MODELS[0]
+    resnet = models.RESNET18
     photos = torch.from_numpy(models.read_photos(data, resnet)[0][:8, 0])
     sentences = [row.split("\t")[0] for row in (data / "sst2_calib.tsv").read_text().splitlines()]
     tokenizer = transformers.AutoTokenizer.from_pretrained(models.DISTILBERT)

@@ -15,6 +15,7 @@ import quantopt
 
 Inputs = Sequence[tuple[Any, ...]]
 WINDOW = 128
+CACHE = Path(".cache/benchmarks")
 
 
 @dataclass
@@ -54,12 +55,16 @@ def load(name: str, data: Path) -> Task:
     return Task(name, module, calibration, *read_sentences(name, data / "sst2_dev.tsv"))
 
 
+def locate_module(folder: Path, stem: str) -> Path:
+    """Each build keeps modules of its own."""
+    build = hashlib.sha256(Path(quantopt._core.__file__).read_bytes()).hexdigest()[:12]
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f"{stem}_{build}.mlirbc"
+
+
 def quantize(task: Task, cache: Path) -> quantopt.Model:
     """With default options. The accuracy and latency benchmarks share one module for each build."""
-    build = hashlib.sha256(Path(quantopt._core.__file__).read_bytes()).hexdigest()[:12]
-    path = cache / task.name / f"quantopt_{build}.mlirbc"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
+    if not (path := locate_module(cache / task.name, "quantopt")).exists():
         models.convert(task.name, task.module).quantize(task.calibration).save(path)
     return quantopt.load(path)
 
@@ -68,7 +73,5 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder of evaluation data")
     parser.add_argument("--only", default="", help="run the models whose name holds this")
-    parser.add_argument(
-        "--cache", type=Path, default=Path(".cache/benchmarks"), help="keeps the quantized models"
-    )
+    parser.add_argument("--cache", type=Path, default=CACHE, help="keeps the quantized models")
     return parser

@@ -373,6 +373,8 @@ static void bindOptions(nb::module_ &m) {
       .value("NEVER", QuantOptSamplesNever)
       .value("OPTIONAL", QuantOptSamplesOptional)
       .value("REQUIRED", QuantOptSamplesRequired);
+  m.def("check_targets",
+        [](const char *targets) { check(quantoptCheckTargets(targets)); });
   m.def("get_sample_use", [](const char *options) {
     QuantOptSampleUse use = QuantOptSamplesRequired;
     check(quantoptGetSampleUse(options, &use));

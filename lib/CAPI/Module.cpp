@@ -6,6 +6,7 @@
 
 #include "Handles.h"
 
+#include "QuantOpt/CodeGen/Target.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Dialect/Migration.h"
 #include "QuantOpt/Dialect/QuantOptOps.h"
@@ -274,6 +275,10 @@ QuantOptError *quantoptGetSampleUse(const char *options,
   if (parsed)
     *result = static_cast<QuantOptSampleUse>(parsed->getSampleUse());
   return wrapError(parsed.takeError());
+}
+
+QuantOptError *quantoptCheckTargets(const char *targets) {
+  return wrapError(Target::getList(targets).takeError());
 }
 
 QuantOptError *quantoptModuleExport(const QuantOptModule *module,

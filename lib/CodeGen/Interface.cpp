@@ -28,15 +28,19 @@ std::string quantopt::getSymbolPrefix(StringRef modelName) {
   return modelName == "quantopt" ? "quantopt_model" : toIdentifier(modelName);
 }
 
+bool quantopt::isPortElement(Type type) {
+  return getElementSize(type) > (isa<FloatType>(type) ? 1 : 0);
+}
+
 static FailureOr<Port> getPort(func::FuncOp function, std::string name,
                                Type type, DictionaryAttr attrs) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   Type element = tensor ? tensor.getElementType() : type;
-  if (getElementSize(element) == 0 || (tensor && tensor.getEncoding()) ||
-      (isa<FloatType>(element) && getElementSize(element) == 1))
+  if (!isPortElement(element) || (tensor && tensor.getEncoding()))
     return emitError(function.getLoc(), "cannot lower '")
            << function.getName() << "': " << name << " has type " << type
-           << ", not a ranked tensor of integers or floats";
+           << ", not a ranked tensor of integers of 1, 8, 16, 32 or 64 bits, "
+              "or of floats of 16, 32 or 64";
   Port port{std::move(name), tensor ? tensor : RankedTensorType::get({}, type),
             element.isUnsignedInteger()};
   if (!attrs)

@@ -8,9 +8,11 @@
 
 #include "mlir/IR/Diagnostics.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/TargetSelect.h"
 #include "llvm/TargetParser/Host.h"
 
 #include <map>
+#include <mutex>
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -80,7 +82,8 @@ static constexpr CPUIDBits kAvxVnniBits = {0x20, 0, 0x10, 0x6};
 // ecx. Their registers are bits 5 to 7.
 static constexpr CPUIDBits kAvx512VnniBits = {0xC0030020, 0x800, 0, 0xE6};
 
-/// The CPUs from fastest to most portable, and then the GPUs.
+/// The x86 targets from fastest to most portable, which `host` and `getList`
+/// rely on. Then come `reference`, Arm and the GPUs.
 static const Target kTargets[] = {
     {"avx512-vnni",
      "+avx2,+fma,+f16c,+avx512f,+avx512dq,+avx512bw,+avx512vl,+avx512vnni",
@@ -130,6 +133,17 @@ static const Target kTargets[] = {
      .cudaVersion = 12040},
 };
 
+void quantopt::initializeLLVMTargets() {
+  static std::once_flag initialized;
+  std::call_once(initialized, [] {
+    llvm::InitializeAllTargetInfos();
+    llvm::InitializeAllTargets();
+    llvm::InitializeAllTargetMCs();
+    llvm::InitializeAllAsmPrinters();
+    llvm::InitializeAllAsmParsers();
+  });
+}
+
 static bool runsOnHost(const Target &target) {
   llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
   return llvm::all_of(
@@ -172,7 +186,8 @@ llvm::Expected<SmallVector<std::string>> Target::getList(StringRef names) {
   for (StringRef name : llvm::split(names, ',')) {
     llvm::Expected<Target> target = get(name);
     if (!target)
-      return target.takeError();
+      return llvm::createStringError(toString(target.takeError()) + ", or " +
+                                     kAllX86Targets + " alone");
     if (names.contains(',') &&
         (target->vectorBits == 0 || !target->triple.empty()))
       return llvm::createStringError(

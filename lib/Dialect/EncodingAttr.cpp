@@ -83,10 +83,11 @@ EncodingAttr EncodingAttr::getForBlocks(MLIRContext *context, ElementKind kind,
                             blockShape);
 }
 
-EncodingAttr EncodingAttr::getForRows(MLIRContext *context, int64_t rank) {
+EncodingAttr EncodingAttr::getForRows(MLIRContext *context, int64_t rank,
+                                      int64_t size, ElementKind kind) {
   SmallVector<int64_t> block(rank, 1);
-  block.back() = kWholeAxis;
-  return getForBlocks(context, ElementKind::Integer, block);
+  block.back() = size;
+  return getForBlocks(context, kind, block);
 }
 
 EncodingAttr EncodingAttr::getRaw(MLIRContext *context, CodeType type,

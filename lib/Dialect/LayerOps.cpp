@@ -191,12 +191,10 @@ static LogicalResult verifyGroups(MatmulOp op) {
 
   MLIRContext *context = op.getContext();
   BlockLayout groups{params.getBlockShape(shape)};
-  SmallVector<int64_t> block(input.getRank(), 1);
-  block.back() = groups.block[0];
   if (!input.getElementType().isInteger(8) ||
       !llvm::is_contained(
           {EncodingAttr::getForRows(context, input.getRank()),
-           EncodingAttr::getForBlocks(context, ElementKind::Integer, block)},
+           EncodingAttr::getForRows(context, input.getRank(), groups.block[0])},
           op.getInputParamsAttr()))
     return op.emitOpError("expected an input of i8, with a scale for each row "
                           "or for each group of the weights");
@@ -365,9 +363,8 @@ LayerGeometry MatmulOp::getGeometry() {
 }
 
 std::pair<EncodingAttr, EncodingAttr> MatmulOp::getFP8Encodings() {
-  SmallVector<int64_t> block(getInput().getType().getRank(), 1);
-  block.back() = kGroupSize;
-  return {EncodingAttr::getForBlocks(getContext(), ElementKind::E4M3, block),
+  return {EncodingAttr::getForRows(getContext(), getInput().getType().getRank(),
+                                   kGroupSize, ElementKind::E4M3),
           EncodingAttr::getForBlocks(getContext(), ElementKind::E4M3,
                                      {kGroupSize, kGroupSize})};
 }

@@ -131,7 +131,9 @@ LogicalResult QuantOptDialect::verifyOperationAttribute(Operation *op,
                    "a status on an assertion");
   if (name == kPanelsAttr) {
     auto type = dyn_cast<TypeAttr>(value);
-    return require(type && isa<ShapedType>(type.getValue()), "a shaped type");
+    return require(isa<SymbolOpInterface>(op) && type &&
+                       isa<ShapedType>(type.getValue()),
+                   "a shaped type on a global");
   }
   if (isFormat1Attribute(name))
     return success();

@@ -6,6 +6,7 @@
 
 #include "Compile.h"
 
+#include "QuantOpt/CodeGen/Target.h"
 #include "QuantOpt/Execution/Passes.h"
 #include "QuantOpt/Execution/Steps.h"
 #include "mlir/IR/Verifier.h"
@@ -16,10 +17,7 @@
 #include "mlir/Transforms/Passes.h"
 #include "llvm/ExecutionEngine/Orc/JITTargetMachineBuilder.h"
 #include "llvm/Passes/PassBuilder.h"
-#include "llvm/Support/TargetSelect.h"
 #include "llvm/TargetParser/Host.h"
-
-#include <mutex>
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -90,14 +88,7 @@ FailureOr<LoweredModule> quantopt::lower(ModuleOp module,
 std::unique_ptr<llvm::TargetMachine>
 quantopt::createTargetMachine(StringRef triple,
                               llvm::CodeModel::Model x86CodeModel) {
-  static std::once_flag initialized;
-  std::call_once(initialized, [] {
-    llvm::InitializeAllTargetInfos();
-    llvm::InitializeAllTargets();
-    llvm::InitializeAllTargetMCs();
-    llvm::InitializeAllAsmPrinters();
-    llvm::InitializeAllAsmParsers();
-  });
+  initializeLLVMTargets();
   llvm::orc::JITTargetMachineBuilder builder{
       llvm::Triple(triple.empty() ? llvm::sys::getProcessTriple()
                                   : llvm::Triple::normalize(triple))};

@@ -4,8 +4,6 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Compile.h"
-
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
@@ -27,8 +25,7 @@ using namespace mlir::quantopt;
 static bool hasStorableType(Value value) {
   auto tensor = dyn_cast<RankedTensorType>(value.getType());
   Type element = tensor ? tensor.getElementType() : value.getType();
-  return (!tensor || tensor.hasStaticShape()) && getElementSize(element) > 0 &&
-         !(isa<FloatType>(element) && getElementSize(element) == 1);
+  return (!tensor || tensor.hasStaticShape()) && isPortElement(element);
 }
 
 static bool canCompile(Operation *op) {

@@ -9,6 +9,7 @@
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/APSInt.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <cmath>
@@ -342,11 +343,15 @@ static Error readInto(ArrayReader &reader, const Port &port,
       continue;
     }
     int64_t value = data.getInteger(i, reader.type.kind == 'i');
-    if (!(mayBeUnsigned && llvm::isUIntN(bits, value)) &&
-        !(mayBeSigned && llvm::isIntN(bits, value)))
-      return createStringError(reader.describe() + " holds " + Twine(value) +
-                               ", which does not fit in " +
-                               getDType(port).str());
+    llvm::APSInt number(APInt(64, value),
+                        /*isUnsigned=*/reader.type.kind != 'i');
+    if (!(mayBeUnsigned && !number.isNegative() &&
+          llvm::isUIntN(bits, value)) &&
+        !(mayBeSigned && number.isRepresentableByInt64() &&
+          llvm::isIntN(bits, value)))
+      return createStringError(
+          reader.describe() + " holds " + toString(number, 10) +
+          ", which does not fit in " + getDType(port).str());
     setInteger(tensor.getBytes(), type, i, value);
   }
   return Error::success();

@@ -26,7 +26,7 @@ static constexpr double kMaxRoom = 4;
 /// The estimate is rough, so room has to promise this many times less error.
 static constexpr double kMinGain = 2;
 /// More values than this have shown their tail. On image models, room for them
-/// lost more than it saved.
+/// costs more than it saves.
 static constexpr double kMaxValues = 5e4;
 
 namespace {

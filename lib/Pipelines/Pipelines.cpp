@@ -47,9 +47,7 @@ void quantopt::buildConvert(OpPassManager &pm, const QuantizeOptions &options) {
 void quantopt::buildQuantize(OpPassManager &pm,
                              const QuantizeOptions &options) {
   buildMark(pm, options);
-  SampleUse use = options.getSampleUse();
-  if (use == SampleUse::Required ||
-      (use == SampleUse::Optional && !options.calibration.data.empty()))
+  if (options.takesStatistics())
     pm.addPass(createCalibratePass(options));
   buildConvert(pm, options);
 }

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "QuantOpt/Quantize/Options.h"
+#include "Plan/ExportProfiles.h"
 #include "QuantOpt/CodeGen/Target.h"
 
 using namespace mlir;
@@ -188,6 +189,12 @@ llvm::Expected<QuantizeOptions> OptionFlags::resolve() const {
                                      "' does not apply to scheme '" +
                                      options.scheme + "'");
   }
+  if (!options.calibration.stats.empty() && !options.takesStatistics())
+    return llvm::createStringError("option 'stats' does not apply to scheme '" +
+                                   options.scheme + "' without samples");
+  if (options.isForExport())
+    if (llvm::Error error = getExportProfile(options.deploy).takeError())
+      return error;
   // A budget that the user has set is met at any price, unless that is set too.
   if (isGiven("min-sqnr") && !isGiven("min-int8"))
     options.minInt8 = 0;

@@ -7,18 +7,23 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from . import _core
 from ._error import Error
 from ._files import check_outputs
-from ._load import load, parse
+from ._load import load
 from .execution.jit import ALL_X86_TARGETS
 from .exporters.formats import find_format
-from .quantization.options import format_pass, list_options
+from .quantization.options import list_options
 from .quantization.report import check_suffix
 from .quantization.statistics import Statistics
 
 
 def quantize(
-    model: Path, output: Path, target: str | None = None, report: Path | None = None, **options: Any
+    model: Path,
+    output: Path,
+    target: str = ALL_X86_TARGETS,
+    report: Path | None = None,
+    **options: Any,
 ) -> None:
     stats, data = options.get("stats", []), options.get("data")
     check_outputs(
@@ -37,26 +42,26 @@ def quantize(
     for path in filter(None, (output, report)):
         if not path.parent.is_dir():
             raise Error(f"there is no folder '{path.parent}' to write '{path.name}' to")
-    targets = ["host"] if target in (None, ALL_X86_TARGETS) else str(target).split(",")
-    for name in targets:
-        parse("").transform(format_pass("pack", {"target": name}))
+    _core.check_targets(target)
 
     original = load(model)
     quantized = original.quantize(**options)
     if is_module:
         quantized.save(output)
     else:
-        quantized.export(output, target or ALL_X86_TARGETS)
+        quantized.export(output, target)
     if report:
         function = options.get("function", "")
-        result = quantized.report(original, options["data"], function=function, target=targets[0])
-        result.save(report)
+        first = "host" if target == ALL_X86_TARGETS else target.partition(",")[0]
+        quantized.report(original, options["data"], function=function, target=first).save(report)
 
 
 def report(
     model: Path, quantized: Path, data: str, output: Path | None = None, **options: str
 ) -> None:
     check_outputs([output], [model, quantized, data])
+    if output:
+        check_suffix(output)
     result = load(quantized).report(load(model), data, **options)
     print(result)
     if output:
@@ -109,8 +114,10 @@ def make_parser() -> argparse.ArgumentParser:
             continue
         if isinstance(default, bool):
             add(f"--{name}", action=argparse.BooleanOptionalAction, help=summary)
+        elif default == []:
+            add(f"--{name}", action="append", help=f"{summary}; repeat it for several")
         else:
-            add(f"--{name}", action="append" if default == [] else "store", help=summary)
+            add(f"--{name}", help=summary)
 
     add = add_command(
         report, "compare a quantized model with its original", "an .html or .json file"

@@ -103,6 +103,9 @@ class Model:
         if isinstance(samples, str | os.PathLike):
             check_outputs(paths, [samples])
         use = check_options(options)
+        is_uncalibrated = use == SampleUse.NEVER or (use == SampleUse.OPTIONAL and samples is None)
+        if shards and is_uncalibrated:
+            raise Error("'stats' does not apply to a scheme that runs without samples")
         goal = None
         if metric is not None or max_drop is not None:
             if samples is None or use == SampleUse.NEVER or not options.get("repair", True):
@@ -125,7 +128,7 @@ class Model:
             with show_steps():
                 return module.transform(format_pass("convert", options | changes))
 
-        if use == SampleUse.NEVER or (use == SampleUse.OPTIONAL and samples is None):
+        if is_uncalibrated:
             return Model(convert(), exporter=exporter, check=self._check)
         statistics = Statistics._wrap(module.empty_statistics())
         if samples is None:

@@ -864,6 +864,25 @@ func.func @unpack_c1_width(%x: tensor<64x8xi8>) {
 
 // -----
 
+func.func @rows_c1(%x: tensor<2x48xf32>) {
+  // expected-error @+1 {{a body that takes the inputs and yields the results}}
+  %0 = quantopt.rows "" %x : (tensor<2x48xf32>) -> tensor<2x8xf32> {
+  ^bb0(%own: tensor<2x48xf32>):
+    quantopt.yield %own : tensor<2x48xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @panels_off_a_global() {
+  // expected-error @+1 {{a shaped type on a global}}
+  %0 = arith.constant {quantopt.panels = tensor<4xi8>} 0 : i8
+  return
+}
+
+// -----
+
 func.func @rotate_c1(%x: tensor<2x48xf32>) {
   // expected-error @+1 {{that divides the last axis}}
   %0 = quantopt.rotate %x block 32 : tensor<2x48xf32>

@@ -21,6 +21,11 @@ func.func @slice(%x: tensor<?xf32>) -> tensor<f32> {
   return %0 : tensor<f32>
 }
 
+func.func @backwards(%x: tensor<?xf32>) -> tensor<4xf32> {
+  %s = tensor.extract_slice %x[7] [4] [-1] : tensor<?xf32> to tensor<4xf32>
+  return %s : tensor<4xf32>
+}
+
 func.func @insert(%a: tensor<?x4xf32>, %b: tensor<?x8xf32>) -> tensor<?x8xf32> {
   %c0 = arith.constant 0 : index
   %n = tensor.dim %b, %c0 : tensor<?x8xf32>

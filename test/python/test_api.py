@@ -203,3 +203,13 @@ def test_the_command_has_every_option_of_the_pipeline():
     section = re.search(r"--quantopt-quantize .*?\n((?: {8}--.*\n)+)", get_help("quant-opt"))[1]
     names = re.findall(r"^ +(--[\w-]+)", section, re.MULTILINE)
     assert len(names) > 20 and all(name in usage for name in names)
+
+
+def test_options_that_would_be_ignored():
+    model = quantopt.parse(linear(np.ones((4, 4), np.float32)))
+    with pytest.raises(quantopt.Error, match="'stats' does not apply"):
+        model.quantize(scheme="dynamic", stats="missing.json")
+    with pytest.raises(quantopt.Error, match="no axis 2"):
+        quantopt.choose_qparams(np.ones((2, 2)), axis=2)
+    with pytest.raises(quantopt.Error, match="histogram has no axis"):
+        quantopt.choose_qparams(quantopt.Histogram(np.ones(2)), axis=0)

@@ -18,6 +18,7 @@ FUNCTIONS = Path(__file__).with_name("checks.mlir").read_text().split("\n\n")
     [
         ("pad_to", [(100,)], [(200,)]),
         ("slice", [(7,)], [(3,)]),
+        ("backwards", [(8,)], [(5,)]),
         ("insert", [(3, 4), (3, 8)], [(1, 4), (3, 8)]),
         ("reverse", [(4,), (4,)], [(4,), (9,)]),
         ("static_mismatch", None, [(1, 400), (1, 2)]),

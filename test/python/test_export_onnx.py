@@ -280,6 +280,8 @@ def test_the_command_goes_by_the_name(cnn, tmp_path):
         ({"weights": "i3", "group_size": 32}, "cannot store such groups"),
         ({"bits": 4, "group_size": 48}, "cannot store such groups"),
         ({"overrides": {"head": "i16"}}, "cannot express the override"),
+        ({"overrides": {"head": ["i16", "minmax"]}}, "cannot express the override"),
+        ({"overrides": "head:dynamic:l2"}, "cannot express the override"),
         ({"layers": ["tail"]}, "cannot quantize 'tail'"),
         ({"deploy": "tflite"}, "needs a model from a float .tflite"),
         ({"deploy": "coreml"}, "unknown deploy"),

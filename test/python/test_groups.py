@@ -293,6 +293,7 @@ def correlated(rows, depth, seed):
         ({"weights": "mxfp8"}, 8.25, 0.01),
         ({"weights": "nvfp4"}, 4.5, 0.03),
         ({"overrides": {"matmul_0": "i5g64"}}, 5.25, 0.015),
+        ({"overrides": {"matmul_0": ["dynamic", "i5g64"]}}, 5.25, 0.015),
     ],
     ids=str,
 )

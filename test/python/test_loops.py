@@ -110,6 +110,20 @@ def test_math(target, name):
 
 
 @each_target
+def test_erf_everywhere(target):
+    """A GELU multiplies `1 + erf` by its input, so the tails have to be exact."""
+    ends = np.float32([4, 30, 1e30, np.inf])
+    x = np.concatenate([np.linspace(-4, 4, 20001, dtype=np.float32), np.float32([1e-30, np.nan])])
+    t = tensor([None])
+    inner, outer = (
+        run(target, {"x": t}, t, f"%y = math.erf %x : {t}", own) for own in (x, np.r_[ends, -ends])
+    )
+    np.testing.assert_allclose(inner, list(map(math.erf, x)), rtol=6e-7)
+    assert np.nanmax(abs(inner)) <= 1
+    assert outer.tolist() == [1] * 4 + [-1] * 4
+
+
+@each_target
 def test_log_of_subnormals(target):
     x = np.float32([1e-45, 3e-42, 1.1e-38, 1.2e-38, 1, 3e38, 0, -1e-40, np.inf] * 3)
     t = tensor([None])

@@ -151,6 +151,8 @@ RUN = "quant-run --output=out.npy"
         (f"{QUANTIZE}='data=x.npy weights=f8'", "weights 'f8'"),
         (f"{QUANTIZE}='data=x.npy function=absent'", "'absent'"),
         (f"{QUANTIZE}='scheme=fp8 overrides=fc:float'", "'overrides' does not apply"),
+        (f"{QUANTIZE}='scheme=fp8 stats=s.json'", "'stats' does not apply"),
+        (f"{QUANTIZE}='scheme=fp8 deploy=onxx'", "unknown deploy"),
         (f"{QUANTIZE}='scheme=dynamic activations=i16'", "'activations' does not apply"),
         (f"{QUANTIZE}='data=x.npy scheme=tflite activations=u4'", "u8, i8 or i16"),
         (f"{QUANTIZE}='data=x.npy granularity=row'", "granularity 'row'"),

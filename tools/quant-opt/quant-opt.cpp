@@ -24,9 +24,12 @@ int main(int argc, char **argv) {
       registerAndParseCLIOptions(argc, argv, "QuantOpt optimizer\n", registry);
 
   quantopt::protectInputs();
+  auto config = MlirOptMainConfig::createFromCLOptions();
   std::unique_ptr<llvm::MemoryBuffer> input;
-  if (failed(
-          quantopt::printError(quantopt::readFile(inputPath).moveInto(input))))
+  if (config.shouldShowDialects() || config.shouldListPasses())
+    input = llvm::MemoryBuffer::getMemBuffer("");
+  else if (failed(quantopt::printError(
+               quantopt::readFile(inputPath).moveInto(input))))
     return EXIT_FAILURE;
 
   // Upstream's driver would empty the output file before the passes run.
@@ -34,7 +37,6 @@ int main(int argc, char **argv) {
   // Like `mlir-opt`, it may rewrite its module in place.
   output.mayReplaceInput = llvm::sys::fs::equivalent(inputPath, outputPath);
   llvm::raw_string_ostream stream(output.contents);
-  return failed(MlirOptMain(stream, std::move(input), registry,
-                            MlirOptMainConfig::createFromCLOptions())) ||
+  return failed(MlirOptMain(stream, std::move(input), registry, config)) ||
          failed(quantopt::printError(quantopt::writeFiles(output)));
 }

@@ -137,7 +137,10 @@ QuantOptError *quantoptModuleReadPlan(const QuantOptModule *module,
                                       const char *function,
                                       QuantOptPlanCallback callback,
                                       void *userData);
-/// Writes what `quant-compile` writes. Its default `target` is `x86-64`.
+/// Fails if `quantoptModuleExport` would refuse these `targets`.
+QuantOptError *quantoptCheckTargets(const char *targets);
+/// Writes what `quant-compile` writes. A `target` of `x86-64` serves every x86
+/// CPU.
 QuantOptError *quantoptModuleExport(const QuantOptModule *module,
                                     const char *path, const char *target);
 

@@ -79,6 +79,9 @@ inline constexpr StringLiteral kTaskPrefix = "quantopt.task";
 inline constexpr StringLiteral kKernelsSymbol = "quantopt_kernels";
 inline constexpr StringLiteral kPTXSymbol = "quantopt_ptx";
 
+/// Whether an argument or a result can have elements of `type`.
+bool isPortElement(Type type);
+
 } // namespace mlir::quantopt
 
 #endif // QUANTOPT_CODEGEN_INTERFACE_H

@@ -115,6 +115,9 @@ struct DeploymentProfile;
 /// so this has the bound and the costs of the most demanding, which is AVX2.
 DeploymentProfile getNativeProfile();
 
+/// Any thread may call this, and any number of times.
+void initializeLLVMTargets();
+
 } // namespace mlir::quantopt
 
 #endif // QUANTOPT_CODEGEN_TARGET_H

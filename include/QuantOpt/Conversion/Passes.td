@@ -123,7 +123,7 @@ def CheckIntegerOnlyPass : Pass<"quantopt-check-integer-only", "ModuleOp"> {
 def SimulateLayersPass : Pass<"quantopt-simulate-layers", "ModuleOp"> {
   let summary = "Turns integer layers into float contractions between casts";
   let description = [{
-    Each op of an epilogue becomes an op on tensors. An FP8 layer becomes a float
+    Each op of an epilogue becomes an op on tensors. A layer in FP8, or with weights in groups, becomes a float
     layer of decoded operands. Packed layers of integers stay as they are.
   }];
   let dependentDialects = GraphDialects;
@@ -164,8 +164,8 @@ def ExpandCastsPass : Pass<"quantopt-expand-casts", "ModuleOp"> {
 def ExpandLayersPass : Pass<"quantopt-expand-layers", "ModuleOp"> {
   let summary = "Replaces layers and packs with the generics that define them";
   let description = [{
-    Integer layers become contractions of their codes. This shares no code with the
-    kernels, which are tested against it. It comes after `--quantopt-factor-scales`
+    Integer layers become contractions of their codes. The kernels are tested against
+    those, and share none of them. The pass comes after `--quantopt-factor-scales`
     and `--quantopt-expand-casts`.
   }];
   let options = [

@@ -152,8 +152,11 @@ def QuantOpt_EncodingAttr : QuantOpt_Attr<"Encoding", "encoding"> {
                                      const BlockFormat &format,
                                      ArrayRef<int64_t> blockShape);
     static constexpr int64_t kWholeAxis = ShapedType::kDynamic;
-    /// Signed bytes, with a scale for each row of a tensor of this rank.
-    static EncodingAttr getForRows(MLIRContext *context, int64_t rank);
+    /// Bytes with a scale for each row of a tensor of this rank, or for each
+    /// `size` elements of a row.
+    static EncodingAttr getForRows(MLIRContext *context, int64_t rank,
+                                   int64_t size = kWholeAxis,
+                                   ElementKind kind = ElementKind::Integer);
     /// Integers that stand for themselves, less a zero point.
     static EncodingAttr getRaw(MLIRContext *context, CodeType type,
                                int64_t zeroPoint = 0);

@@ -48,8 +48,9 @@ using Observer = function_ref<Histogram &(StringRef name)>;
 /// session's observer, or its kernels to a `Profile`.
 enum class Hooks : uint8_t { None, Observe, Profile };
 
-/// A JIT-compiled module. It reads the module's resources in place, so the MLIR
-/// context must outlive it.
+/// A JIT-compiled module. It reads the module's resources in place, and keeps
+/// their `Storage` alive. The MLIR context, which owns the types of its ports,
+/// must outlive it.
 class Executable {
 public:
   /// Takes float, fake-quantized and integer modules, and leaves them as they

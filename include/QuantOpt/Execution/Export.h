@@ -23,8 +23,8 @@ struct ExportOptions {
 };
 
 /// Writes a shared library, an object file or assembly, by the extension of
-/// `path` (`.so`, `.o` or `.s`), and a C header beside it. On failure, nothing
-/// is written.
+/// `path` (`.so`, `.o` or `.s`), and a C header beside it. For `.ptx`, it
+/// writes only a GPU's kernels. On failure, nothing is written.
 LogicalResult exportModule(ModuleOp module, StringRef path,
                            const ExportOptions &options = {});
 

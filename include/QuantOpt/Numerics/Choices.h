@@ -28,11 +28,11 @@ public:
 
   /// Adds the error of `actual`, which stands for `exact[sample]`.
   void add(Sums &sums, size_t sample, llvm::ArrayRef<float> actual) const;
+  /// False if the top choices lead by far.
+  bool hasDivergence() const { return weight > 0; }
   /// The mean divergence, over that of the exact rows from their mean. For
   /// scores that vary little, that is the energy of the error over theirs. No
   /// row counts for more than 1, or a single wild one would decide.
-  /// It has none if the top choices lead by far.
-  bool hasDivergence() const { return weight > 0; }
   static double getRatio(const Sums &sums);
 
 private:

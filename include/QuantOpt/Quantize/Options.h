@@ -36,12 +36,16 @@ struct QuantizeOptions {
 
   /// Parses options as a pipeline has them between its braces, and checks them.
   static llvm::Expected<QuantizeOptions> parse(StringRef text);
-  /// Lists the name, the type, the default and the help of each option.
+  /// Lists the name, the default and the help of each option.
   static llvm::json::Array describe();
 
   bool isScheme(Scheme which) const;
   bool isForExport() const { return deploy != "native"; }
   SampleUse getSampleUse() const;
+  bool takesStatistics() const {
+    return getSampleUse() == SampleUse::Required ||
+           (getSampleUse() == SampleUse::Optional && !calibration.data.empty());
+  }
 
   struct {
 #define CALIBRATION_OPTION(GROUP, TYPE, MEMBER, DEFAULT, NAME, HELP)           \

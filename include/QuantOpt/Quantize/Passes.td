@@ -59,7 +59,7 @@ def CalibratePass : Pass<"quantopt-calibrate", "ModuleOp"> {
   }];
   let options = [
     Option<"keepSamples", "keep-samples", "bool", "false",
-           "Store up to 40 MB of the samples in the module, for --quantopt-plan">
+           "Store 40 MB of the samples, or at least four, in the module, for --quantopt-plan">
   ];
 }
 

@@ -44,8 +44,6 @@ std::pair<Value, EncodingAttr> absorbClamps(QuantizeOp op);
 /// Removes the calibrate ops under `root`, which leaves their tensors in float.
 void eraseMarks(Operation *root);
 
-class AppendOp;
-
 /// Replaces `op` with a load, a concatenation, a check and a store.
 void expandAppend(AppendOp op);
 /// The message of a call in which `op` finds its cache full.

@@ -109,6 +109,8 @@ private:
   Values row;
   /// Those of the inputs and of the kept tensors.
   DenseMap<Value, View> views;
+  /// These are read outside the tasks, which can see no tensor.
+  DenseMap<Value, Values> inputSizes;
   DenseMap<Operation *, Encoding> encodings;
 };
 
@@ -120,8 +122,11 @@ RowKernel::RowKernel(RowsOp rows, const Target &target)
   for (auto [argument, input] :
        llvm::zip_equal(body.getArguments(), rows.getInputs())) {
     argument.replaceAllUsesWith(input);
-    if (isa<TensorType>(input.getType()))
-      views[input] = e.getView(e.getBuffer(input));
+    if (!isa<TensorType>(input.getType()))
+      continue;
+    Value buffer = e.getBuffer(input);
+    views[input] = e.getView(buffer);
+    inputSizes[input] = e.getSizes(buffer);
   }
   for (Operation &op : llvm::make_early_inc_range(body))
     if (op.hasTrait<OpTrait::ConstantLike>())
@@ -133,9 +138,10 @@ Value RowKernel::getSize(Value tensor, size_t dim) {
   auto toValue = [&](OpFoldResult size) {
     return getValueOrCreateConstantIndexOp(e, e.getLoc(), size);
   };
-  if (tensor.getParentBlock() != &body ||
-      ShapedType::isStatic(getShape(tensor)[dim]))
-    return toValue(tensor::getMixedSize(e, e.getLoc(), tensor, dim));
+  if (inputSizes.contains(tensor))
+    return inputSizes[tensor][dim];
+  if (ShapedType::isStatic(getShape(tensor)[dim]))
+    return e.index(getShape(tensor)[dim]);
   return llvm::TypeSwitch<Operation *, Value>(tensor.getDefiningOp())
       .Case<tensor::EmptyOp, tensor::ExtractSliceOp>(
           [&](auto op) { return toValue(op.getMixedSizes()[dim]); })

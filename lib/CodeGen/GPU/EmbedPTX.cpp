@@ -9,6 +9,7 @@
 
 #include "QuantOpt/CodeGen/Interface.h"
 #include "QuantOpt/CodeGen/Passes.h"
+#include "QuantOpt/CodeGen/Target.h"
 
 #include "mlir/ExecutionEngine/OptUtils.h"
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
@@ -18,7 +19,6 @@
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
-#include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 
 namespace mlir::quantopt {
@@ -31,13 +31,7 @@ using namespace mlir::quantopt;
 
 static FailureOr<std::string> generatePTX(gpu::GPUModuleOp kernels,
                                           NVVM::NVVMTargetAttr chip) {
-  [[maybe_unused]] static const bool initialized = [] {
-    llvm::InitializeAllTargetInfos();
-    llvm::InitializeAllTargets();
-    llvm::InitializeAllTargetMCs();
-    llvm::InitializeAllAsmPrinters();
-    return true;
-  }();
+  initializeLLVMTargets();
   llvm::Triple triple(chip.getTriple());
   std::string problem;
   const llvm::Target *target =

@@ -12,6 +12,7 @@
 #include "KernelEmitter.h"
 #include "Kernels.h"
 
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -148,20 +149,12 @@ void GPUBackEnd::observe(LLVM::CallOp observer, Value context) {
   observer.erase();
 }
 
-static bool contains(Operation *op, function_ref<bool(Operation *)> predicate) {
-  return op
-      ->walk([&](Operation *nested) {
-        return WalkResult(failure(predicate(nested)));
-      })
-      .wasInterrupted();
-}
-
 /// Scalar code cannot reach the buffers from the host. What only writes them,
 /// such as the loops of a scan, becomes a kernel of one thread.
 void GPUBackEnd::moveAccessesToDevice(Block &block, Value context) {
   for (Operation &op : llvm::make_early_inc_range(block)) {
     if (isa<gpu::LaunchOp>(op) ||
-        !contains(&op, llvm::IsaPred<memref::LoadOp, memref::StoreOp>))
+        !containsOp<memref::LoadOp, memref::StoreOp>(&op))
       continue;
     KernelEmitter e(&op);
     if (auto load = dyn_cast<memref::LoadOp>(op)) {
@@ -169,7 +162,7 @@ void GPUBackEnd::moveAccessesToDevice(Block &block, Value context) {
                                    SmallVector<Value>(load.getIndices()));
       IRRewriter(e).replaceOp(load, fetch(e, context, address, load.getType()));
     } else if (op.getNumResults() == 0 &&
-               !contains(&op, llvm::IsaPred<gpu::LaunchOp, LLVM::CallOp>)) {
+               !containsOp<gpu::LaunchOp, LLVM::CallOp>(&op)) {
       e.launch(e.index(1), 1, /*sharedBytes=*/0, [&](Value, Value) {
         op.moveBefore(e.getInsertionBlock(), e.getInsertionPoint());
       });

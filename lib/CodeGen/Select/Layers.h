@@ -16,7 +16,7 @@ namespace mlir::quantopt {
 /// Whether `target` has a kernel for a layer as it is packed.
 bool hasKernel(LayerOpInterface layer, const Target &target);
 
-/// The same for a cast of blocks, an `unpack` or a `rotate`.
+/// The same for a cast of blocks or a `rotate`; false for any other op.
 bool hasBlockKernel(Operation *op, const Target &target);
 
 /// Joins neighbouring groups of a convolution with constant integer weights,

@@ -321,10 +321,24 @@ void ShapeChecker::check(OffsetSizeAndStrideOpInterface op) {
     requireNotNegative(size);
     if (isZeroInteger(size))
       continue;
-    require(affine::makeComposedFoldedAffineApply(b, b.getLoc(),
-                                                  first + (count - 1) * step,
-                                                  {offset, size, stride}),
-            arith::CmpIPredicate::slt, limit);
+    OpFoldResult last = affine::makeComposedFoldedAffineApply(
+        b, b.getLoc(), first + (count - 1) * step, {offset, size, stride});
+    if (getConstantIntValue(stride).value_or(-1) >= 0) {
+      require(last, arith::CmpIPredicate::slt, limit);
+      continue;
+    }
+    // The slice may run backwards. An empty one has no ends to check.
+    auto toValue = [&](OpFoldResult number) {
+      return getValueOrCreateConstantIndexOp(b, b.getLoc(), number);
+    };
+    Value zero = arith::ConstantIndexOp::create(b, 0);
+    Value isEmpty = b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq,
+                                                  toValue(size), zero);
+    Value bound = b.createOrFold<arith::SelectOp>(
+        isEmpty, arith::ConstantIndexOp::create(b, 1), toValue(limit));
+    for (OpFoldResult end : {offset, last})
+      require(b.createOrFold<arith::SelectOp>(isEmpty, zero, toValue(end)),
+              arith::CmpIPredicate::ult, bound);
   }
 }
 

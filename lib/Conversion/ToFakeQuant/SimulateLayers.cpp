@@ -9,7 +9,6 @@
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Conversion/Definitions.h"
 #include "QuantOpt/Conversion/Passes.h"
-#include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
 
 #include "mlir/IR/IRMapping.h"

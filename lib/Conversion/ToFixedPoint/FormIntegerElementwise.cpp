@@ -87,7 +87,7 @@ static LogicalResult convertBinary(QuantizeOp op, PatternRewriter &rewriter) {
 }
 
 /// The table is the same chain of ops applied to every code, which
-/// `--quantopt-evaluate-constants` then computes.
+/// `--quantopt-fold-constant-subgraphs` then computes.
 static LogicalResult convertUnary(QuantizeOp op, PatternRewriter &rewriter) {
   SmallVector<linalg::GenericOp> chain;
   Value input = op.getInput();
@@ -132,7 +132,7 @@ static LogicalResult convertUnary(QuantizeOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-static void populateIntegerOnlyPatterns(RewritePatternSet &patterns) {
+static void populateIntegerElementwisePatterns(RewritePatternSet &patterns) {
   patterns.add(convertBinary, /*benefit=*/2);
   patterns.add(convertUnary, /*benefit=*/0);
 }
@@ -143,9 +143,10 @@ struct FormIntegerElementwisePass
     : quantopt::impl::FormIntegerElementwisePassBase<
           FormIntegerElementwisePass> {
   void runOnOperation() override {
-    if (failed(applyPatterns(getOperation(), {populateSinkTransposePatterns,
-                                              populateHoistQuantizePatterns,
-                                              populateIntegerOnlyPatterns})))
+    if (failed(applyPatterns(getOperation(),
+                             {populateSinkTransposePatterns,
+                              populateHoistQuantizePatterns,
+                              populateIntegerElementwisePatterns})))
       return signalPassFailure();
   }
 };

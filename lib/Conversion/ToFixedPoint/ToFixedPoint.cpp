@@ -8,7 +8,6 @@
 
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Analysis/Model.h"
-#include "QuantOpt/Conversion/Definitions.h"
 #include "QuantOpt/Conversion/Passes.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/Patterns.h"

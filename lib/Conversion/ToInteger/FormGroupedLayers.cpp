@@ -29,9 +29,8 @@ static EncodingAttr getInputParams(const Contraction &contraction,
         cast.getParams() !=
             EncodingAttr::getForBlocks(context, ElementKind::Integer, block))
       continue;
-    block.assign(contraction.input.dims.size(), 1);
-    block.back() = size;
-    return EncodingAttr::getForBlocks(context, ElementKind::Integer, block);
+    return EncodingAttr::getForRows(context, std::ssize(contraction.input.dims),
+                                    size);
   }
   return {};
 }

@@ -4,7 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-// They share no code with the kernels, which are tested against them.
+// The kernels are tested against these. The two share padding, packing at run
+// time and `BlockCodec`, but no contraction.
 
 #include "Groups.h"
 #include "NamedLayers.h"

@@ -91,7 +91,13 @@ static Value contract(TensorBuilder &b, Value input, Value weights,
                       const LayerGeometry &geometry,
                       ArrayRef<OpFoldResult> sizes, Type type) {
   auto isOne = [](int64_t size) { return size == 1; };
-  if (geometry.groups == 1 && llvm::all_of(geometry.taps, isOne) &&
+  // A static result may have fewer windows than fit.
+  bool keepsAllRows =
+      geometry.getSpatialRank() == 0 ||
+      cast<ShapedType>(input.getType()).getShape().drop_back() ==
+          ArrayRef<int64_t>(decomposeMixedValues(sizes).first).drop_back();
+  if (keepsAllRows && geometry.groups == 1 &&
+      llvm::all_of(geometry.taps, isOne) &&
       llvm::all_of(geometry.strides, isOne))
     return multiply(b, input, weights, sizes, geometry.batchRank, type);
   Value init = b.fill(sizes, b.zero(type));

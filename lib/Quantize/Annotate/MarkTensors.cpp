@@ -160,9 +160,9 @@ std::string TensorMarker::chooseName(Value tensor) {
                          ? getArgumentName(function, argument.getArgNumber())
                          : getLayerName(tensor.getDefiningOp()).str();
   std::string name = stem;
-  while (name.empty() || !names.insert(name).second)
-    name =
-        (stem.empty() ? "tensor" : stem) + "_" + std::to_string(names.size());
+  for (size_t number = names.size(); name.empty() || !names.insert(name).second;
+       ++number)
+    name = (stem.empty() ? "tensor" : stem) + "_" + std::to_string(number);
   return name + ".output";
 }
 

@@ -10,7 +10,6 @@
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Analysis/Statistics.h"
 #include "QuantOpt/Execution/Samples.h"
-#include "QuantOpt/Support/Files.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;

@@ -57,10 +57,16 @@ static bool applyWord(StringRef word, Precision &precision) {
 static bool applyOverride(StringRef text, ArrayRef<StringRef> names,
                           Precision &precision) {
   Precision changed = precision;
+  std::optional<GroupFormat> groups;
   while (text.contains(':') && applyWord(text.rsplit(':').second, changed)) {
+    // Another word would take the groups away, but only if it came first.
+    if (!groups)
+      groups = GroupFormat::parse(text.rsplit(':').second);
     text = text.rsplit(':').first;
     if (llvm::is_contained(names, text)) {
       precision = changed;
+      if (groups)
+        precision.groups = groups;
       return true;
     }
   }

@@ -6,7 +6,6 @@
 
 #include "Weights.h"
 
-#include "QuantOpt/Dialect/LayerGeometry.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 #include <cfloat>

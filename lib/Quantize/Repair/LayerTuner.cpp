@@ -1,4 +1,4 @@
-//===- LayerTuner.cpp - Chooses the recipe for one layer ------------------===//
+//===- LayerTuner.cpp - Chooses the plan for one layer --------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //

@@ -1,4 +1,4 @@
-//===- LayerTuner.h - Chooses the recipe for one layer --------------------===//
+//===- LayerTuner.h - Chooses the plan for one layer ----------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //

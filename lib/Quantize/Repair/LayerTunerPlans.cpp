@@ -150,13 +150,12 @@ LayerPlan LayerTuner::writeInGroups() {
   plan.factor = makeFactors(context, scaling.scale);
   plan.rotation = scaling.rotation;
   // Without a rotation, a large value would drown the rest of its row.
-  SmallVector<int64_t> block(layer.contraction.input.dims.size(), 1);
-  block.back() = scaling.rotation > 0 || format->size >= depth
+  int64_t size = scaling.rotation > 0 || format->size >= depth
                      ? EncodingAttr::kWholeAxis
                      : format->size;
   if (input.kind != Precision::Kind::Float)
-    plan.input =
-        EncodingAttr::getForBlocks(context, ElementKind::Integer, block);
+    plan.input = EncodingAttr::getForRows(
+        context, std::ssize(layer.contraction.input.dims), size);
   return plan;
 }
 

@@ -6,7 +6,6 @@
 
 #include "Probe.h"
 
-#include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Support/Parallel.h"
 #include "QuantOpt/Transforms/RaiseContraction.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"

@@ -1,4 +1,4 @@
-//===- Repairer.cpp - Searches for the best recipes for a model -----------===//
+//===- Repairer.cpp - Searches for the best plan for a model --------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //

@@ -8,12 +8,10 @@
 #include "Repair/Probe.h"
 
 #include "Plan/Groups.h"
-#include "Plan/Weights.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Resources.h"
 #include "QuantOpt/Execution/Steps.h"
 #include "QuantOpt/Quantize/Passes.h"
-#include "QuantOpt/Transforms/Patterns.h"
 #include "llvm/Support/JSON.h"
 
 #include <cmath>
@@ -111,7 +109,7 @@ static void describeInput(json::Object &entry, const Histogram &histogram,
       json::Object{{"min", low}, {"max", high}, {"counts", counts}};
 }
 
-/// Looks at the results that quantization did.
+/// Judges the same results as the plan's measurement.
 static FailureOr<Judge> createJudge(PlanAttr plan, func::FuncOp original,
                                     ArrayRef<Port> ports) {
   SmallVector<std::string> outputs;

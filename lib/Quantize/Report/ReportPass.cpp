@@ -43,6 +43,9 @@ struct ReportPass : WithOptions<quantopt::impl::ReportPassBase<ReportPass>,
     if (original.empty() || output.empty() || options.calibration.data.empty())
       return emitError(UnknownLoc::get(context),
                        "a report needs 'original', 'data' and 'output'");
+    if (!options.calibration.stats.empty())
+      return emitError(UnknownLoc::get(context),
+                       "option 'stats' does not apply to a report");
     return success();
   }
 

@@ -35,8 +35,14 @@ static bool shouldWiden(func::FuncOp function) {
          llvm::none_of(op->getResultTypes(), isHalf)))
       return WalkResult::advance();
     hasHalves = true;
-    return WalkResult(
-        failure(isa<arith::BitcastOp, tensor::BitcastOp, CallOpInterface>(op)));
+    // Only the accesses to tensors of state get their type back.
+    bool keepsWidth =
+        isa<arith::BitcastOp, tensor::BitcastOp, CallOpInterface,
+            ml_program::GlobalLoadConstOp>(op) ||
+        (isStateAccess(op) &&
+         llvm::none_of(op->getOperandTypes(), llvm::IsaPred<TensorType>) &&
+         llvm::none_of(op->getResultTypes(), llvm::IsaPred<TensorType>));
+    return WalkResult(failure(keepsWidth));
   });
   return hasHalves && !result.wasInterrupted() &&
          function.getBody().hasOneBlock() &&

@@ -234,7 +234,7 @@ static LogicalResult flattenCoefficient(linalg::GenericOp op,
   return rewriter.notifyMatchFailure(op, "all coefficients are flat");
 }
 
-static void populateFoldBatchNormPatterns(RewritePatternSet &patterns) {
+static void populateFoldChannelAffinePatterns(RewritePatternSet &patterns) {
   patterns.add(foldAffineUser);
   patterns.add(flattenCoefficient);
   linalg::populateFoldReshapeOpsByExpansionPatterns(patterns,
@@ -246,7 +246,8 @@ namespace {
 struct FoldChannelAffinePass
     : quantopt::impl::FoldChannelAffinePassBase<FoldChannelAffinePass> {
   void runOnOperation() override {
-    if (failed(applyPatterns(getOperation(), populateFoldBatchNormPatterns)))
+    if (failed(
+            applyPatterns(getOperation(), populateFoldChannelAffinePatterns)))
       return signalPassFailure();
   }
 };

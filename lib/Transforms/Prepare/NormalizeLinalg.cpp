@@ -26,7 +26,7 @@ static bool isBroadcastResult(Value value) {
   return producer && isBroadcast(producer);
 }
 
-static void copyNotes(Operation *from, Operation *to) {
+static void copyDialectAttrs(Operation *from, Operation *to) {
   for (NamedAttribute attr : from->getDiscardableAttrs())
     if (isa_and_present<QuantOptDialect>(attr.getNameDialect()))
       to->setAttr(attr.getName(), attr.getValue());
@@ -50,7 +50,7 @@ struct Generalize : OpInterfaceRewritePattern<linalg::LinalgOp> {
         op.getIteratorTypesArray());
     rewriter.inlineRegionBefore(op->getRegion(0), generic.getRegion(),
                                 generic.getRegion().end());
-    copyNotes(op, generic);
+    copyDialectAttrs(op, generic);
     rewriter.replaceOp(op, generic);
     return success();
   }
@@ -91,7 +91,7 @@ static LogicalResult absorbBroadcast(linalg::GenericOp op,
         linalg::fuseElementwiseOps(rewriter, input);
     if (failed(fusion))
       continue;
-    copyNotes(op, fusion->fusedOp);
+    copyDialectAttrs(op, fusion->fusedOp);
     rewriter.replaceOp(
         op, fusion->fusedOp->getResults().take_back(op.getNumResults()));
     return success();

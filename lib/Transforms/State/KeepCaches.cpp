@@ -40,8 +40,7 @@ static LogicalResult keepCache(func::FuncOp function, BlockArgument past,
     return emitError(function.getLoc(), "cannot keep '")
            << name
            << "' as a cache: it must have one dynamic axis, and be read only "
-              "by a "
-              "concatenation that adds to the end of that";
+              "by a concatenation that adds to the end of that";
   RankedTensorType type = concat.getType();
   ImplicitLocOpBuilder b(concat.getLoc(), function.getContext());
   RankedTensorType empty = withSize(type, concat.getDim(), 0);
@@ -88,10 +87,13 @@ struct KeepCachesPass : quantopt::impl::KeepCachesPassBase<KeepCachesPass> {
                   Twine(capacity));
     bool hasAny = false;
     for (func::FuncOp function : getEntryPoints(module)) {
-      for (BlockArgument past : llvm::to_vector(function.getArguments())) {
-        if (!quantopt::getArgumentName(function, past.getArgNumber())
-                 .starts_with(prefix))
-          continue;
+      // A default name changes as the arguments before it go.
+      auto isCache = [&](BlockArgument argument) {
+        return quantopt::getArgumentName(function, argument.getArgNumber())
+            .starts_with(prefix);
+      };
+      for (BlockArgument past :
+           llvm::filter_to_vector(function.getArguments(), isCache)) {
         hasAny = true;
         if (failed(keepCache(function, past, capacity, symbols)))
           return signalPassFailure();

@@ -4,7 +4,6 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "QuantOpt/Analysis/State.h"
 #include "QuantOpt/Dialect/Shapes.h"
 #include "QuantOpt/Transforms/Passes.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
@@ -52,10 +51,8 @@ Narrowing::Narrowing(ml_program::GlobalOp cache, bool usesCodes,
   retype(cache, type.clone(usesCodes ? Type(b.getI8Type()) : b.getF16Type()));
   if (!usesCodes)
     return;
-  SmallVector<int64_t> block(type.getRank(), 1);
-  block.back() = type.getShape().back();
-  params =
-      EncodingAttr::getForBlocks(b.getContext(), ElementKind::Integer, block);
+  params = EncodingAttr::getForRows(b.getContext(), type.getRank(),
+                                    type.getShape().back());
   parts.push_back(cache.clone());
   parts.back().setName((cache.getName() + ".scales").str());
   symbols.insert(parts.back(), cache->getIterator());
@@ -120,6 +117,9 @@ struct NarrowCachesPass
     for (auto cache : llvm::to_vector(module.getOps<ml_program::GlobalOp>())) {
       auto own = dyn_cast<RankedTensorType>(cache.getType());
       ArrayRef<Operation *> accesses = users.getUsers(cache);
+      auto initial = dyn_cast_if_present<ElementsAttr>(cache.getValueAttr());
+      if (cache.getValueAttr() && (!initial || !initial.empty()))
+        continue;
       // A row that grows could not keep its scale.
       if (!own || own.getNumDynamicDims() != 1 ||
           !own.getElementType().isF32() ||

@@ -21,7 +21,8 @@ from ..quantization.samples import Samples
 
 # The relative error up to which the graph to export is still the model.
 MAX_DRIFT = 2e-2
-METHODS = ("auto", "l2", "l1", "l2-approx", "minmax", "percentile", "kl")
+METHODS = ("l2", "l1", "l2-approx", "minmax", "percentile", "kl")
+ROLES = (".input", ".weights", ".output")
 
 
 class Exporter(ABC):
@@ -48,10 +49,7 @@ class Exporter(ABC):
                 raise self.refuse(f"cannot express {option}={value}; give {hint}")
         given = options.get("overrides") or []
         given = format_overrides(given) if isinstance(given, Mapping) else given
-        for override in given.split(",") if isinstance(given, str) else given:
-            if override.rpartition(":")[2] not in (*METHODS, *self.override_words):
-                words = ", ".join(("a method", *self.override_words))
-                raise self.refuse(f"cannot express the override '{override}'; give one of: {words}")
+        self.overrides = given.split(",") if isinstance(given, str) else list(given)
 
     def refuse(self, why: str) -> Error:
         return Error(f"deploy={self.name} {why}")
@@ -62,7 +60,18 @@ class Exporter(ABC):
             raise self.refuse("finds no layer that the format can store quantized")
         for name in set(self.wanted) - set(self.layers):
             raise self.refuse(f"cannot quantize '{name}'; leave it out of 'layers'")
+        for override in self.overrides:
+            self.check_override(override)
         return self.wanted or self.layers
+
+    def check_override(self, override: str) -> None:
+        name = override
+        while ":" in name and name.rpartition(":")[2] in (*METHODS, *self.override_words):
+            name = name.rpartition(":")[0]
+        # A name may hold colons too, but a tensor's ends with its role.
+        if ":" in name and name not in self.layers and not name.endswith(ROLES):
+            words = ", ".join(("a method", *self.override_words))
+            raise self.refuse(f"cannot express the override '{override}'; give one of: {words}")
 
     def get_options(self) -> dict[str, Any]:
         """What it adds to those of the user."""

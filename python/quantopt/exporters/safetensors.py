@@ -78,7 +78,7 @@ class SafetensorsExporter(Exporter):
 
     def convert_fp8(self, weight: Any) -> tuple[Any, dict[str, Any]]:
         codes, scales = fp8.quantize(weight.detach().float().numpy(), FP8_BLOCK)
-        stored = torch.from_numpy(codes.view("uint8")).view(torch.float8_e4m3fn)
+        stored = torch.from_numpy(codes).view(torch.float8_e4m3fn)
         return ("FP8_BLOCK", 0), {"weight": stored, "weight_scale": torch.from_numpy(scales)}
 
     def convert(self, weight: Any, planned: Weights) -> tuple[Any, dict[str, Any]]:
@@ -113,7 +113,10 @@ class SafetensorsExporter(Exporter):
         config.quantization_config = self.describe(targets)
         if not path.parent.is_dir():
             raise Error(f"there is no folder '{path.parent}' to write '{path.name}' to")
-        path.mkdir(exist_ok=True)
+        try:
+            path.mkdir(exist_ok=True)
+        except OSError as error:
+            raise Error(f"cannot write to '{path}': {error.strerror}") from error
         with staged(path) as folder:
             # Saving writes to the model's own configuration.
             shell = copy.copy(self.model)

@@ -124,7 +124,9 @@ class Checker:
                 self.compare_state(inputs, expected)
         self.is_done = bool(outcomes)
         if not outcomes:
-            when = "until it is given samples or is called"
+            # Only the first function of a model is checked later.
+            own = self.source.function
+            when = "until it is given samples or is called" if own == "main" else f"for '{own}'"
             self.warn(f"{when}, as {self.source.runtime} takes no seeded inputs", self.rejection)
 
     def check_on(self, inputs: list[Array]) -> list[Array]:

@@ -45,7 +45,7 @@ worker = Worker()
 
 def calibrate_shard(bytecode: bytes, function: str, target: str, shard: Shard) -> Statistics:
     if worker.job != (bytecode, function, target):
-        # The executor has the cores, and a forked worker cannot use the parent's threads.
+        # The executor has the cores.
         worker.calibrator = _core.parse(bytecode).calibrator(function, target, 1)
         worker.job = bytecode, function, target
     try:

@@ -156,9 +156,13 @@ def choose_qparams(
     With `axis`, gives arrays with a scale and a zero point for each channel along it.
     """
     if isinstance(values, Histogram):
+        if axis is not None:
+            raise Error("a histogram has no axis; give the values themselves")
         return values.choose_qparams(method, bits, symmetric, **options)
     array = as_array(values, "values")
     if axis is not None:
+        if not -array.ndim <= axis < array.ndim:
+            raise Error(f"the values have {array.ndim} axes, and so no axis {axis}")
         channels = np.moveaxis(array, axis, 0)
         pairs = [choose_qparams(part, method, bits, symmetric, **options) for part in channels]
         return np.array([p[0] for p in pairs], np.float32), np.array([p[1] for p in pairs], int)

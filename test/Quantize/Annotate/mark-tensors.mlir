@@ -44,3 +44,21 @@ func.func @integers_stay(%x: tensor<4xi32>) -> tensor<4xi32> {
 // There has to be something to mark.
 // expected-error @+1 {{the module has no public function}}
 module {}
+
+// -----
+
+// The first numbered name is taken.
+// CHECK-LABEL: @taken
+// CHECK-DAG: quantopt.calibrate "tensor_1.output"
+// CHECK-DAG: quantopt.calibrate "tensor_2.output"
+!t = tensor<4xf32>
+#all = affine_map<(i) -> (i)>
+func.func @taken(%x: !t {quantopt.name = "tensor_1"}) -> !t {
+  %empty = tensor.empty() : !t
+  %0 = linalg.generic {indexing_maps = [#all, #all], iterator_types = ["parallel"]} ins(%x : !t) outs(%empty : !t) {
+  ^bb0(%in: f32, %out: f32):
+    %1 = math.tanh %in : f32
+    linalg.yield %1 : f32
+  } -> !t
+  return %0 : !t
+}

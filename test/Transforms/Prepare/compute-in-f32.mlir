@@ -32,3 +32,23 @@ func.func @double_stays(%x: tensor<4xf64>) -> tensor<4xf64> {
   %0 = arith.mulf %x, %x : tensor<4xf64>
   return %0 : tensor<4xf64>
 }
+
+// -----
+
+// These loads have to keep the types of their globals.
+// CHECK-LABEL: @constant_global
+// CHECK: ml_program.global_load_const @w : tensor<4xf16>
+// CHECK-LABEL: @scalar_global
+// CHECK: ml_program.global_load @s : f16
+ml_program.global private @w(dense<1.0> : tensor<4xf16>) : tensor<4xf16>
+ml_program.global private mutable @s(1.0 : f16) : f16
+func.func @constant_global(%x: tensor<4xf16>) -> tensor<4xf16> {
+  %w = ml_program.global_load_const @w : tensor<4xf16>
+  %0 = arith.addf %x, %w : tensor<4xf16>
+  return %0 : tensor<4xf16>
+}
+func.func @scalar_global(%x: f16) -> f16 {
+  %s = ml_program.global_load @s : f16
+  %0 = arith.addf %x, %s : f16
+  return %0 : f16
+}

@@ -17,3 +17,7 @@ func.func @step(%new: tensor<1x4xf32>) -> tensor<?x4xf32> {
   %all = quantopt.append %new to @keys capacity 16 : tensor<1x4xf32> to tensor<?x4xf32>
   return %all : tensor<?x4xf32>
 }
+
+// A global that does not start empty keeps its contents.
+// CHECK: ml_program.global private mutable @full(dense<1.0{{.*}}> : tensor<2x4xf32>) : tensor<?x4xf32>
+ml_program.global private mutable @full(dense<1.0> : tensor<2x4xf32>) : tensor<?x4xf32>

@@ -113,7 +113,9 @@ class TfliteExporter(Exporter):
             )
         leaders = {self.leaders.get(own, own) for own in inputs}
         if kind in SHARING:
-            has_clamp = kind == "CONCATENATION" and operator.builtinOptions.fusedActivationFunction
+            has_clamp = kind == "CONCATENATION" and getattr(
+                operator.builtinOptions, "fusedActivationFunction", 0
+            )
             fits = not has_clamp and len({self.ranges.get(own) for own in leaders}) == 1
         if not (fits and inputs and any(graph.read(own) is None for own in inputs)):
             return False

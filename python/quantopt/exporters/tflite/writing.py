@@ -38,7 +38,8 @@ class Writer:
     def add_float_twin(self, tensor: int) -> int:
         """It takes over the name, which a port has to keep."""
         twin = self.graph.add_tensor(tensor)
-        self.graph.tensors[tensor].name += b".codes"
+        record = self.graph.tensors[tensor]
+        record.name = (record.name or b"") + b".codes"
         return twin
 
     def cast(self, kind: str, source: int, result: int, version: int) -> None:

@@ -11,7 +11,7 @@ from ..._error import Error
 from .builder import Tensor, get_constraints
 from .functions import absolute, exp, is_infinite, is_nan, log, maximum, minimum, power
 from .loops import constant, each, fill, get_position, name_loops, try_folding, write_generic
-from .movement import get_axis, reshape, with_size
+from .movement import along, get_axis, reshape, with_size
 from .scalars import Scalar, apply, number, where
 from .sizes import Size, product
 from .types import BOOL, F64, I64, get_limits, is_float
@@ -158,7 +158,7 @@ def scale_and_shift(x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Te
 
 def per_channel(values: Tensor | None, rank: int) -> Tensor | None:
     """Makes a vector broadcast along axis 1 of a tensor of `rank`."""
-    return values and reshape(values, (*values.shape, *[1] * (rank - 1 - values.rank)))
+    return values and along(values, 1, rank)
 
 
 def measure_channels(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -18,8 +18,6 @@ from .layers import add_to_rows, average_pool, convolve, read_transposes, read_w
 from .node import Node, register
 from .recurrent import run_lstm
 
-U8 = np.dtype("uint8")
-
 
 def read_params(
     factor: g.Tensor, zero: g.Tensor, axis: int, rank: int, limits: Any = None
@@ -85,7 +83,7 @@ def quantize_dynamically(x: g.Tensor) -> tuple[g.Tensor, g.Tensor, g.Tensor]:
     low = g.reduce(x, range(x.rank), g.minimum, 0, keep=False)
     high = g.reduce(x, range(x.rank), g.maximum, 0, keep=False)
     factor = g.each(lambda a, b: g.where(a.equals(b), 1, (b - a) / 255), low, high)
-    zero = to_codes(g.each(operator.neg, low), factor, g.constant(0, U8))
+    zero = to_codes(g.each(operator.neg, low), factor, g.constant(0, g.U8))
     return to_codes(x, factor, zero), factor, zero
 
 
