@@ -15,7 +15,9 @@ func.func @half(%x: tensor<4xf16>) -> tensor<4xf16> {
 // FOLDED-LABEL: @linear
 // FOLDED-NOT: math.sqrt
 // SCALED-LABEL: @linear
-// SCALED: dense<6.0
+// SCALED: arith.mulf
+// SCALED: linalg.matmul
+// SCALED-NOT: arith.mulf
 // MARKED-LABEL: @linear
 // MARKED: quantopt.calibrate "{{.*}}.output"
 // FP8-LABEL: @linear
