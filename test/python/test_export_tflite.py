@@ -11,6 +11,7 @@ import quantopt
 pytest.importorskip("ai_edge_litert", reason="needs quantopt[tflite]")
 
 from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.tools import flatbuffer_utils
 from tflite_graphs import Subgraph, run_model
 
 FLOAT = [("float32",)]
@@ -104,6 +105,17 @@ def test_the_file_has_the_reported_error(tmp_path, write, activations):
     if write is not with_float_operators:
         assert list_float_operators(path) == ["QUANTIZE", "DEQUANTIZE"]
     assert relative_error(run_all(quantopt.load(path).compile()), exact) < 1.2 * error
+
+
+def test_tensors_without_names(tmp_path):
+    source = write_model(tmp_path / "m.tflite", classify)
+    record = flatbuffer_utils.read_model(str(source))
+    flatbuffer_utils.strip_strings(record)
+    flatbuffer_utils.write_model(record, str(source))
+    model = quantopt.load(source)
+    model.quantize(list(IMAGES), deploy="tflite").export(path := tmp_path / "q.tflite")
+    actual = run_all(lambda x: run_model(path.read_bytes(), [x])[0])
+    assert relative_error(actual, run_all(model.compile())) < 0.04
 
 
 def test_integers_only(tmp_path):

@@ -25,7 +25,9 @@ class Function(torch.nn.Module):
 
 
 def select(model):
-    return str(model.transform("quantopt-prepare").transform("quantopt-select-kernels{target=avx2}"))
+    return str(
+        model.transform("quantopt-prepare").transform("quantopt-select-kernels{target=avx2}")
+    )
 
 
 def ramp(x):

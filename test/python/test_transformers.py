@@ -144,6 +144,14 @@ def test_narrow_caches(cache, stored, error):
     assert [line.count(f"tensor<1x2x?x16x{stored}>") for line in kernels] == [2, 2]
 
 
+def test_a_report_takes_windows_of_tokens():
+    _, model, _ = load("llama")
+    windows = torch.randint(WORDS, (8, 40), generator=torch.Generator().manual_seed(1))
+    text = str(model.quantize(windows).report(model, windows))
+    assert "layers.1.self_attn.q_proj" in text
+    assert "lm_head" in text
+
+
 @pytest.mark.parametrize("options", [{}, {"bits": 6}], ids=str)
 def test_quantized_and_saved(options, tmp_path):
     source, model, _ = load("llama")
