@@ -1,5 +1,6 @@
 """Samples as people really save them, from files and from Python."""
 
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -156,3 +157,12 @@ def test_statistics_with_a_byte_order_mark():
     expected = str(model.quantize(stats="x.json", scheme="tflite"))
     Path("x.json").write_text(Path("x.json").read_text(), "utf-8-sig", newline="\r\n")
     assert str(model.quantize(stats="x.json", scheme="tflite")) == expected
+
+
+def test_a_huge_unsigned_sample_is_not_taken_for_a_negative_one():
+    t = "tensor<2xi32>"
+    Path("same.mlir").write_text(function({"x": t}, t, f"%y = arith.addi %x, %x : {t}"))
+    np.save("huge.npy", np.uint64([1, 2**64 - 1]))
+    command = ["quant-run", "same.mlir", "--input=huge.npy", "--output=y.npy"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert f"holds {2**64 - 1}, which does not fit" in result.stderr

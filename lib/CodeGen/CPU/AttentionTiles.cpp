@@ -43,7 +43,7 @@ static constexpr int64_t kBlockSteps = 48;
 static constexpr int64_t kLongChunkKeys = 32 * kBlockSteps;
 /// Rows that lie far apart share few sets of the L1 cache, so more would evict
 /// one another.
-static constexpr int64_t kPrefetchRows = 8;
+static constexpr int64_t kRowsAhead = 8;
 /// An instruction on bytes takes the panel as unsigned, and the rest as signed.
 static constexpr int64_t kMiddle = 128;
 
@@ -162,7 +162,7 @@ Value TileKernel::loadOperands(const Rows &rows, Value row,
                                const DotInstruction &instruction,
                                bool isPanel) {
   if (!isPanel)
-    frame.prefetch(rows, e.add(row, kPrefetchRows));
+    frame.prefetch(rows, e.add(row, kRowsAhead));
   if (instruction.isFloat)
     return frame.loadFloats(rows, row);
   Value codes = e.resize(frame.loadRow(rows, row),

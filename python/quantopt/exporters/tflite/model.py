@@ -113,9 +113,8 @@ class TfliteExporter(Exporter):
             )
         leaders = {self.leaders.get(own, own) for own in inputs}
         if kind in SHARING:
-            has_clamp = kind == "CONCATENATION" and getattr(
-                operator.builtinOptions, "fusedActivationFunction", 0
-            )
+            options = operator.builtinOptions
+            has_clamp = kind == "CONCATENATION" and options and options.fusedActivationFunction
             fits = not has_clamp and len({self.ranges.get(own) for own in leaders}) == 1
         if not (fits and inputs and any(graph.read(own) is None for own in inputs)):
             return False
