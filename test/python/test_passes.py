@@ -17,8 +17,11 @@ PASSES = sorted(set(re.findall(r"^\s+(--quantopt-[\w-]+)", HELP, re.MULTILINE)))
 NEEDS_EARLIER_PASSES = re.compile(
     "check-(integer-only|selected)|embed|emit|keep-caches|to-llvm|report"
 )
-#: These change a model's interface, or need its casts and scales expanded first.
-ENDS_THE_MODEL = re.compile("expand-layers|entry-points|to-loops|to-[cg]pu|ports|select-kernels")
+#: These change a model's interface, need its casts and scales expanded first, or form ops that
+#: only the emitter takes.
+ENDS_THE_MODEL = re.compile(
+    "expand-layers|entry-points|fuse-rows|to-loops|to-[cg]pu|ports|select-kernels"
+)
 UNUSUAL = Path(__file__).with_name("unusual.mlir").read_text()
 
 

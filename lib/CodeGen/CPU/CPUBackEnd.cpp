@@ -205,6 +205,9 @@ void CPUBackEnd::emitLayer(LayerOpInterface layer) {
 }
 
 void CPUBackEnd::emitOnce(Operation *op, function_ref<void()> emit) {
+  // The code of a twin is told from the rest by its inputs.
+  if (op->getNumOperands() == 0)
+    return emit();
   Value context = getContextArgument(op);
   twins.replace(op, emit, [&](Operation *made) { outlineAll(made, context); });
 }

@@ -17,11 +17,28 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// Whether the checks of the sizes that `first` has passed cover `layer` too.
+static bool isStatic(Value tensor) {
+  return cast<ShapedType>(tensor.getType()).hasStaticShape();
+}
+
+/// Whether `layer` needs no check of its sizes beyond those that `first` has
+/// passed.
 static bool sharesChecks(MatmulOp layer, MatmulOp first) {
-  auto isStatic = [](Value tensor) {
-    return cast<ShapedType>(tensor.getType()).hasStaticShape();
-  };
+  ArrayRef<int64_t> input = layer.getInput().getType().getShape(),
+                    output = layer.getOutput().getType().getShape();
+  if (ShapedType::isDynamic(input.back()) ||
+      ShapedType::isDynamic(output.back()) ||
+      input.drop_back() != output.drop_back() ||
+      layer.getGeometry().batchRank > 0 || !isStatic(layer.getWeights()) ||
+      (layer.getBias() && !isStatic(layer.getBias())))
+    return false;
+  // The input's scales come first, and follow its rows.
+  for (auto [number, scales] : llvm::enumerate(layer.getScales()))
+    if (number == 0
+            ? !llvm::is_contained(first.getScales().take_front(), scales)
+            : !isStatic(scales))
+      return false;
+
   auto getExtras = [](LayerOpInterface own) {
     SmallVector<std::pair<Value, AffineMap>> extras;
     for (auto [extra, map] :
@@ -30,17 +47,18 @@ static bool sharesChecks(MatmulOp layer, MatmulOp first) {
     return extras;
   };
   auto checked = getExtras(first);
-  return !ShapedType::isDynamic(layer.getInput().getType().getShape().back()) &&
-         layer.getGeometry().batchRank == 0 && isStatic(layer.getWeights()) &&
-         (!layer.getBias() || isStatic(layer.getBias())) &&
-         llvm::all_of(layer.getScales(),
-                      [&](Value scales) {
-                        return isStatic(scales) ||
-                               llvm::is_contained(first.getScales(), scales);
-                      }) &&
-         llvm::all_of(getExtras(layer), [&](std::pair<Value, AffineMap> extra) {
-           return isStatic(extra.first) || llvm::is_contained(checked, extra);
-         });
+  return llvm::all_of(getExtras(layer), [&](std::pair<Value, AffineMap> own) {
+    auto [extra, map] = own;
+    bool followsDynamicAxis =
+        llvm::any_of(llvm::seq(output.size()), [&](size_t dim) {
+          return ShapedType::isDynamic(output[dim]) && map.isFunctionOfDim(dim);
+        });
+    if (isStatic(extra) && !followsDynamicAxis)
+      return true;
+    // The two layers differ only in their columns.
+    return llvm::is_contained(checked, own) &&
+           !map.isFunctionOfDim(output.size() - 1);
+  });
 }
 
 namespace {
