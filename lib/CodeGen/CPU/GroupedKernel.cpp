@@ -18,6 +18,7 @@
 #include "GroupOperands.h"
 #include "Kernels.h"
 #include "QuantOpt/Conversion/BlockCodec.h"
+#include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -114,10 +115,14 @@ int64_t GroupedKernel::getRunSteps() const {
 }
 
 Values GroupedKernel::decode(Value bundle, int64_t step, int64_t vector) {
-  for (int64_t offset = 0;
-       step == 0 && vector == 0 && offset < decoder.getBundleBytes();
-       offset += kCacheLineBytes)
-    e.prefetch(bundle, kPrefetchBytes + offset);
+  // A burst of prefetches would overflow the queue of misses, so each register
+  // of weights brings its share.
+  int64_t count = kBundle / kStep * vectors, number = step * vectors + vector;
+  int64_t lines =
+      llvm::divideCeilSigned(decoder.getBundleBytes(), kCacheLineBytes);
+  for (int64_t line = llvm::divideCeilSigned(number * lines, count);
+       line * count < (number + 1) * lines; ++line)
+    e.prefetch(bundle, kPrefetchBytes + line * kCacheLineBytes);
   return decoder.decode(bundle, step, vector * lanes);
 }
 
@@ -258,7 +263,8 @@ void GroupedKernel::emitTile(const StagedInput &staged, const Panel &panel,
       Value address =
           e.advance(pointer, type,
                     e.add(e.mul(group, layout.getWidth()), vector * lanes));
-      if (vector == 0 && !panel.decoded)
+      if (vector * lanes * getElementSize(type) % kCacheLineBytes == 0 &&
+          !panel.decoded)
         e.prefetch(address, kPrefetchBytes / 4);
       return e.load(address, type, lanes);
     };
