@@ -429,10 +429,16 @@ LogicalResult Repairer::tryRoomForTails(double plainError) {
   FailureOr<PlanAttr> before = write(best), after = write(candidate);
   if (failed(before) || failed(after))
     return failure();
-  if (*before != *after && failed(measure(candidate, "room for the tails")))
+  bool changesPlan = *before != *after;
+  if (changesPlan && failed(measure(candidate, "room for the tails")))
     return failure();
-  if (evidence->areAlike() || getError(candidate) < kTolerance * plainError)
+  if (!evidence->areAlike() && !(getError(candidate) < kTolerance * plainError))
+    return success();
+  // The log must not call a step kept that it has not shown.
+  if (changesPlan)
     keep(std::move(candidate));
+  else
+    best = std::move(candidate);
   return success();
 }
 
