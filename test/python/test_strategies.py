@@ -118,6 +118,24 @@ def test_nbits_in_non_outlier(bits):
     check("runs of 2, as .* outliers", x, w, options, pad=1, stride=2, dynamic=(0, 2))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(
+    ("shape", "weights", "dynamic"),
+    [
+        ((1, 70), (70, 293), ()),
+        ((1, 70), (70, 5), (0,)),
+        ((9, 70), (70, 37), (0,)),
+        ((1, 3, 2, 40), (3, 2, 20, 140), ()),
+        ((1, 3, 2, 40), (3, 2, 20, 140), (0, 1, 2)),
+    ],
+)
+def test_outliers_of_a_single_row(shape, weights, dynamic, dtype):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 256, shape).astype(dtype)
+    w = rng.integers(-128, 128, weights, np.int8)
+    check("runs of ., as .* outliers", x, w, "nbits-in-non-outlier=6", dynamic=dynamic)
+
+
 def test_a_false_note_costs_no_exactness():
     w = weights_at_the_bound(np.random.default_rng(0), 64, 16, 2)
     model, expected = build(worst_rows(w), w)

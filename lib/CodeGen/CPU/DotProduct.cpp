@@ -28,6 +28,9 @@ static constexpr int64_t kMaxTileRows = 8;
 /// The 32-bit lanes of a register of 128 bits.
 static constexpr int64_t kIndexedLanes = 4;
 static constexpr int64_t kPassingRegisters = 4;
+/// One row takes the weights as fast as memory gives them. On Zen 3, which has
+/// no VNNI, it is an eighth slower if it prefetches a whole page ahead.
+static constexpr int64_t kSingleRowPrefetchBytes = 1024;
 
 Value quantopt::multiplyAdd(Emitter &e, const DotInstruction &instruction,
                             Value sums, Value inputs, Value weights) {
@@ -143,8 +146,8 @@ Values DotProduct::loadWeights(Value panel, int64_t step) {
   return llvm::map_to_vector(llvm::seq(vectorsPerRow), [&](int64_t vector) {
     int64_t offset = (step * vectorsPerRow + vector) * size;
     Value pointer = e.advance(panel, operands.weights, e.index(offset));
-    if (prefetches && offset * elementSize % kCacheLineBytes == 0)
-      e.prefetch(pointer, kPrefetchBytes);
+    if (prefetchBytes && offset * elementSize % kCacheLineBytes == 0)
+      e.prefetch(pointer, prefetchBytes);
     return toOperands(e.load(pointer, operands.weights, size),
                       /*isSigned=*/true);
   });
@@ -226,6 +229,9 @@ Values DotProduct::emitRun(ValueRange sums, ArrayRef<Value> rows, Value panel,
 
 Values DotProduct::accumulate(ValueRange sums, ArrayRef<Value> rows,
                               Value panel, Value numSteps) {
+  llvm::SaveAndRestore distance(prefetchBytes);
+  if (rows.size() == 1 && instruction.saturates())
+    prefetchBytes = kSingleRowPrefetchBytes;
   int64_t wanted =
       std::clamp<int64_t>(kDotsPerIteration / std::ssize(sums), 1, kMaxUnroll);
   if (instruction.indexesLanes)
@@ -282,7 +288,7 @@ Value DotProduct::join(ArrayRef<Value> rows, Value numSteps, Value buffer) {
 Values DotProduct::accumulateJoined(ValueRange sums, Value buffer, Value panel,
                                     int64_t numSteps) {
   // Several rows share each weight, so the hardware's prefetcher keeps up.
-  llvm::SaveAndRestore withoutPrefetches(prefetches, false);
+  llvm::SaveAndRestore withoutPrefetches(prefetchBytes, int64_t{0});
   int64_t unroll = std::gcd(numSteps, kJoinedUnroll),
           numPairs = std::ssize(sums) / vectorsPerRow,
           size = 2 * instruction.depth;

@@ -100,7 +100,8 @@ private:
   Operands operands;
   /// Columns per register, and registers per row.
   int64_t lanes, vectorsPerRow;
-  bool prefetches = true;
+  /// How far ahead the weights are fetched, or 0 for not at all.
+  int64_t prefetchBytes = kPrefetchBytes;
 };
 
 } // namespace mlir::quantopt

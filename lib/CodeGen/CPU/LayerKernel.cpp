@@ -60,7 +60,8 @@ private:
   };
 
   int64_t chooseBandPanels(int64_t depth) const;
-  void multiplyOutliers();
+  Value getStepOffset(Value step);
+  View multiplyOutliers();
   void emitTasks(int64_t tileRows);
   void emitSums(const Place &place, int64_t tileRows);
 
@@ -71,6 +72,7 @@ private:
 
   DotProduct dot;
   Outliers &outliers;
+  /// Has no pointer if the tiles add the outliers themselves.
   View outlierSums;
   int64_t epilogueLanes;
   /// The sums of a tile across the band, and the distance between their rows.
@@ -97,7 +99,11 @@ Value LayerKernel::locateSum(const Place &place, Value rowInTile,
   return e.advance(sums, sumType, e.add(e.mul(rowInTile, pitch), inBand));
 }
 
-void LayerKernel::multiplyOutliers() {
+Value LayerKernel::getStepOffset(Value step) {
+  return e.dot(e.delinearize(step, depthSizes), inputSteps);
+}
+
+View LayerKernel::multiplyOutliers() {
   Values sliceSizes = batchSizes;
   sliceSizes.push_back(e.index(geometry.groups));
   auto getRow = [&](Value slice, Value row) {
@@ -105,11 +111,8 @@ void LayerKernel::multiplyOutliers() {
     Value group = indices.pop_back_val();
     return getRowPointer({indices, group}, row);
   };
-  auto getOffset = [&](Value step) {
-    return e.dot(e.delinearize(step, depthSizes), inputSteps);
-  };
-  outlierSums =
-      outliers.multiply({e.product(sliceSizes), numRows, getRow, getOffset});
+  return outliers.multiply({e.product(sliceSizes), numRows, getRow,
+                            [&](Value step) { return getStepOffset(step); }});
 }
 
 void LayerKernel::emitSums(const Place &place, int64_t tileRows) {
@@ -146,7 +149,12 @@ void LayerKernel::emitSums(const Place &place, int64_t tileRows) {
                 depthSizes.back());
           });
     Value column = e.mul(panel, layout.getWidth());
-    dot.store(tile, tileRows, locateSum(place, e.index(0), column), pitch);
+    Value own = locateSum(place, e.index(0), column);
+    dot.store(tile, tileRows, own, pitch);
+    if (outliers && !outlierSums.pointer)
+      outliers.addToRow(
+          rows.front(), [&](Value step) { return getStepOffset(step); },
+          e.add(e.mul(getSliceNumber(place.slice), numPanels), panel), own);
   });
 }
 
@@ -184,7 +192,7 @@ void LayerKernel::emitEpilogue(const Place &place, int64_t tileRows) {
           Values indices = getIndices(place.slice, row, column);
           Value address = locateSum(place, e.sub(row, place.row), column);
           Value values = e.load(address, sumType, count);
-          if (outliers)
+          if (outlierSums.pointer)
             values =
                 e.add(values, e.load(outlierSums,
                                      {getSliceNumber(place.slice), row, column},
@@ -223,6 +231,7 @@ int64_t LayerKernel::chooseBandPanels(int64_t depth) const {
 }
 
 void LayerKernel::emitTasks(int64_t tileRows) {
+  outlierSums = outliers && tileRows > 1 ? multiplyOutliers() : View();
   int64_t depth = std::max<int64_t>(1, estimateSize(e.product(depthSizes)) *
                                            layout.getDepth());
   int64_t rowBytes =
@@ -264,8 +273,6 @@ void LayerKernel::emitTasks(int64_t tileRows) {
 }
 
 void LayerKernel::emit() {
-  if (outliers)
-    multiplyOutliers();
   int64_t tileRows = dot.chooseTileRows(numRows);
   int64_t fewestRows = 1;
   for (Value size : rowSizes)

@@ -16,6 +16,7 @@ using namespace mlir::quantopt::cpu;
 
 using Values = Emitter::Values;
 
+static constexpr int64_t kDepth = Runs::kStepDepth;
 static constexpr int64_t kFieldsPerEntry = 2;
 static constexpr int64_t kLanes = 8;
 static constexpr int64_t kMaxRowsPerPass = 32;
@@ -39,7 +40,7 @@ void Outliers::split(LayerOpInterface layer, const Strategy &strategy) {
   numColumns = layout.type.getDimSize(layout.getPanelDim()) * width;
   numSteps = llvm::product_of(layout.getTaps()) *
              layout.type.getDimSize(layout.getStepDim());
-  constexpr int64_t kDepth = Runs::kStepDepth;
+  assert(width * kDepth <= UINT8_MAX + 1 && "a place must fit in a byte");
 
   std::vector<char> dense(panels.getBytes());
   std::vector<uint32_t> firsts = {0}, fields;
@@ -58,6 +59,7 @@ void Outliers::split(LayerOpInterface layer, const Strategy &strategy) {
         fields.push_back(index / kDepth);
         fields.push_back(uint32_t{static_cast<uint8_t>(weight)}
                          << index % kDepth * 8);
+        places.push_back(column * kDepth + index % kDepth);
       }
       firsts.push_back(fields.size());
     }
@@ -102,7 +104,7 @@ void Outliers::transposeRows(const Input &input, Value slice, Value firstRow,
 
 void Outliers::multiplyColumn(Value column, Value steps, Value sums) {
   Type i32 = e.getI32Type();
-  auto bytes = VectorType::get(kLanes * Runs::kStepDepth, e.getI8Type());
+  auto bytes = VectorType::get(kLanes * kDepth, e.getI8Type());
   auto words = VectorType::get(2 * kLanes, e.getI16Type());
   Value zeros = e.splat(arith::ConstantIntOp::create(e, 0, 32), kLanes);
   auto addEntry = [&](Value entry, ValueRange current) {
@@ -164,4 +166,29 @@ View Outliers::multiply(const Input &input) {
     });
   });
   return product;
+}
+
+void Outliers::addToRow(Value row, function_ref<Value(Value)> getOffset,
+                        Value panel, Value sums) {
+  Type i8 = e.getI8Type(), i32 = e.getI32Type();
+  auto loadByte = [&](Value pointer, Value offset) {
+    return e.load(e.advance(pointer, i8, offset), i8, 1);
+  };
+  Value table = e.getTable(ArrayRef(places));
+  // A loop for each column would mispredict its end each time.
+  Value first = e.mul(panel, width);
+  Value begin = loadIndex(starts, first);
+  Value end = loadIndex(starts, e.add(first, width));
+  e.loop(begin, end, kFieldsPerEntry, [&](Value entry) {
+    Value place = arith::IndexCastUIOp::create(
+        e, e.getIndexType(), loadByte(table, e.div(entry, kFieldsPerEntry)));
+    Value byte = e.rem(place, kDepth);
+    Value code =
+        loadByte(row, e.add(getOffset(loadIndex(entries, entry)), byte));
+    Value weight = loadByte(e.advance(entries, i32, e.add(entry, 1)), byte);
+    Value product =
+        e.mul(e.resize(code, i32, /*isSigned=*/false), e.resize(weight, i32));
+    Value sum = e.advance(sums, i32, e.div(place, kDepth));
+    e.store(e.add(e.load(sum, i32, 1), product), sum);
+  });
 }

@@ -14,7 +14,8 @@ namespace mlir::quantopt::cpu {
 
 /// The weights that would let a 16-bit run overflow, as a sparse matrix in
 /// compressed columns. Its product with the input is computed ahead of the
-/// dense one, with lanes along the rows, and added in the epilogue.
+/// dense one, with lanes along the rows, and added in the epilogue. A single
+/// row would leave those lanes idle, and takes the outliers one by one.
 class Outliers {
 public:
   /// The input as a matrix for each slice of the layer.
@@ -32,6 +33,10 @@ public:
   /// Emits the tasks that compute the product. Returns a view of it, by slice,
   /// row and column.
   View multiply(const Input &input);
+  /// Adds the product of one row and one panel, which is counted across all
+  /// slices, to the `sums` of that panel.
+  void addToRow(Value row, function_ref<Value(Value step)> getOffset,
+                Value panel, Value sums);
 
   /// The rows that share a pass over the outliers.
   static int64_t getRowsPerPass(int64_t rows);
@@ -50,6 +55,8 @@ private:
   int64_t numSteps = 0, numColumns = 0, width = 0, passRows = 0;
   /// An entry is a step, and four weights of which one is not zero.
   Value starts, entries;
+  /// For each entry, which byte of its panel's step the weight was.
+  std::vector<uint8_t> places;
 };
 
 } // namespace mlir::quantopt::cpu
