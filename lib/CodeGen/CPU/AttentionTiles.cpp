@@ -69,6 +69,10 @@ private:
     return e.min(e.add(firstQuery, number), e.add(frame.numQueries, -1));
   }
 
+  /// Such keys and values need no converting, and are broadcast where they lie.
+  bool isReadInPlace(const Rows &rows) const {
+    return rows.elements.elementType == f32;
+  }
   int64_t getZeroPoint(const Rows &rows, const DotInstruction &instruction,
                        bool isPanel);
   Value loadOperands(const Rows &rows, Value row,
@@ -77,14 +81,15 @@ private:
   Value interleave(ValueRange rows);
   void transpose(Value source, Value target, int64_t rows, int64_t columns);
   Values multiply(const DotInstruction &instruction, ValueRange sums,
-                  Value panel, Value numSteps, Value words, int64_t rowStride,
-                  int64_t stepStride);
+                  Value panel, Value numSteps, ValueRange rows,
+                  Value stepStride);
 
   void stageQueries();
   Value gather(const View &view, Value key);
   Value score(Value sums, Value key);
   void multiplyKeys(Value first, Value count);
   Value roundWeights(Value count, Value factor, Value total);
+  View stageValues(Value first, Value last, Value numSteps);
   void addValues(Value first, Value count, Value decay);
   Values addChunk(Value first, Value count, ValueRange carried, Value isSumming,
                   Value isWeighing);
@@ -246,10 +251,10 @@ void TileKernel::transpose(Value source, Value target, int64_t rows,
       });
 }
 
-/// Takes and gives a row of sums for each of some rows of `words`.
+/// Takes and gives a row of sums for each of some `rows` of words.
 Values TileKernel::multiply(const DotInstruction &instruction, ValueRange start,
-                            Value panel, Value numSteps, Value words,
-                            int64_t rowStride, int64_t stepStride) {
+                            Value panel, Value numSteps, ValueRange rows,
+                            Value stepStride) {
   Type stored = getSumType(instruction);
   auto operands = VectorType::get(
       lanes * instruction.depth,
@@ -266,11 +271,10 @@ Values TileKernel::multiply(const DotInstruction &instruction, ValueRange start,
           columns.push_back(e.createOrFold<vector::BitCastOp>(
               operands,
               e.load(locate(panel, step, width, first), stored, lanes)));
-        for (int64_t row = 0; row < std::ssize(start); ++row) {
-          Value own =
-              e.splat(e.load(locate(words, step, stepStride, row * rowStride),
-                             stored, 1),
-                      lanes);
+        for (Value row : rows) {
+          Value own = e.splat(
+              e.load(e.advance(row, word, e.mul(step, stepStride)), stored, 1),
+              lanes);
           own = e.createOrFold<vector::BitCastOp>(operands, own);
           for (Value column : columns)
             next.push_back(
@@ -339,19 +343,24 @@ void TileKernel::multiplyKeys(Value first, Value count) {
   int64_t zeroPoint = getZeroPoint(batch.queries, scoring, /*isPanel=*/true);
   Value last = e.add(e.add(first, count), -1);
   e.loop(e.index(0), count, tileRows, [&](Value offset) {
-    Values tile;
+    Values tile, rows;
     for (int64_t row = 0; row < tileRows; ++row) {
-      Value key = e.min(e.add(e.add(first, offset), row), last);
-      Value sum = stageRow(batch.keys, key, /*isPanel=*/false,
-                           locate(staged, e.index(row), rowWords));
+      Value key = e.min(e.add(e.add(first, offset), row), last), sum;
+      if (isReadInPlace(batch.keys)) {
+        frame.prefetch(batch.keys, e.add(key, kRowsAhead));
+        rows.push_back(e.getAddress(batch.keys.elements, {key, key}));
+      } else {
+        rows.push_back(locate(staged, e.index(row), rowWords));
+        sum = stageRow(batch.keys, key, /*isPanel=*/false, rows.back());
+      }
       tile.push_back(
           sum ? e.sub(
                     queryTerms,
                     e.splat(e.mul(sum, e.constantLike(sum, zeroPoint)), width))
               : queryTerms);
     }
-    tile = multiply(scoring, tile, queries, e.index(rowWords), staged, rowWords,
-                    1);
+    tile =
+        multiply(scoring, tile, queries, e.index(rowWords), rows, e.index(1));
     for (int64_t row = 0; row < tileRows; ++row)
       e.store(tile[row], locate(scores, e.add(offset, row)));
   });
@@ -393,6 +402,27 @@ Value TileKernel::roundWeights(Value count, Value factor, Value total) {
       })[0];
 }
 
+/// Gives the words of the values from `first` on, by step.
+View TileKernel::stageValues(Value first, Value last, Value numSteps) {
+  const View &stored = batch.values.elements;
+  if (isReadInPlace(batch.values))
+    return {e.getAddress(stored, {first, first}),
+            word,
+            {stored.strides[AttentionFrame::Key]},
+            {}};
+  int64_t channels = batch.values.channels;
+  e.loop(e.index(0), numSteps, 1, [&](Value step) {
+    Value key = e.add(first, e.mul(step, weighing.depth));
+    Values rows =
+        llvm::map_to_vector(llvm::seq(weighing.depth), [&](int64_t i) {
+          return loadOperands(batch.values, e.min(e.add(key, i), last),
+                              weighing, /*isPanel=*/false);
+        });
+    e.store(interleave(rows), locate(staged, step, channels));
+  });
+  return {staged, word, {e.index(channels)}, {}};
+}
+
 /// Scales the sums by `decay`, if there is one, before it adds to them.
 void TileKernel::addValues(Value first, Value count, Value decay) {
   int64_t channels = batch.values.channels;
@@ -400,24 +430,18 @@ void TileKernel::addValues(Value first, Value count, Value decay) {
   Value allSteps = e.ceilDiv(count, weighing.depth);
   e.loop(e.index(0), allSteps, kBlockSteps, [&](Value firstStep) {
     Value numSteps = e.min(e.sub(allSteps, firstStep), kBlockSteps);
-    e.loop(e.index(0), numSteps, 1, [&](Value step) {
-      Value key = e.add(first, e.mul(e.add(firstStep, step), weighing.depth));
-      Values rows =
-          llvm::map_to_vector(llvm::seq(weighing.depth), [&](int64_t i) {
-            return loadOperands(batch.values, e.min(e.add(key, i), last),
-                                weighing, /*isPanel=*/false);
-          });
-      e.store(interleave(rows), locate(staged, step, channels));
-    });
+    View values = stageValues(e.add(first, e.mul(firstStep, weighing.depth)),
+                              last, numSteps);
     auto addTile = [&](Value channel, int64_t height) {
-      Values tile;
+      Values tile, rows;
       for (int64_t row = 0; row < height; ++row) {
+        rows.push_back(e.advance(values.pointer, word, e.add(channel, row)));
         Value own = e.load(locate(sums, e.add(channel, row)),
                            getSumType(weighing), width);
         tile.push_back(decay ? arith::MulFOp::create(e, own, decay) : own);
       }
-      tile = multiply(weighing, tile, locate(scores, firstStep), numSteps,
-                      e.advance(staged, word, channel), 1, channels);
+      tile = multiply(weighing, tile, locate(scores, firstStep), numSteps, rows,
+                      values.strides[0]);
       for (int64_t row = 0; row < height; ++row)
         e.store(tile[row], locate(sums, e.add(channel, row)));
     };
