@@ -104,6 +104,17 @@ def test_one_step_past_the_bound_is_an_outlier(run):
     check(f"runs of {run}, as .* outliers", worst_rows(w[:, [0, 289, *range(65, 80)]]), w)
 
 
+@pytest.mark.parametrize(("dynamic", "strategy"), [((), "runs of 4"), ((0,), "runs of 2")])
+def test_rows_that_may_be_single_avoid_outliers(dynamic, strategy):
+    rng = np.random.default_rng(0)
+    w = rng.integers(-20, 21, (2048, 1024), np.int8)
+    # Runs of 4 overflow on the first, and all runs on the second.
+    w[np.arange(2048) % 96 < 8] = 40
+    w[np.arange(2048) % 512 < 2] = 70
+    x = rng.integers(0, 256, (128, 2048), np.uint8)
+    assert strategy in pack(build(x, w, dynamic=dynamic)[0])[1]
+
+
 def test_many_outliers_take_widened_operands():
     w = np.random.default_rng(0).choice(np.int8([-128, 127]), (64, 20))
     check("widened operands, as in 16-bit runs, .* outliers", worst_rows(w), w)

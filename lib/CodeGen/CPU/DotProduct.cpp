@@ -29,8 +29,8 @@ static constexpr int64_t kMaxTileRows = 8;
 static constexpr int64_t kIndexedLanes = 4;
 static constexpr int64_t kPassingRegisters = 4;
 /// One row takes the weights as fast as memory gives them. On Zen 3, which has
-/// no VNNI, it is an eighth slower if it prefetches a whole page ahead.
-static constexpr int64_t kSingleRowPrefetchBytes = 1024;
+/// no VNNI, it is a sixth slower if it prefetches a whole page ahead.
+static constexpr int64_t kSingleRowPrefetchBytes = 256;
 
 Value quantopt::multiplyAdd(Emitter &e, const DotInstruction &instruction,
                             Value sums, Value inputs, Value weights) {

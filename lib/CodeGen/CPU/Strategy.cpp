@@ -21,6 +21,8 @@ using namespace mlir::quantopt::cpu;
 /// The depthwise kernel unrolls its window.
 static constexpr int64_t kMaxDepthwiseTaps = 128;
 
+/// A single row reads this many dense weights in the time of one outlier.
+static constexpr double kBytesPerOutlier = 24;
 // Cycles for each weight and row, as measured on Zen 3.
 static constexpr double kWordCost = 1.25 / 32;
 static constexpr double kRunCosts[Runs::kMaxSteps] = {1.0 / 32, 0.8 / 32};
@@ -171,6 +173,21 @@ static double getOutlierCost(LayerOpInterface layer, double share) {
   return pass / rows + 1.5 / depth;
 }
 
+/// A product that can have a single row, as when a model decodes, is taken to
+/// spend half of its time on such calls. Those wait for memory, so they slow
+/// down by the `excess` over reading a byte for each weight.
+static double getSingleRowFactor(LayerOpInterface layer, double excess) {
+  LayerGeometry geometry = layer.getGeometry();
+  ArrayRef<int64_t> shape = layer.getOutput().getType().getShape();
+  auto canBeOne = [](int64_t size) {
+    return size == 1 || ShapedType::isDynamic(size);
+  };
+  bool canBeSingle =
+      geometry.taps.empty() &&
+      llvm::all_of(shape.drop_front(geometry.batchRank).drop_back(), canBeOne);
+  return canBeSingle ? 1 + excess / 2 : 1;
+}
+
 /// Switches to `bytes`, which saturates, if the weights keep some length of run
 /// exact with few enough outliers.
 static void considerRuns(Strategy &strategy, LayerOpInterface layer,
@@ -178,7 +195,9 @@ static void considerRuns(Strategy &strategy, LayerOpInterface layer,
   RankedTensorType type = layer.getWeights().getType();
   int64_t maxSteps = Runs::getLongest(type.getShape().drop_back().back()).steps;
   // An explicit width for the dense weights asks for the split.
-  double best = strategy.denseBits < 8 ? HUGE_VAL : kWordCost;
+  double best = strategy.denseBits < 8
+                    ? HUGE_VAL
+                    : kWordCost * getSingleRowFactor(layer, /*excess=*/1);
   for (Runs runs{maxSteps}; runs.steps > 0; --runs.steps) {
     if (kRunCosts[runs.steps - 1] >= best)
       break;
@@ -189,7 +208,8 @@ static void considerRuns(Strategy &strategy, LayerOpInterface layer,
         }));
     double share =
         outliers / std::max(1.0, static_cast<double>(type.getNumElements()));
-    double cost = kRunCosts[runs.steps - 1] + getOutlierCost(layer, share);
+    double cost = (kRunCosts[runs.steps - 1] + getOutlierCost(layer, share)) *
+                  getSingleRowFactor(layer, share * kBytesPerOutlier);
     std::string proof =
         outliers == 0
             ? "no input can overflow them"
