@@ -174,9 +174,13 @@ static double getOutlierCost(LayerOpInterface layer, double share) {
 }
 
 /// A product that can have a single row, as when a model decodes, is taken to
-/// spend half of its time on such calls. Those wait for memory, so they slow
-/// down by the `excess` over reading a byte for each weight.
+/// spend half of its time on such calls. If the weights outgrow the L2 cache,
+/// those slow down by the `excess` over reading a byte for each weight.
 static double getSingleRowFactor(LayerOpInterface layer, double excess) {
+  constexpr int64_t kMaxCachedWeights = 1 << 20;
+  if (estimateProduct(layer.getWeights().getType().getShape()) <=
+      kMaxCachedWeights)
+    return 1;
   LayerGeometry geometry = layer.getGeometry();
   ArrayRef<int64_t> shape = layer.getOutput().getType().getShape();
   auto canBeOne = [](int64_t size) {
