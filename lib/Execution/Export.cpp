@@ -101,6 +101,16 @@ static Error checkHeaderIsOurs(StringRef path) {
                            "it, or choose another name for the output");
 }
 
+/// Whether there is a library at `path` that names a file of weights.
+static bool hasWeightsFile(StringRef path) {
+  if (!llvm::sys::fs::is_regular_file(path))
+    return false;
+  auto library = llvm::MemoryBuffer::getFile(path);
+  return library &&
+         (*library)->getBuffer().contains(
+             (llvm::sys::path::filename(path) + kWeightsSuffix).str());
+}
+
 static Error write(Library library, StringRef path, const Target &target) {
   std::string code = generateCode(
       *library.code, path.ends_with(".s") ? llvm::CodeGenFileType::AssemblyFile
@@ -110,13 +120,21 @@ static Error write(Library library, StringRef path, const Target &target) {
             linkLibrary(std::move(code), target.triple).moveInto(code))
       return error;
   SmallVector<OutputFile, 3> files;
+  std::string weightsPath = (path + kWeightsSuffix).str();
+  bool hasStaleWeights = library.weights.empty() &&
+                         llvm::sys::fs::exists(weightsPath) &&
+                         hasWeightsFile(path);
   if (!library.weights.empty())
-    files.push_back(
-        {(path + kWeightsSuffix).str(), std::move(library.weights)});
+    files.push_back({weightsPath, std::move(library.weights)});
   files.push_back(
       {path.str(), std::move(code), /*isExecutable=*/path.ends_with(".so")});
   files.push_back({getHeaderPath(path), makeHeader(library.interface, target)});
-  return writeFiles(files);
+  if (Error error = writeFiles(files))
+    return error;
+  if (hasStaleWeights)
+    if (std::error_code error = llvm::sys::fs::remove(weightsPath))
+      return llvm::createFileError(weightsPath, error);
+  return Error::success();
 }
 
 LogicalResult quantopt::exportModule(ModuleOp module, StringRef path,

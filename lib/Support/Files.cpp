@@ -8,6 +8,7 @@
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/raw_ostream.h"
 
 #include <list>
@@ -92,7 +93,17 @@ static Error writeTo(raw_fd_ostream &stream, const OutputFile &file) {
   return error ? createFileError(file.path, error) : Error::success();
 }
 
-/// Devices and pipes cannot be replaced by renaming.
+/// Whether `path` is a device, a pipe or an open descriptor such as
+/// `/dev/stdout`. Renaming cannot replace those.
+static bool isStream(StringRef path) {
+  if (path == "-" || (fs::exists(path) && !fs::is_regular_file(path)))
+    return true;
+  SmallString<128> folder;
+  return fs::is_symlink_file(path) &&
+         !fs::real_path(sys::path::parent_path(path), folder) &&
+         (folder == "/dev" || folder.starts_with("/proc/"));
+}
+
 static Error writeInPlace(const OutputFile &file) {
   std::error_code error;
   raw_fd_ostream stream(file.path, error);
@@ -108,8 +119,7 @@ Error mlir::quantopt::writeFiles(ArrayRef<OutputFile> files) {
   });
 
   for (const OutputFile &file : files) {
-    if (file.path == "-" ||
-        (fs::exists(file.path) && !fs::is_regular_file(file.path))) {
+    if (isStream(file.path)) {
       if (Error error = writeInPlace(file))
         return error;
       continue;
@@ -117,20 +127,17 @@ Error mlir::quantopt::writeFiles(ArrayRef<OutputFile> files) {
     if (!file.mayReplaceInput && isInput(file.path))
       return createStringError(
           "'" + file.path + "' is an input; choose another name to write to");
-    // A link stays, and its target is replaced.
-    SmallString<128> path;
-    if (fs::real_path(file.path, path))
-      path = file.path;
-    ErrorOr<fs::perms> existing = fs::getPermissions(path);
+    // The rename replaces a link, and leaves the link's target as it was.
+    ErrorOr<fs::perms> existing = fs::getPermissions(file.path);
     fs::perms mode = existing ? *existing : fs::all_read | fs::all_write;
     if (file.isExecutable)
       mode |= fs::owner_exe;
     int descriptor = 0;
     SmallString<128> temporary;
     if (std::error_code error = fs::createUniqueFile(
-            path + ".tmp%%%%%%", descriptor, temporary, fs::OF_None, mode))
+            file.path + ".tmp%%%%%%", descriptor, temporary, fs::OF_None, mode))
       return createFileError(file.path, error);
-    pending.emplace_back(temporary, path.str());
+    pending.emplace_back(temporary, file.path);
     raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
     // The umask has applied, and is only meant for new files. Some file systems
     // have no permissions.
