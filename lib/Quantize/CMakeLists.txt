@@ -12,6 +12,7 @@ quantopt_add_library(QuantOptQuantize IR
   Plan/Groups.cpp
   Plan/Layer.cpp
   Plan/RangePolicy.cpp
+  Plan/Tensors.cpp
   Plan/Weights.cpp
   Repair/BitBudget.cpp
   Repair/Evidence.cpp

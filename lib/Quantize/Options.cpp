@@ -160,6 +160,7 @@ void OptionFlags::applyTo(QuantizeOptions &options) const {
   for (const Flag &flag : flags)
     if (flag.isGiven())
       flag.copyTo(options);
+  options.hasOwnSQNR |= isGiven("min-sqnr");
 }
 
 llvm::Expected<QuantizeOptions> OptionFlags::resolve() const {
@@ -195,11 +196,12 @@ llvm::Expected<QuantizeOptions> OptionFlags::resolve() const {
   if (options.isForExport())
     if (llvm::Error error = getExportProfile(options.deploy).takeError())
       return error;
+  options.hasOwnSQNR = given.hasOwnSQNR;
   // A budget that the user has set is met at any price, unless that is set too.
-  if (isGiven("min-sqnr") && !isGiven("min-int8"))
+  if (options.hasOwnSQNR && !isGiven("min-int8"))
     options.minInt8 = 0;
   // The size is then the budget.
-  if (options.bits > 0 && !isGiven("min-sqnr"))
+  if (options.bits > 0 && !options.hasOwnSQNR)
     options.minSQNR = 0;
   return options;
 }

@@ -41,6 +41,8 @@ struct QuantizeOptions {
 
   bool isScheme(Scheme which) const;
   bool isForExport() const { return deploy != "native"; }
+  /// Whether missing `minSQNR` is an error.
+  bool requiresSQNR() const { return hasOwnSQNR && minSQNR > 0 && !bestEffort; }
   SampleUse getSampleUse() const;
   bool takesStatistics() const {
     return getSampleUse() == SampleUse::Required ||
@@ -57,6 +59,8 @@ struct QuantizeOptions {
 
   /// Where the result will run.
   DeploymentProfile profile;
+  /// Whether the user has given `minSQNR`.
+  bool hasOwnSQNR = false;
 };
 
 /// Gives a pass or a pipeline a flag for each option in some groups.

@@ -127,6 +127,12 @@ LogicalResult quantopt::checkOverrides(ModuleOp module, RangePolicy &policy) {
   return diagnose(policy.checkOverrides(), module.getContext());
 }
 
+static EncodingAttr getPlanned(PlanAttr plan, CalibrateOp mark) {
+  return plan && plan.getTensors()
+             ? plan.getTensors().getAs<EncodingAttr>(mark.getName())
+             : EncodingAttr();
+}
+
 static EncodingAttr chooseParams(const Decision &decision,
                                  const RangePolicy &policy, PlanAttr plan) {
   auto mark = decision.use->get().getDefiningOp<CalibrateOp>();
@@ -135,22 +141,20 @@ static EncodingAttr chooseParams(const Decision &decision,
     return chooseWeightParams(mark, policy.getScaleAxes(mark), precision.range,
                               decision.layer ? &*decision.layer : nullptr,
                               decision.weightBound);
-  if (plan && plan.getTensors() && precision.isAutomatic)
-    if (auto planned = plan.getTensors().getAs<EncodingAttr>(mark.getName());
-        planned && planned.getCodeType() == precision.range.type)
-      return planned;
+  if (EncodingAttr planned = getPlanned(plan, mark);
+      planned && precision.isAutomatic &&
+      planned.getCodeType() == precision.range.type)
+    return planned;
   return chooseActivationParams(mark, precision.range);
 }
 
-/// With `records`, the plan gets the encodings of all activations.
 static LogicalResult foldMarks(func::FuncOp function, RangePolicy &policy,
-                               bool records) {
+                               bool isForExport) {
   FailureOr<std::vector<Decision>> decisions = decideAll(function, policy);
   if (failed(decisions))
     return failure();
   PlanAttr plan = PlanAttr::of(function);
   DenseMap<std::pair<Operation *, Attribute>, Value> casts;
-  NamedAttrList tensors;
   for (const Decision &decision : *decisions) {
     auto mark = decision.use->get().getDefiningOp<CalibrateOp>();
     if (decision.precision.kind == Precision::Kind::PerToken) {
@@ -166,11 +170,15 @@ static LogicalResult foldMarks(func::FuncOp function, RangePolicy &policy,
     if (!plan && (decision.precision.groups || decision.precision.sharesBudget))
       return emitError(mark.getLoc(),
                        "weights in groups need a plan; run --quantopt-repair");
-    EncodingAttr params = chooseParams(decision, policy, plan);
+    // An exporter writes only what the plan says, so nothing else is rounded.
+    bool followsPlan = plan && isForExport && !mark.getChannelAxes() &&
+                       !mark.getName().empty();
+    EncodingAttr params = followsPlan ? getPlanned(plan, mark)
+                                      : chooseParams(decision, policy, plan);
+    if (!params && followsPlan)
+      continue;
     if (!params)
       return failure();
-    if (!mark.getChannelAxes() && !mark.getName().empty())
-      tensors.set(mark.getNameAttr(), params);
     Value &cast = casts[{mark, params}];
     OpBuilder builder(mark);
     if (!cast)
@@ -180,12 +188,6 @@ static LogicalResult foldMarks(func::FuncOp function, RangePolicy &policy,
     decision.use->set(cast);
   }
   eraseMarks(function);
-  if (plan && records)
-    function->setAttr(QuantOptDialect::kPlanAttr,
-                      PlanAttr::get(plan.getContext(), plan.getLayers(),
-                                    tensors.getDictionary(plan.getContext()),
-                                    plan.getFloatTables(), plan.getTables(),
-                                    plan.getError()));
   if (policy.quantizesTables() && !(plan && plan.getFloatTables()))
     quantizeTables(function, plan ? plan.getTables() : EncodingAttr());
   return success();

@@ -61,8 +61,6 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
             policy.choose(mark, &layer.contraction).moveInto(*precision))
       return emitError(mark.getLoc(), toString(std::move(error)));
   tuner.profile = &policy.getProfile();
-  tuner.mayRise = tuner.profile->promotesConvs || !layer.contraction.isConv() ||
-                  options.minInt8 == 0;
   if (layer.hasConstantWeights()) {
     if (tuner.weights.kind != Precision::Kind::Float &&
         failed(layer.checkWeights()))
@@ -313,7 +311,7 @@ void LayerTuner::study(const HostTensor &tensor, size_t number, double share) {
 
 SmallVector<Level> LayerTuner::listPromotions(Level from) const {
   SmallVector<Level> levels;
-  if (wantsGroups() || !mayRise)
+  if (wantsGroups())
     return levels;
   if (from == Level::Headroom)
     levels.push_back(Level::FullRange);

@@ -121,7 +121,7 @@ private:
   Precision input, weights;
   SmallVector<int64_t> scaleAxes;
   Level firstLevel = Level::Headroom;
-  bool mayScale = false, mayTakeTokens = false, mayRise = true;
+  bool mayScale = false, mayTakeTokens = false;
   /// The block in which the input may be rotated, or 0.
   int64_t rotation = 0;
   const DeploymentProfile *profile = nullptr;

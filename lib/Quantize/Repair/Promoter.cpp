@@ -6,6 +6,8 @@
 
 #include "Promoter.h"
 
+#include <cmath>
+
 using namespace mlir;
 using namespace mlir::quantopt;
 
@@ -14,14 +16,22 @@ using namespace mlir::quantopt;
 static constexpr double kMinEffect = 0.01;
 
 Promoter::Promoter(ArrayRef<LayerTuner> tuners, Repairs repairs,
-                   ArrayRef<Level> levels, ArrayRef<double> effects)
-    : tuners(tuners), repairs(repairs) {
+                   ArrayRef<Level> levels, ArrayRef<double> effects,
+                   bool sparesConvs)
+    : tuners(tuners), repairs(repairs), sparesConvs(sparesConvs) {
   double floor =
       kMinEffect * llvm::sum_of(effects) / static_cast<double>(effects.size());
   for (auto [tuner, level, effect] : llvm::zip_equal(tuners, levels, effects)) {
     double noise = tuner.predictNoise(level, repairs);
     gains.push_back(noise > 0 ? std::max(effect, floor) / noise : 0);
   }
+}
+
+SmallVector<Level> Promoter::listSteps(const LayerTuner &tuner, Level from,
+                                       bool sparesConvs) {
+  return sparesConvs && tuner.layer.contraction.isConv()
+             ? SmallVector<Level>()
+             : tuner.listPromotions(from);
 }
 
 double Promoter::predictError(size_t layer, Level level) const {
@@ -47,9 +57,10 @@ bool Promoter::promote(MutableArrayRef<Level> levels, double share,
   bool changed = false;
   while (excess > 0 || share == 0) {
     std::optional<std::pair<size_t, Level>> step;
-    double bestRate = 0;
+    // Asked for no error at all, it also takes steps of no predicted gain.
+    double bestRate = share == 0 ? -HUGE_VAL : 0;
     for (auto [layer, tuner, from] : llvm::enumerate(tuners, levels)) {
-      for (Level to : tuner.listPromotions(from)) {
+      for (Level to : listSteps(tuner, from, sparesConvs)) {
         if (countInt8(tuner, from) - countInt8(tuner, to) >
             std::max(spare, 0.0))
           continue;

@@ -16,7 +16,11 @@ class Promoter {
 public:
   /// `effects` has the error ratio that each layer alone causes at `levels`.
   Promoter(ArrayRef<LayerTuner> tuners, Repairs repairs, ArrayRef<Level> levels,
-           ArrayRef<double> effects);
+           ArrayRef<double> effects, bool sparesConvs);
+
+  /// The levels that a layer may rise to.
+  static SmallVector<Level> listSteps(const LayerTuner &tuner, Level from,
+                                      bool sparesConvs);
 
   /// Takes the steps that remove the most error for their cost, until `share`
   /// of it is predicted to remain. It passes over those that would leave less
@@ -30,6 +34,7 @@ private:
 
   ArrayRef<LayerTuner> tuners;
   Repairs repairs;
+  bool sparesConvs;
   /// What turns each layer's noise into the model's.
   std::vector<double> gains;
 };

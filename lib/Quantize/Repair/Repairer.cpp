@@ -10,6 +10,7 @@
 
 #include "BitBudget.h"
 #include "Plan/EmbeddingTables.h"
+#include "Plan/Tensors.h"
 #include "QuantOpt/Analysis/Statistics.h"
 #include "QuantOpt/Dialect/Resources.h"
 #include "QuantOpt/Execution/Steps.h"
@@ -45,6 +46,9 @@ static constexpr int kMaxPromotionRounds = 8;
 static constexpr double kPromotionMargin = 0.9, kMinShareLeft = 0.1;
 /// Errors are rare if the bulk of the rows has this many times less.
 static constexpr double kRareFactor = 2;
+/// An export may keep this many times its default budget's error, which is 5
+/// dB, for the sake of speed.
+static constexpr double kMaxLossForSpeed = 3.16;
 
 //===----------------------------------------------------------------------===//
 // Watching the float model
@@ -214,37 +218,14 @@ LogicalResult Repairer::study() {
 // Judging a candidate
 //===----------------------------------------------------------------------===//
 
-/// Chooses the automatic ranges of the marks that more than layers read.
-FailureOr<DictionaryAttr> Repairer::writeTensors(AutomaticRange range) {
-  DenseSet<OpOperand *> planned;
-  for (const LayerTuner &tuner : tuners)
-    planned.insert_range(ArrayRef{tuner.layer.input, tuner.layer.weights});
-  NamedAttrList tensors;
-  for (CalibrateOp mark : getActivations(function)) {
-    Precision precision;
-    if (llvm::all_of(mark->getUses(),
-                     [&](OpOperand &use) { return planned.contains(&use); }) ||
-        llvm::errorToBool(policy.choose(mark, nullptr).moveInto(precision)) ||
-        !precision.isAutomatic || precision.kind != Precision::Kind::Static ||
-        mark.getName().empty())
-      continue;
-    EncodingAttr encoding =
-        chooseActivationParams(mark, range.resolve(precision));
-    if (!encoding)
-      return failure();
-    tensors.set(mark.getNameAttr(), encoding);
-  }
-  return tensors.empty() ? DictionaryAttr()
-                         : tensors.getDictionary(function.getContext());
-}
-
 FailureOr<PlanAttr> Repairer::write(const Candidate &candidate,
                                     MeasurementAttr error) {
   FailureOr<SmallVector<Attribute>> layers =
       writeLayerPlans(tuners, candidate.levels, candidate.repairs);
   if (failed(layers))
     return failure();
-  FailureOr<DictionaryAttr> tensors = writeTensors(candidate.repairs.range);
+  FailureOr<DictionaryAttr> tensors =
+      planTensors(function, *layers, policy, options, candidate.repairs.range);
   if (failed(tensors))
     return failure();
   MLIRContext *context = function.getContext();
@@ -471,7 +452,7 @@ LogicalResult Repairer::tryFloatTables(double gain) {
 }
 
 /// Raises some levels of the best candidate. Returns whether it could.
-bool Repairer::promote(const Promoter &promoter, bool isLast) {
+bool Repairer::promote(const Promoter &promoter, double minInt8, bool isLast) {
   // Where predictions have kept falling short, the last round takes all steps.
   auto getShare = [&](double error) {
     return isLast ? 0
@@ -483,8 +464,7 @@ bool Repairer::promote(const Promoter &promoter, bool isLast) {
     return promoter.promote(best.levels, getShare(verdict.error), 0);
   // A detector's spare queries jump from one object to another at the least
   // noise. Only float would stop that, and it is not worth the whole model.
-  return promoter.promote(best.levels, getShare(verdict.error),
-                          options.minInt8) ||
+  return promoter.promote(best.levels, getShare(verdict.error), minInt8) ||
          (verdict.bulkError > getBudget() &&
           promoter.promote(best.levels, getShare(verdict.bulkError), 0));
 }
@@ -510,27 +490,72 @@ Repairer::measureEffects(const Candidate &candidate) {
   return llvm::map_to_vector(*effects, std::mem_fn(&OutputEffect::error));
 }
 
-LogicalResult Repairer::meetBudget() {
-  auto isMet = [&] { return best.verdict.error <= getBudget(); };
-  if (!isMet() && failed(tryFloatTables(kMinTableGain)))
-    return failure();
-
+LogicalResult Repairer::promoteHarmfulLayers(double minInt8) {
+  bool sparesConvs = minInt8 > 0 && !policy.getProfile().promotesConvs;
   bool canRise = false;
   for (auto [tuner, level] : llvm::zip_equal(tuners, best.levels))
-    canRise |= !tuner.listPromotions(level).empty();
-  if (!isMet() && canRise) {
-    FailureOr<SmallVector<double>> effects;
-    if (failed(step("FindHarmfulLayers", [&] {
-          return LogicalResult(effects = measureEffects(best));
-        })))
+    canRise |= !Promoter::listSteps(tuner, level, sparesConvs).empty();
+  if (isMet() || !canRise)
+    return success();
+  FailureOr<SmallVector<double>> effects;
+  if (failed(step("FindHarmfulLayers", [&] {
+        return LogicalResult(effects = measureEffects(best));
+      })))
+    return failure();
+  Candidate before = best;
+  Promoter promoter(tuners, best.repairs, best.levels, *effects, sparesConvs);
+  for (int round = 1; round <= kMaxPromotionRounds && !isMet() &&
+                      promote(promoter, minInt8, round == kMaxPromotionRounds);
+       ++round)
+    if (failed(measure(best, "more precision for harmful layers")))
       return failure();
-    Promoter promoter(tuners, best.repairs, best.levels, *effects);
-    for (int round = 1; round <= kMaxPromotionRounds && !isMet() &&
-                        promote(promoter, round == kMaxPromotionRounds);
-         ++round)
-      if (failed(measure(best, "more precision for harmful layers")))
-        return failure();
+  // Where the convolutions make the error, the other layers have risen in vain.
+  if (sparesConvs && !isMet() &&
+      before.verdict.error < kTolerance * best.verdict.error)
+    best = std::move(before);
+  return success();
+}
+
+/// An exported layer may round its own result, which a layer's measured effect
+/// leaves out. That matters most where no further layer follows.
+LogicalResult Repairer::tryFloatLastLayers() {
+  DenseMap<Operation *, size_t> numbers;
+  for (auto [number, tuner] : llvm::enumerate(tuners))
+    numbers[tuner.layer.contraction.op] = number;
+  Candidate candidate = best;
+  // Each op comes with whether a mark lies between it and the results.
+  SetVector<std::pair<Operation *, unsigned>> ops;
+  ops.insert({function.front().getTerminator(), false});
+  for (size_t next = 0; next < ops.size(); ++next) {
+    auto [op, isRounded] = ops[next];
+    if (auto layer = numbers.find(op); layer != numbers.end()) {
+      Level &level = candidate.levels[layer->second];
+      if (isRounded &&
+          llvm::is_contained(tuners[layer->second].listPromotions(level),
+                             Level::Float))
+        level = Level::Float;
+      continue;
+    }
+    for (Value operand :
+         llvm::make_filter_range(op->getOperands(), isFloatTensor))
+      if (Operation *producer = operand.getDefiningOp())
+        ops.insert({producer, isRounded || isa<CalibrateOp>(op)});
   }
+  return consider(candidate, "the last layers in float", kMaxLossForSpeed);
+}
+
+LogicalResult Repairer::meetBudget() {
+  if (!isMet() && failed(tryFloatTables(kMinTableGain)))
+    return failure();
+  if (options.minInt8 > 0 && failed(promoteHarmfulLayers(options.minInt8)))
+    return failure();
+  bool paysAnyPrice = options.minInt8 == 0 ||
+                      (options.isForExport() && !options.hasOwnSQNR &&
+                       best.verdict.error > kMaxLossForSpeed * getBudget());
+  if (paysAnyPrice && !isMet() &&
+      ((options.isForExport() && failed(tryFloatLastLayers())) ||
+       failed(promoteHarmfulLayers(/*minInt8=*/0))))
+    return failure();
   return isMet() ? success() : tryFloatTables(1);
 }
 

@@ -43,7 +43,6 @@ private:
   LogicalResult setWildValuesAside();
   LogicalResult study();
 
-  FailureOr<DictionaryAttr> writeTensors(AutomaticRange range);
   FailureOr<PlanAttr> write(const Candidate &candidate,
                             MeasurementAttr error = {});
   MeasurementAttr describeError() const;
@@ -64,9 +63,13 @@ private:
   LogicalResult tryIntegerAttention(ArrayRef<Level> levels);
   LogicalResult tryRoomForTails(double plainError);
   LogicalResult tryFloatTables(double gain);
-  bool promote(const Promoter &promoter, bool isLast);
+  bool promote(const Promoter &promoter, double minInt8, bool isLast);
   /// The error that each layer alone causes in a candidate.
   FailureOr<SmallVector<double>> measureEffects(const Candidate &candidate);
+  /// Raises layers until the budget is met. With a `minInt8` of 0, no layer is
+  /// spared for the sake of speed.
+  LogicalResult promoteHarmfulLayers(double minInt8);
+  LogicalResult tryFloatLastLayers();
   LogicalResult meetBudget();
 
   /// Runs `body` under a name that timers and progress bars show.
@@ -76,6 +79,7 @@ private:
     return llvm::any_of(tuners, std::mem_fn(&LayerTuner::wantsGroups));
   }
   double getBudget() const { return toErrorRatio(options.minSQNR); }
+  bool isMet() const { return best.verdict.error <= getBudget(); }
 
   func::FuncOp function;
   RangePolicy &policy;

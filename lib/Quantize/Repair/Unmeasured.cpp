@@ -9,6 +9,7 @@
 #include "LayerTuner.h"
 
 #include "BitBudget.h"
+#include "Plan/Tensors.h"
 #include "QuantOpt/Analysis/Statistics.h"
 #include "QuantOpt/Numerics/Tails.h"
 
@@ -60,8 +61,13 @@ quantopt::planWithoutSamples(func::FuncOp function, RangePolicy &policy,
       writeLayerPlans(*tuners, levels, {.scales = true, .tiesTables = true});
   if (failed(layers))
     return failure();
+  FailureOr<DictionaryAttr> tensors = DictionaryAttr();
+  if (options.isForExport())
+    tensors = planTensors(function, *layers, policy, options);
+  if (failed(tensors))
+    return failure();
   MLIRContext *context = function.getContext();
-  return PlanAttr::get(context, ArrayAttr::get(context, *layers),
-                       /*tensors=*/{}, /*float_tables=*/false,
-                       bits.getTableEncoding(), /*error=*/{});
+  return PlanAttr::get(context, ArrayAttr::get(context, *layers), *tensors,
+                       /*float_tables=*/false, bits.getTableEncoding(),
+                       /*error=*/{});
 }
