@@ -131,6 +131,25 @@ static nb::list readPlan(const Module &module, const char *function) {
   return result;
 }
 
+/// Each input of each sample, as its shape and its bytes.
+static nb::list readSamples(const Module &module) {
+  std::vector<std::tuple<Shape, std::string>> tensors;
+  auto keep = [](QuantOptTensor tensor, size_t rank, size_t size, void *all) {
+    static_cast<decltype(tensors) *>(all)->emplace_back(
+        Shape(tensor.shape, tensor.shape + rank),
+        std::string(static_cast<const char *>(tensor.data), size));
+  };
+  {
+    nb::gil_scoped_release release;
+    quantoptModuleReadSamples(module, keep, &tensors);
+  }
+  nb::list result;
+  for (const auto &[shape, data] : tensors)
+    result.append(
+        nb::make_tuple(shape, nb::bytearray(data.data(), data.size())));
+  return result;
+}
+
 static void bindModule(nb::module_ &m) {
   m.def("parse", [](const nb::bytes &data) {
     std::string_view view(data.c_str(), data.size());
@@ -166,6 +185,13 @@ static void bindModule(nb::module_ &m) {
       .def("sqnr",
            [](const Module &self) { return quantoptModuleGetSQNR(self); })
       .def("plan", readPlan)
+      .def("samples", readSamples)
+      .def(
+          "copy_plan",
+          [](const Module &self, const Module &planned) {
+            return create<Module>(quantoptModuleCopyPlan, self, planned);
+          },
+          WithoutGIL())
       .def("text", [](const Module &self) { return serialize(self, false); })
       .def("bytecode",
            [](const Module &self) {
@@ -225,6 +251,14 @@ static void bindModule(nb::module_ &m) {
 }
 
 static void bindExecution(nb::module_ &m) {
+  m.def(
+      "measure_sqnr",
+      [](const Inputs &exact, const Inputs &actual, bool areLabels) {
+        return quantoptMeasureSQNR(toTensors(exact).data(),
+                                   toTensors(actual).data(), exact.size(),
+                                   exact.at(0).ndim(), areLabels);
+      },
+      WithoutGIL());
   nb::class_<Function>(m, "Function")
       .def("signature",
            [](const Function &self) {

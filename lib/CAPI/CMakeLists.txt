@@ -1,4 +1,5 @@
 quantopt_add_library(QuantOptCAPI IR
+  Comparison.cpp
   Execution.cpp
   MLIR.cpp
   Module.cpp

@@ -23,6 +23,7 @@ def quantize(
     output: Path,
     target: str = ALL_X86_TARGETS,
     report: Path | None = None,
+    check: bool = True,
     **options: Any,
 ) -> None:
     stats, data = options.get("stats", []), options.get("data")
@@ -49,7 +50,7 @@ def quantize(
     if is_module:
         quantized.save(output)
     else:
-        quantized.export(output, target)
+        quantized.export(output, target, check=check)
     if report:
         function = options.get("function", "")
         first = "host" if target == ALL_X86_TARGETS else target.partition(",")[0]
@@ -108,6 +109,11 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add("--target", help="for native code: CPUs such as avx2,generic, or a GPU such as sm_90")
     add("--report", type=Path, help="an .html or .json file to write a report to")
+    add(
+        "--check",
+        action=argparse.BooleanOptionalAction,
+        help="run an .onnx or .tflite file in its own runtime before it takes its name",
+    )
     for name, default, summary in list_options():
         # The command has its own meaning for these.
         if name in ("data", "function", "target"):

@@ -37,7 +37,8 @@ def load(path: str | os.PathLike[str], *, check: bool = True) -> Model:
             from .importers.tflite import TfliteSource
         return import_model(lambda: TfliteSource(Path(path), check), check, failure)
     if suffix != ".onnx":
-        return Model(read_mlir(lambda: _core.load(os.fspath(path)), Path(path).read_bytes))
+        module = read_mlir(lambda: _core.load(os.fspath(path)), Path(path).read_bytes)
+        return Model(module, origin=Path(path).absolute())
     with needs_extra("onnx"):
         from .importers.onnx import OnnxSource
     return import_model(lambda: OnnxSource(Path(path), check), check, failure)

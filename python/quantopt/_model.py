@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from . import _core
 from ._core import SampleUse
 from ._error import Error
-from ._files import check_outputs
+from ._files import check_outputs, list_sources
 from .execution.function import Check, Function, check_threads
 from .execution.jit import ALL_X86_TARGETS, JitCode
-from .exporters.formats import find_format, open_exporter
+from .exporters.formats import find_format
 from .quantization.calibration import calibrate
 from .quantization.metric import Goal, Metric
 from .quantization.options import check_options, format_pass
 from .quantization.progress import show_steps
+from .quantization.quantizer import Form, Quantizer
 from .quantization.report import Report
 from .quantization.samples import Samples
 from .quantization.statistics import Statistics
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 StatisticsSource: TypeAlias = Statistics | str | os.PathLike[str]
 
 REMARK = "remark: "
-FOREIGN_SUFFIXES = (".onnx", ".tflite", ".pt", ".pth", ".so", ".o", ".s", ".ptx")
+FOREIGN_SUFFIXES = (".onnx", ".tflite", ".safetensors", ".pt", ".pth", ".so", ".o", ".s", ".ptx")
 
 
 class Model:
@@ -41,6 +42,7 @@ class Model:
         module: _core.Module,
         *,
         origin: Any = None,
+        sources: Sequence[Path] = (),
         exporter: "Exporter | None" = None,
         compiled: Function | None = None,
         check: Check | None = None,
@@ -48,6 +50,8 @@ class Model:
         self._module = module
         # The file or the PyTorch module that a float model was imported from.
         self._origin = origin
+        # The files and folders that it was made from, which nothing may replace.
+        self._sources = [*sources, *list_sources(origin)]
         # What can write a model that was quantized with `deploy`.
         self._exporter = exporter
         # What checking the import compiled, which the first `compile` can hand out.
@@ -80,7 +84,8 @@ class Model:
         gives the statistics to use: a `Statistics`, a path, or a list of shards.
 
         Given samples, it measures the error on some of them, repairs what it can, and
-        warns if the result still misses `min_sqnr`. The schemes `dynamic` and `fp8`
+        warns if the result still misses the default budget. Missing a `min_sqnr` that is
+        given is an error, unless `best_effort` is set. The schemes `dynamic` and `fp8`
         quantize the linear layers alone, and need no samples.
 
         `outputs` names the results that this covers. `metric` takes a compiled function
@@ -100,8 +105,12 @@ class Model:
         paths = [shard for shard in shards if not isinstance(shard, Statistics)]
         if samples is not None and (len(shards) > 1 or len(paths) < len(shards)):
             raise Error("with samples, 'stats' is the one path to write to")
+        sources = list(self._sources)
         if isinstance(samples, str | os.PathLike):
-            check_outputs(paths, [samples])
+            sources.append(Path(samples).absolute())
+        if samples is not None:
+            check_outputs(paths, sources)
+        sources += [Path(path).absolute() for path in paths]
         use = check_options(options)
         is_uncalibrated = use == SampleUse.NEVER or (use == SampleUse.OPTIONAL and samples is None)
         if shards and is_uncalibrated:
@@ -114,36 +123,22 @@ class Model:
 
         # It holds a packed copy of the float weights.
         self._compiled = None
-        module, exporter, check = self._module, None, self._get_check(function)
-        if options.get("deploy") not in (None, "native"):
-            exporter = open_exporter(self._origin, module, options)
-            options |= exporter.get_options()
-            # A file of statistics has to fit the graph as it is without samples.
-            if samples is not None and not paths and options.get("repair", True):
-                samples = exporter.adapt_to(samples)
-            module, check = exporter.module, exporter.make_check(self._module, check)
-        module = module.transform(format_pass("mark", options))
-
-        def convert(**changes: float) -> _core.Module:
-            with show_steps():
-                return module.transform(format_pass("convert", options | changes))
-
+        form = Form(self._module, self._origin, options)
         if is_uncalibrated:
-            return Model(convert(), exporter=exporter, check=self._check)
-        statistics = Statistics._wrap(module.empty_statistics())
-        if samples is None:
-            for shard in shards:
-                statistics.merge(shard)
+            form.mark()
+        elif samples is None:
+            form.use_statistics(shards)
         else:
-            statistics, calibrator = calibrate(module, function, target, samples, executor, check)
-            module = calibrator.attach_samples(module)
-            del calibrator
-        module = module.attach(statistics._handle)
-        # Ahead of the rest, so that a failure there does not cost the calibration.
-        if samples is not None and paths:
-            statistics.save(paths[0])
-        quantized = goal.meet(convert(), lambda sqnr: convert(min_sqnr=sqnr)) if goal else convert()
-        return Model(quantized, exporter=exporter, check=self._check)
+            check = self._get_check(function)
+            statistics = form.calibrate(samples, target, executor, check, may_adapt=not paths)
+            # Ahead of the rest, so that a failure there does not cost the calibration.
+            if paths:
+                statistics.save(paths[0])
+        quantizer = Quantizer(form, self._origin)
+        module = quantizer.convert()
+        if goal:
+            module = goal.meet(module, lambda db: quantizer.convert(min_sqnr=db, best_effort=True))
+        return Model(module, sources=sources, exporter=quantizer.exporter, check=self._check)
 
     @property
     def sqnr(self) -> float | None:
@@ -205,28 +200,35 @@ class Model:
 
     def transform(self, pipeline: str) -> "Model":
         """Runs QuantOpt's passes by name, such as `"quantopt-prepare,quantopt-annotate"`."""
-        return Model(self._module.transform(pipeline), check=self._check)
+        return Model(self._module.transform(pipeline), sources=self._sources, check=self._check)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes MLIR text, or bytecode if the name ends in `.mlirbc`."""
         if (suffix := Path(path).suffix.lower()) in FOREIGN_SUFFIXES:
             raise Error(f"save writes MLIR, not {suffix}; for that, use export")
+        # A module that is still as it was loaded loses nothing by replacing its own file.
+        if not (isinstance(self._origin, Path) and find_format(self._origin) is None):
+            check_outputs([path], self._sources)
         self._module.save(os.fspath(path), suffix == ".mlirbc")
 
-    def export(self, path: str | os.PathLike[str], target: str = ALL_X86_TARGETS) -> None:
+    def export(
+        self, path: str | os.PathLike[str], target: str = ALL_X86_TARGETS, *, check: bool = True
+    ) -> None:
         """Writes a `.so`, `.o` or `.s` file and its C header, as `quant-compile` does.
 
         By default that has code for every x86 CPU, and picks the best when it is loaded.
 
         A model that was quantized with `deploy` can also be an `.onnx` or `.tflite` file, or for
-        `safetensors` a folder.
+        `safetensors` a folder. Unless `check` is false, that is first run in its own runtime, and
+        is an error if it does not load or falls more than 3 dB short of `sqnr`.
         """
         own = self._exporter.name if self._exporter else "native"
         wanted = find_format(path) or ("safetensors" if own == "safetensors" else "native")
         if wanted == "native":
+            check_outputs([path, f"{path}.weights"], self._sources)
             self._module.export(os.fspath(path), target)
         elif self._exporter and wanted == own:
-            self._exporter.write(self._module, Path(path))
+            self._exporter.export(self._module, Path(path), self._sources, check)
         else:
             raise Error(
                 f"to write '{path}', import the float model and quantize it with deploy={wanted}"

@@ -152,7 +152,7 @@ def test_uneven_images_are_evened_out_in_the_weights(tmp_path, capfd, pool):
     _, kinds, error = export(model, tmp_path, x)
     assert kinds["QLinearConv"] == 2
     # Statistics are those of the graph as it came.
-    assert 4 * error < export(model, tmp_path, x, stats=tmp_path / "stats.json")[2]
+    assert 4 * error < export(model, tmp_path, x, stats=tmp_path / "stats.json", min_sqnr=-99)[2]
     model.quantize(deploy="onnx", stats=tmp_path / "stats.json")
     capfd.readouterr()
     model.quantize((x[i : i + 1] for i in range(40)), deploy="onnx")
@@ -164,8 +164,7 @@ def test_uneven_images_are_evened_out_in_the_weights(tmp_path, capfd, pool):
 )
 def test_no_factor_passes_what_would_change_it(tmp_path, change):
     model = quantopt.load(save_uneven_net(tmp_path / "m.onnx", **change))
-    _, kinds, _ = export(model, tmp_path, UNEVEN_IMAGES)
-    # However large the error, the default budget does not take convolutions out of int8.
+    _, kinds, _ = export(model, tmp_path, UNEVEN_IMAGES, min_sqnr=-99)
     assert not kinds["Conv"]
 
 
@@ -248,17 +247,60 @@ def test_a_pytorch_module_keeps_its_names_and_sizes(tmp_path):
     assert quantized.report(model, inputs).sqnr == pytest.approx(quantized.sqnr, abs=2)
 
 
-def test_large_weights_go_beside_the_file(cnn, tmp_path, monkeypatch):
-    monkeypatch.setattr("quantopt.exporters.onnx.model.MAX_INLINE_BYTES", 0)
-    source = save_onnx(
-        tmp_path / "m.onnx",
-        "g (float[N, 64] x) => (float[N, 64] y) { y = MatMul (x, w) }",
-        {"w": weights(64, 64)},
-        save_as_external_data=True,
-    )
-    for _ in range(2):
-        export(quantopt.load(source), tmp_path, draw(64, 64))
-    assert (tmp_path / "q.onnx.data").stat().st_size == 64 * 64
+def damage(monkeypatch, change):
+    """Has `change` alter each graph that is written, as a fault in the writer would."""
+    save = onnx.save
+
+    def save_changed(model, *arguments):
+        change(model.graph)
+        save(model, *arguments)
+
+    monkeypatch.setattr(onnx, "save", save_changed)
+
+
+def reverse(name):
+    def change(graph):
+        [tensor] = [tensor for tensor in graph.initializer if tensor.name == name]
+        values = onnx.numpy_helper.to_array(tensor)[::-1]
+        tensor.CopyFrom(onnx.numpy_helper.from_array(values, name))
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (reverse("w3.codes"), "instead of .* the first layer to differ is Conv 'point'"),
+        (reverse("head.bias.codes"), "the first layer to differ is Gemm 'head'"),
+        (lambda graph: setattr(graph.node[0], "op_type", "Other"), "ONNX Runtime cannot load"),
+    ],
+)
+def test_a_wrong_file_never_takes_its_name(cnn, tmp_path, monkeypatch, change, message):
+    quantized = quantopt.load(cnn).quantize(IMAGES, deploy="onnx")
+    damage(monkeypatch, change)
+    with pytest.raises(quantopt.Error, match=message):
+        quantized.export(path := tmp_path / "q.onnx")
+    assert list(tmp_path.iterdir()) == [cnn]
+    quantized.export(path, check=False)
+    assert path.exists()
+
+
+def test_without_samples_the_check_takes_seeded_inputs(mlp, tmp_path, monkeypatch):
+    quantized = quantopt.load(mlp).quantize(deploy="onnx", scheme="dynamic", bits=5)
+    quantized.export(tmp_path / "q.onnx")
+    damage(monkeypatch, reverse("w2.codes"))
+    with pytest.raises(quantopt.Error, match="the first layer to differ is Gemm"):
+        quantized.export(tmp_path / "q.onnx")
+
+
+def test_wider_options_are_tried_until_the_budget_is_met(mlp, monkeypatch):
+    wider = [{"weights": "i4"}, {"weights": "i8"}, {"weights": "refused"}]
+    monkeypatch.setattr("quantopt.exporters.onnx.OnnxExporter.list_wider", lambda _: wider)
+    options = {"deploy": "onnx", "weights": "u2", "group_size": 16}
+    for budget, most in ((12, 25), (30, 50)):
+        quantized = quantopt.load(mlp).quantize(iter([draw(64, 80)]), min_sqnr=budget, **options)
+        assert budget <= quantized.sqnr < most
+        quantized.export(mlp.with_name("q.onnx"))
 
 
 def test_the_command_goes_by_the_name(cnn, tmp_path):

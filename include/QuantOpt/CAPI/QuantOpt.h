@@ -137,6 +137,11 @@ QuantOptError *quantoptModuleReadPlan(const QuantOptModule *module,
                                       const char *function,
                                       QuantOptPlanCallback callback,
                                       void *userData);
+/// Gives a copy of a `marked` module that has the plan of `planned`, for
+/// `quantopt-apply-plan` to apply.
+QuantOptError *quantoptModuleCopyPlan(const QuantOptModule *marked,
+                                      const QuantOptModule *planned,
+                                      QuantOptModule **result);
 /// Fails if `quantoptModuleExport` would refuse these `targets`.
 QuantOptError *quantoptCheckTargets(const char *targets);
 /// Writes what `quant-compile` writes. A `target` of `x86-64` serves every x86
@@ -173,6 +178,20 @@ typedef struct {
   const void *data;
   const int64_t *shape;
 } QuantOptTensor;
+
+typedef void (*QuantOptTensorCallback)(QuantOptTensor tensor, size_t rank,
+                                       size_t size, void *userData);
+
+/// Gives each input of each sample that is attached to a module, with its size
+/// in bytes.
+void quantoptModuleReadSamples(const QuantOptModule *module,
+                               QuantOptTensorCallback callback, void *userData);
+/// Measures one result of a model as quantization does, in decibels. `exact`
+/// and `actual` have a tensor of floats for each sample, of equal shapes.
+/// Labels are either equal or wrong.
+double quantoptMeasureSQNR(const QuantOptTensor *exact,
+                           const QuantOptTensor *actual, size_t numSamples,
+                           size_t rank, bool areLabels);
 
 /// An empty `name` stands for the only public function, or else for `main`.
 QuantOptError *quantoptFunctionCompile(const QuantOptModule *module,

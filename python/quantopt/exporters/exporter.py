@@ -1,9 +1,8 @@
 """What the exporters have in common."""
 
-import tempfile
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,16 @@ import numpy as np
 
 from .. import _core
 from .._error import Error
+from .._files import Paths, staged
 from ..execution.arrays import Array
 from ..execution.function import Check, Function
 from ..execution.jit import JitCode
 from ..importers import graph as g
 from ..importers.check import call, get_gaps, get_magnitude
+from ..importers.source import Source
 from ..quantization.options import format_overrides
 from ..quantization.samples import Samples
+from .check import ExportCheck
 
 # The relative error up to which the graph to export is still the model.
 MAX_DRIFT = 2e-2
@@ -30,17 +32,27 @@ class Exporter(ABC):
 
     #: The value of `deploy`.
     name: str
+    #: What runs the format, such as "ONNX Runtime".
+    runtime: str
+    #: Whether it writes a folder, and not a file.
+    is_folder = False
     #: For some options, the only values that the format can express.
     choices: Mapping[str, Collection[Any]]
     #: Besides a method, what an override may say.
     override_words: Collection[str] = ()
 
+    #: The float graph. Translating it with `tap` gives `module`.
+    source: Source
     #: The graph as QuantOpt runs it, with marks on the tensors that the runtime wants as codes.
     module: _core.Module
     #: The names of the layers that it can write quantized.
     layers: Sequence[str]
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, options: Mapping[str, Any], original: _core.Module) -> None:
+        """`original` is the float model as the user imported it."""
+        self.options, self.original = dict(options), original
+        #: The samples that calibration has kept, if it had any.
+        self.samples: list[list[Array]] = []
         wanted = options.get("layers") or []
         self.wanted = wanted.split(",") if isinstance(wanted, str) else list(wanted)
         for option, allowed in self.choices.items():
@@ -81,9 +93,9 @@ class Exporter(ABC):
         """May change the float graph to suit `samples`. Returns what to read in their place."""
         return samples
 
-    def make_check(self, original: _core.Module, earlier: Check | None) -> Check:
-        """Adds a comparison of `module` with the `original`, on the first inputs."""
-        pending = [original] if original is not self.module else []
+    def make_check(self, earlier: Check | None) -> Check:
+        """Adds a comparison of `module` with `original`, on the first inputs."""
+        pending = [self.original] if self.original is not self.module else []
 
         def check(inputs: list[Array]) -> list[Array]:
             inputs = earlier(inputs) if earlier else inputs
@@ -105,9 +117,50 @@ class Exporter(ABC):
                     "got another model from the source; if that has changed, import it again"
                 )
 
+    def list_wider(self) -> Sequence[Mapping[str, Any]]:
+        """Changes to `options` that give more precision, from the cheapest on.
+
+        While the measured error misses the budget, `quantize` tries each with a new exporter.
+        """
+        return []
+
+    def tap(self, name: str, tensor: g.Tensor) -> g.Tensor:
+        """Marks a layer's result, if the runtime wants it as codes."""
+        return tensor
+
+    def export(self, quantized: _core.Module, path: Path, inputs: Paths, check: bool) -> None:
+        with staged(path, inputs, self.list_earlier_files, self.is_folder) as stand_in:
+            self.write(quantized, stand_in)
+            if check:
+                ExportCheck(self, quantized, stand_in).run()
+
     @abstractmethod
     def write(self, quantized: _core.Module, path: Path) -> None:
-        """Takes what has become of `module`."""
+        """Takes what has become of `module`. `path` is a new file, or an empty folder."""
+
+    def list_earlier_files(self, path: Path) -> Iterable[Path]:
+        """The files of the export that is at `path`. Those that are not written again go."""
+        return []
+
+    @property
+    def max_sqnr(self) -> float:
+        """Past this many decibels, the runtime's float arithmetic decides the error."""
+        return -20 * math.log10(self.source.tolerance)
+
+    @abstractmethod
+    def run(self, path: Path, samples: Sequence[list[Array]]) -> Iterable[list[Array]]:
+        """The results of the written model for each sample, with the runtime's default settings.
+
+        Inputs and results have the types of the quantized module's, so they may be codes.
+        It raises `UnavailableError` if the model does not load, and `RejectedError` if a run fails.
+        """
+
+    @abstractmethod
+    def trace(self, path: Path, inputs: list[Array], names: Sequence[str]) -> dict[str, Array]:
+        """As `run`, for as many layers' results as the runtime shows, named as for `tap`.
+
+        These are real values and not codes, after any rounding that their marks stand for.
+        """
 
 
 def mark(tensor: g.Tensor, name: str, fixed: str = "") -> g.Tensor:
@@ -130,15 +183,3 @@ def make_unique(name: str, taken: set[str]) -> str:
 def add_arrays(first: Array | None, second: Array | None, count: int) -> Array:
     parts = (part for part in (first, second) if part is not None)
     return np.asarray(sum(parts, np.zeros(count, np.float32)))
-
-
-@contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """Gives a folder whose files move to `folder` once all of them are complete."""
-    try:
-        with tempfile.TemporaryDirectory(dir=folder) as stage:
-            yield Path(stage)
-            for file in Path(stage).iterdir():
-                file.replace((folder / file.name).resolve())
-    except OSError as error:
-        raise Error(f"cannot write to '{folder}': {error.strerror}") from error

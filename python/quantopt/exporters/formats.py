@@ -30,11 +30,11 @@ def open_exporter(origin: Any, module: _core.Module, options: Mapping[str, Any])
         if deploy == "onnx":
             from .onnx import OnnxExporter
 
-            return OnnxExporter(origin, options)
+            return OnnxExporter(origin, options, module)
         if deploy == "tflite":
             from .tflite import TfliteExporter
 
-            return TfliteExporter(origin, options)
+            return TfliteExporter(origin, options, module)
         from .safetensors import SafetensorsExporter
 
         return SafetensorsExporter(origin, options, module)

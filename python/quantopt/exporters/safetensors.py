@@ -3,10 +3,11 @@
 import copy
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import safetensors
 import torch
 import transformers
 from compressed_tensors.compressors import pack_to_int32
@@ -14,8 +15,10 @@ from compressed_tensors.quantization import QuantizationConfig, preset_name_to_s
 
 from .. import _core, fp8
 from .._error import Error
+from .._files import Paths
+from ..execution.arrays import Array
 from ..importers.torch.translate import get_module_path
-from .exporter import Exporter, staged
+from .exporter import Exporter
 from .plan import Plan, Weights
 
 FP8_BLOCK = (128, 128)
@@ -24,6 +27,8 @@ FORMATS = {"FP8_BLOCK": "float-quantized", "W8A8": "int-quantized"}
 
 class SafetensorsExporter(Exporter):
     name = "safetensors"
+    runtime = "transformers"
+    is_folder = True
     choices = {  # noqa: RUF012
         "scheme": ("dynamic", "fp8"),
         "weights": ("i8", "i4"),
@@ -33,7 +38,8 @@ class SafetensorsExporter(Exporter):
     override_words = ("float",)
 
     def __init__(self, origin: Any, options: Mapping[str, Any], module: _core.Module) -> None:
-        super().__init__(options)
+        super().__init__(options, module)
+        self.source = origin
         if options.get("weights") == "i4" and not options.get("group_size"):
             raise self.refuse("needs a group_size for weights=i4, such as 128")
         parts = dict(origin.module.named_modules()) if hasattr(origin, "program") else {}
@@ -111,17 +117,27 @@ class SafetensorsExporter(Exporter):
             targets[scheme].append(name)
         config = copy.deepcopy(self.model.config)
         config.quantization_config = self.describe(targets)
-        if not path.parent.is_dir():
-            raise Error(f"there is no folder '{path.parent}' to write '{path.name}' to")
+        # Saving writes to the model's own configuration.
+        shell = copy.copy(self.model)
+        shell.config = config
         try:
-            path.mkdir(exist_ok=True)
-        except OSError as error:
-            raise Error(f"cannot write to '{path}': {error.strerror}") from error
-        with staged(path) as folder:
-            # Saving writes to the model's own configuration.
-            shell = copy.copy(self.model)
-            shell.config = config
-            shell.save_pretrained(folder, state_dict=state)
+            shell.save_pretrained(path, state_dict=state)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from error
+
+    def list_earlier_files(self, path: Path) -> Iterable[Path]:
+        shards = path.glob(f"model-{'[0-9]' * 5}-of-{'[0-9]' * 5}.safetensors")
+        return [*shards, path / "model.safetensors", path / "model.safetensors.index.json"]
+
+    def export(self, quantized: _core.Module, path: Path, inputs: Paths, check: bool) -> None:
+        # TODO: remove this override once `run` and `trace` load the folder in transformers.
+        super().export(quantized, path, inputs, check=False)
+
+    def run(self, path: Path, samples: Sequence[list[Array]]) -> Iterable[list[Array]]:
+        raise NotImplementedError
+
+    def trace(self, path: Path, inputs: list[Array], names: Sequence[str]) -> dict[str, Array]:
+        raise NotImplementedError
 
     def describe(self, targets: Mapping[tuple[str, int], list[str]]) -> Any:
         groups: dict[str, Any] = {}

@@ -47,12 +47,13 @@ class RuntimeProcess:
             pass
 
 
-def open_onnx(path: str, folder: str) -> Callable[[Any], Any]:
+def open_onnx(path: str, folder: str, optimizes: bool = False) -> Callable[[Any], Any]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    # They would put kernels that round in other ways in place of the file's own operators.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Optimisations put kernels that round in other ways in place of the file's own operators.
+    if not optimizes:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if folder:
         key = "session.model_external_initializers_file_folder_path"

@@ -19,6 +19,10 @@ def list_options() -> list[Option]:
     return [Option(**entry) for entry in json.loads(_core.describe_options())]
 
 
+def get_default(name: str) -> Any:
+    return next(option.default for option in list_options() if option.name == name)
+
+
 def check_options(options: Mapping[str, Any]) -> _core.SampleUse:
     """Reports a mistake before it costs a whole calibration. Says if the scheme needs samples."""
     use = _core.get_sample_use(format_options(options))

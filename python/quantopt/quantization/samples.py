@@ -6,7 +6,7 @@ The rules that bind arrays to inputs are the native ones, which files go through
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, cycle
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -96,6 +96,16 @@ class Reader:
                 to_memory(np.frombuffer(data, dtype).reshape(shape), port)
                 for (shape, data), dtype, port in zip(batch, dtypes, self._ports, strict=True)
             ]
+
+
+def read_kept(module: _core.Module, calibrator: _core.Calibrator) -> list[list[Array]]:
+    """The samples that `calibrator` has attached to `module`, as a `Function` takes them."""
+    ports, tensors = make_ports(calibrator.signature()[0]), module.samples()
+    arrays = [
+        np.frombuffer(data, port.element_type).reshape(shape).astype(port.dtype, copy=False)
+        for (shape, data), port in zip(tensors, cycle(ports))
+    ]
+    return [arrays[first : first + len(ports)] for first in range(0, len(arrays), len(ports) or 1)]
 
 
 def peek(module: _core.Module, samples: Samples) -> tuple[list[list[Array]], Samples]:

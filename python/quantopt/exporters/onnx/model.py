@@ -1,18 +1,22 @@
 """Chooses the tensors of an ONNX graph that become codes."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import onnx
 
 from ... import _core
+from ..._files import list_external_data
+from ...execution.arrays import Array
 from ...importers import graph as g
 from ...importers.onnx import OnnxSource
+from ...importers.runtime_process import RuntimeProcess
 from ...importers.source import translate
 from ...quantization.samples import Samples, peek
-from ..exporter import Exporter, mark, staged
+from ..exporter import Exporter, mark
 from ..plan import Plan
 from .equalizing import equalize, find_streams
 from .graph import LAYERS, Graph, get_kind, is_layer
@@ -25,10 +29,14 @@ COPIES = ("Flatten", "MaxPool", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 JOINS = ("Add", "AveragePool", "Concat", "GlobalAveragePool")
 # Half of what one protobuf message can hold.
 MAX_INLINE_BYTES = 1 << 30
+# Smaller tensors, such as shapes, stay where shape inference can read them.
+MIN_EXTERNAL_BYTES = 1024
 
 
 class OnnxExporter(Exporter):
     name = "onnx"
+    runtime = "ONNX Runtime"
+    source: OnnxSource
     choices = {  # noqa: RUF012
         "scheme": ("int8", "dynamic"),
         "activations": ("u8",),
@@ -38,8 +46,8 @@ class OnnxExporter(Exporter):
     }
     override_words = ("float",)
 
-    def __init__(self, origin: Any, options: Mapping[str, Any]) -> None:
-        super().__init__(options)
+    def __init__(self, origin: Any, options: Mapping[str, Any], original: _core.Module) -> None:
+        super().__init__(options, original)
         if not (options.get("bits") or options.get("group_size")):
             if options.get("scheme") == "dynamic":
                 raise self.refuse("has no scale for each token; give samples, or a group_size")
@@ -64,7 +72,9 @@ class OnnxExporter(Exporter):
         self.marks: dict[str, str] = {}
         #: The results of operators in integers, ahead of the clamps that are fused with them.
         self.unclamped: set[str] = set()
-        source = OnnxSource(Path(), will_run=False, model=self.model)
+        #: For the tensors that `trace` can show, their names in the last file written.
+        self.shown: dict[str, str] = {}
+        self.source = source = OnnxSource(Path(), will_run=False, model=self.model)
         self.module = translate(source, self.tap)[0]
         if source.precisions != {"float32"}:
             raise self.refuse("needs a model that is in float32, and not quantized yet")
@@ -95,7 +105,7 @@ class OnnxExporter(Exporter):
             return tensor
         node, marks = self.graph.makers[name], self.marks
         kind, self.shapes[name] = get_kind(node), tensor.shape
-        if is_layer(self.graph, node):
+        if is_layer(self.graph, node) and node.name not in self.layers:
             self.layers.append(node.name)
         if not all(self.may_read_codes(reader, name) for reader in self.graph.readers[name]):
             return tensor
@@ -114,14 +124,29 @@ class OnnxExporter(Exporter):
 
     def write(self, quantized: _core.Module, path: Path) -> None:
         model = copy.deepcopy(self.model)
-        Writer(model, Plan(quantized), self.marks, self.unclamped).run()
+        self.shown = Writer(model, Plan(quantized), self.marks, self.unclamped).run()
         remove_unused(model.graph)
-        size = sum(tensor.ByteSize() for tensor in model.graph.initializer)
-        with staged(path.parent) as folder:
-            onnx.save(
-                model,
-                folder / path.name,
-                "protobuf",
-                save_as_external_data=size > MAX_INLINE_BYTES,
-                location=f"{path.name}.data",
-            )
+        tensors = model.graph.initializer
+        if sum(tensor.ByteSize() for tensor in tensors) > MAX_INLINE_BYTES:
+            for tensor in tensors:
+                if tensor.HasField("raw_data") and tensor.ByteSize() >= MIN_EXTERNAL_BYTES:
+                    onnx.external_data_helper.set_external_data(tensor, f"{path.name}.data")
+        onnx.save(model, path, "protobuf")
+
+    def list_earlier_files(self, path: Path) -> Iterable[Path]:
+        data = path.with_name(f"{path.name}.data")
+        return {data} & list_external_data(path) if data.exists() else []
+
+    def run(self, path: Path, samples: Sequence[list[Array]]) -> Iterable[list[Array]]:
+        with closing(RuntimeProcess("open_onnx", str(path), "", True)) as process:
+            return [self.source.run_in(process, inputs) for inputs in samples]
+
+    def trace(self, path: Path, inputs: list[Array], names: Sequence[str]) -> dict[str, Array]:
+        model = onnx.load(path, "protobuf", load_external_data=False)
+        present = Graph(model.graph).makers
+        shown = {name: self.shown[name] for name in names if self.shown.get(name) in present}
+        del model.graph.output[:]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in shown.values())
+        arguments = model.SerializeToString(), str(path.parent), True
+        with closing(RuntimeProcess("open_onnx", *arguments)) as process:
+            return dict(zip(shown, self.source.run_in(process, inputs), strict=True))

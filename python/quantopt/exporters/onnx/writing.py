@@ -165,23 +165,28 @@ class Writer:
         elif plan.weights:
             self.write_weights(node, self.write_bias(node, plan.weights, plan))
 
-    def run(self) -> None:
+    def list_shown(self, grids: Mapping[str, Grid]) -> dict[str, str]:
+        """The tensors that can be made results and leave ONNX Runtime's fusions as they are."""
+        graph, cast = self.graph, {name for name, _ in self.rounded}
+        biased = {name for name in graph.makers if graph.find_addend(name)}
+        shown = {name: name for name in graph.makers.keys() - cast - biased - {*self.unclamped}}
+        shown |= {
+            name: own for (name, grid), own in self.rounded.items() if grids.get(name) == grid
+        }
+        return shown | {name: name for name in graph.results}
+
+    def run(self) -> dict[str, str]:
+        """Returns the result of `list_shown`."""
         graph, layers = self.graph.proto, self.plan.layers
         nodes = list(graph.node)
         # Other readers get a tensor's codes only if its layers all take those as they are.
         unshared = {
             n.input[0] for n in nodes if n.name in layers and not layers[n.name].shares_input
         }
-        # ONNX Runtime would round the weights of a float layer that codes reach through a pool.
-        exact = {
-            self.marks.get(n.input[0])
-            for n in nodes
-            if n.name in layers and not layers[n.name].weights
-        }
         grids = {
             name: grid
             for name, mark in self.marks.items()
-            if name not in unshared and mark not in exact and (grid := self.plan.tensors.get(mark))
+            if name not in unshared and (grid := self.plan.tensors.get(mark))
         }
         for node in nodes:
             if node.name in layers:
@@ -194,3 +199,4 @@ class Writer:
             for node in graph.node:
                 for names in (node.input, node.output):
                     names[:] = [renames.get(own, own) for own in names]
+        return self.list_shown(grids)

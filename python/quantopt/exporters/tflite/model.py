@@ -2,8 +2,8 @@
 
 import copy
 import io
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -11,12 +11,13 @@ from zipfile import BadZipFile, ZipFile
 import flatbuffers
 
 from ... import _core
+from ...execution.arrays import Array
 from ...importers import graph as g
 from ...importers.source import translate
 from ...importers.tflite import TfliteSource
 from ...importers.tflite.movement import COPIES
 from ...importers.tflite.variable import File, decode
-from ..exporter import Exporter, make_unique, mark, staged
+from ..exporter import Exporter, make_unique, mark
 from ..plan import Plan
 from .graph import Graph
 from .preparing import prepare
@@ -52,6 +53,7 @@ class MarkedSource(TfliteSource):
 
 class TfliteExporter(Exporter):
     name = "tflite"
+    runtime = "LiteRT"
     choices = {  # noqa: RUF012
         "scheme": ("tflite",),
         "activations": ("i8", "i16"),
@@ -60,13 +62,13 @@ class TfliteExporter(Exporter):
         "strict": (True,),
     }
 
-    def __init__(self, origin: Any, options: Mapping[str, Any]) -> None:
-        super().__init__(options)
+    def __init__(self, origin: Any, options: Mapping[str, Any], original: _core.Module) -> None:
+        super().__init__(options, original)
         if not (isinstance(origin, Path) and origin.suffix.lower() == ".tflite"):
             raise self.refuse("needs a model from a float .tflite file")
         if self.wanted:
             raise self.refuse("quantizes all layers; leave 'layers' out")
-        source = MarkedSource(origin, will_run=False)
+        self.source = source = MarkedSource(origin, will_run=False)
         if len(source.file.model.subgraphs) > 1:
             raise self.refuse("needs a file with one subgraph; convert each signature by itself")
         self.graph = graph = Graph(source.file)
@@ -145,6 +147,12 @@ class TfliteExporter(Exporter):
         graph.drop_unused_data()
         builder = flatbuffers.Builder()
         builder.Finish(graph.model.Pack(builder), b"TFL3")
-        with staged(path.parent) as folder:
-            (folder / path.name).write_bytes(builder.Output())
-            copy_attachments(graph.file.contents, folder / path.name)
+        path.write_bytes(builder.Output())
+        copy_attachments(graph.file.contents, path)
+
+    def run(self, path: Path, samples: Sequence[list[Array]]) -> Iterable[list[Array]]:
+        with closing(TfliteSource(path, will_run=True)) as written:
+            return [written.run(inputs) for inputs in samples]
+
+    def trace(self, path: Path, inputs: list[Array], names: Sequence[str]) -> dict[str, Array]:
+        return {}
