@@ -39,7 +39,9 @@ def measure(layers: int, width: int, batches: int, job: str) -> tuple[float, flo
 
     start = time.perf_counter()
     # No layer in integers gets near 90 dB, so that budget has the effect of each measured.
-    quantized = model.quantize(draw(), min_sqnr=90 if job == "budget missed" else 0)
+    quantized = model.quantize(
+        draw(), min_sqnr=90 if job == "budget missed" else 0, best_effort=True
+    )
     if job == "report":
         start = time.perf_counter()
         quantized.report(model, draw())

@@ -102,9 +102,17 @@ struct PlanPass
     if (failed(entry))
       return failure();
     FailureOr<PlanAttr> plan = Repairer(*entry, policy, options).run();
-    if (succeeded(plan))
-      addPlan(*entry, *plan);
-    return plan;
+    if (failed(plan))
+      return failure();
+    addPlan(*entry, *plan);
+    double sqnr = PlanAttr::of(*entry).getError().getSqnr().getValueAsDouble();
+    if (!options.requiresSQNR() || sqnr >= options.minSQNR)
+      return success();
+    return emitError(UnknownLoc::get(&getContext())) << llvm::formatv(
+               "the output SQNR of {0:F1} dB misses min-sqnr={1:F1}, and these "
+               "options leave no layer that can get more precision; lower it, "
+               "or give best-effort",
+               sqnr, options.minSQNR);
   }
 
   LogicalResult planAll(ModuleOp module) {
@@ -112,6 +120,9 @@ struct PlanPass
       return emitError(
           UnknownLoc::get(&getContext()),
           "'outputs' needs samples, and a float model to run them on");
+    if (options.requiresSQNR() && containsOp<CalibrateOp>(module))
+      return emitError(UnknownLoc::get(&getContext()),
+                       "'min-sqnr' needs samples to measure the error on");
     for (auto function : module.getOps<func::FuncOp>()) {
       if (!containsOp<CalibrateOp>(function))
         continue;
