@@ -19,8 +19,14 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-// NOLINTNEXTLINE(readability-identifier-naming): OpenMP's name.
-extern "C" int omp_get_max_threads();
+// NOLINTBEGIN(readability-identifier-naming): OpenMP's names.
+extern "C" {
+int omp_get_max_threads();
+int omp_get_num_places();
+int omp_get_place_num_procs(int place);
+void omp_get_place_proc_ids(int place, int *ids);
+}
+// NOLINTEND(readability-identifier-naming)
 
 /// Generated code observes on the thread that called it.
 static thread_local Observer currentObserver;
@@ -105,6 +111,12 @@ FailureOr<Executable> Executable::compile(ModuleOp module, StringRef target,
     executable.weights.push_back(Storage::find(address));
   symbols["omp_get_max_threads"] =
       reinterpret_cast<const void *>(omp_get_max_threads);
+  symbols["omp_get_num_places"] =
+      reinterpret_cast<const void *>(omp_get_num_places);
+  symbols["omp_get_place_num_procs"] =
+      reinterpret_cast<const void *>(omp_get_place_num_procs);
+  symbols["omp_get_place_proc_ids"] =
+      reinterpret_cast<const void *>(omp_get_place_proc_ids);
   symbols[kObserveSymbol] = reinterpret_cast<const void *>(observeTensor);
   symbols[kObserveTableSymbol] = reinterpret_cast<const void *>(observeTable);
 

@@ -25,6 +25,33 @@ static constexpr StringLiteral kRuntime =
 /// All of their buffers are live at once.
 static constexpr size_t kMaxJoinedLayers = 4;
 
+/// The buffers that a task may keep on the stack. The caller's thread runs
+/// tasks too, and its whole stack may be 128 KB.
+static constexpr uint64_t kMaxStackBytes = 32 << 10;
+
+/// Moves the buffers of `task` that exceed `kMaxStackBytes` to the `workspace`
+/// of its thread, and returns the bytes that they take there.
+static int64_t moveBuffersOffStack(func::FuncOp task, Value workspace) {
+  DataLayout layout;
+  uint64_t onStack = 0, moved = 0;
+  task.walk([&](LLVM::AllocaOp buffer) {
+    uint64_t bytes = llvm::alignTo(
+        layout.getTypeSize(buffer.getElemType()) *
+            getConstantIntValue(buffer.getArraySize()).value_or(0),
+        buffer.getAlignment().value_or(1));
+    if (onStack + bytes <= kMaxStackBytes) {
+      onStack += bytes;
+      return;
+    }
+    Emitter e(buffer);
+    Value offset = e.index(static_cast<int64_t>(moved));
+    IRRewriter(e).replaceOp(buffer,
+                            e.advance(workspace, e.getI8Type(), offset));
+    moved += bytes;
+  });
+  return static_cast<int64_t>(moved);
+}
+
 static Value getContextArgument(Operation *op) {
   return op->getParentOfType<func::FuncOp>().getArguments().back();
 }
@@ -112,6 +139,10 @@ public:
         Status::UnsupportedCPU,
         "this CPU lacks the instructions of target '" + target.name +
             "'; use target '" + (isArm ? "aarch64" : "generic") + "'");
+  }
+
+  void leave(Emitter &e, Value context) override {
+    runtime.call(e, "quantopt_end_call", context);
   }
 
   /// Plain loops serve `reference`, and whatever the vector loops decline.
@@ -225,7 +256,8 @@ void CPUBackEnd::outline(scf::ParallelOp tasks, Value context) {
   Closure closure(tasks.getRegion());
   func::FuncOp task = runtime.addFunction(
       e.getLoc(), kTaskPrefix,
-      e.getFunctionType({pointer, e.getIndexType(), pointer}, e.getI32Type()));
+      e.getFunctionType({pointer, e.getIndexType(), pointer, pointer},
+                        e.getI32Type()));
   if (!target.features.empty())
     task->setAttr("target_features", LLVM::TargetFeaturesAttr::get(
                                          e.getContext(), target.features));
@@ -240,6 +272,14 @@ void CPUBackEnd::outline(scf::ParallelOp tasks, Value context) {
   func::ReturnOp::create(e, Runtime::getStatus(e, Status::Ok));
 
   e.setInsertionPoint(tasks);
+  if (int64_t bytes = moveBuffersOffStack(task, entry->getArgument(3))) {
+    task.setArgAttr(3, LLVM::LLVMDialect::getNoAliasAttrName(),
+                    e.getUnitAttr());
+    Runtime::require(e,
+                     runtime.call(e, "quantopt_reserve_workspaces",
+                                  {context, e.index(bytes)}),
+                     Status::OutOfMemory, "out of memory");
+  }
   Value memory = closure.store(e);
   Value callee =
       func::ConstantOp::create(e, task.getFunctionType(), task.getName());

@@ -262,9 +262,13 @@ Value Emitter::getAddress(const View &view, ArrayRef<Value> indices) {
 }
 
 Value Emitter::reserveStack(Type type) {
+  Block &entry =
+      getBlock()->getParent()->getParentOfType<func::FuncOp>().front();
+  for (auto earlier : entry.getOps<LLVM::AllocaOp>())
+    if (earlier.getElemType() == type)
+      return earlier;
   InsertionGuard guard(*this);
-  setInsertionPointToStart(
-      &getBlock()->getParent()->getParentOfType<func::FuncOp>().front());
+  setInsertionPointToStart(&entry);
   return LLVM::AllocaOp::create(*this, getPointerType(), type,
                                 arith::ConstantIntOp::create(*this, 1, 64));
 }

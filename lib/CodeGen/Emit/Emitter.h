@@ -101,10 +101,11 @@ public:
   Type getPointerType() { return LLVM::LLVMPointerType::get(getContext()); }
   Value advance(Value pointer, Type elementType, Value offset);
   Value getAddress(const View &view, ArrayRef<Value> indices);
-  /// Memory that lasts as long as the call to the enclosing function.
+  /// Memory for the arguments of one call. All requests of a function for one
+  /// type share it, so that the frame does not grow with the number of kernels.
   Value reserveStack(Type type);
   /// Memory that lasts as long as the task that is being emitted, which must
-  /// not be in a loop of that task.
+  /// not be in a loop of that task. Only small buffers stay on the stack.
   Value reserveInTask(Type elementType, int64_t count);
   /// The address of a constant copy of `values`.
   template <typename T>

@@ -5,25 +5,31 @@
 //===----------------------------------------------------------------------===//
 
 #include "Chains.h"
+#include "Cores.h"
 #include "Features.h"
 #include "Team.h"
 
+#include <fenv.h>
 #include <stdlib.h>
-
-/// libgomp knows the affinity mask, and `OMP_NUM_THREADS`.
-int omp_get_max_threads();
 
 struct BackEnd {
   Team team;
   Chains chains;
   /// `cpuid` traps in a virtual machine, so its answer is kept.
   bool hasFeatures;
+  /// The thread of the current call, and the floating-point environment that it
+  /// gets back. `fenv_t` is larger on x86-64 than on AArch64.
+  pthread_t caller;
+  union {
+    fenv_t environment;
+    char bytes[32];
+  } saved;
 };
 
 BackEnd *createBackEnd(int threads) {
   BackEnd *backEnd = calloc(1, sizeof(BackEnd));
   if (threads <= 0)
-    threads = omp_get_max_threads();
+    threads = countCores();
   if (backEnd)
     backEnd->team.numThreads = threads < kMaxThreads ? threads : kMaxThreads;
   return backEnd;
@@ -38,13 +44,33 @@ void *allocateMemory(Context *, uint64_t bytes) {
   return aligned_alloc(64, bytes);
 }
 void releaseMemory(Context *, void *memory) { free(memory); }
-void abandonCall(Context *) {}
 
-void quantopt_begin_call(Context *context) {
+/// A call computes in the default floating-point environment. Otherwise, with
+/// flush-to-zero or another rounding on the caller's thread, results would
+/// depend on which thread takes each task.
+[[gnu::noinline]] void quantopt_begin_call(Context *context) {
+  context->backEnd->caller = pthread_self();
+  fegetenv(&context->backEnd->saved.environment);
+  fesetenv(FE_DFL_ENV);
   beginTeamCall(&context->backEnd->team);
   // The last call may have failed among chains.
   context->backEnd->chains.numKernels = 0;
   context->backEnd->chains.isHolding = false;
+}
+
+void quantopt_end_call(Context *context) {
+  fesetenv(&context->backEnd->saved.environment);
+}
+
+/// Tasks fail on the workers' threads too.
+void abandonCall(Context *context) {
+  if (pthread_equal(pthread_self(), context->backEnd->caller))
+    quantopt_end_call(context);
+}
+
+[[gnu::noinline]] bool quantopt_reserve_workspaces(Context *context,
+                                                   uint64_t bytes) {
+  return reserveWorkspaces(&context->backEnd->team, bytes);
 }
 
 /// Runs a task for each index below `count`, and returns whether all succeeded.

@@ -21,13 +21,14 @@ bool holdKernel(Chains *chains, Task task, const char *closure, int64_t bytes,
 }
 
 /// The tasks of one step are numbered through all of its kernels.
-static int32_t runHeldTask(Context *context, int64_t index, void *closure) {
+static int32_t runHeldTask(Context *context, int64_t index, void *closure,
+                           char *workspace) {
   Chains *chains = closure;
   for (HeldKernel *kernel = chains->kernels;; ++kernel) {
     if (kernel->step != chains->runningStep)
       continue;
     if (index < kernel->count)
-      return kernel->task(context, index, kernel->closure);
+      return kernel->task(context, index, kernel->closure, workspace);
     index -= kernel->count;
   }
 }

@@ -5,9 +5,13 @@
 //===----------------------------------------------------------------------===//
 
 #include "Team.h"
+#include "Cores.h"
 
+#include <fenv.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -25,12 +29,13 @@ static bool isOverdue(int64_t since) { return readClock() - since > kPatience; }
 
 /// Runs the next task, if there is one. The job cannot end before that task
 /// has, so its fields stay as they are after the claim.
-[[gnu::noinline]] static bool runNextTask(Job *job) {
+[[gnu::noinline]] static bool runNextTask(Job *job, int thread) {
   int64_t left =
       atomic_fetch_sub_explicit(&job->unclaimed, 1, memory_order_acquire);
   if (left <= 0)
     return false;
-  job->task(job->context, job->count - left, job->closure);
+  job->task(job->context, job->count - left, job->closure,
+            job->workspaces + thread * job->workspaceBytes);
   atomic_fetch_add_explicit(&job->done, 1, memory_order_release);
   return true;
 }
@@ -45,8 +50,10 @@ static bool awaitTasks(Job *job) {
 
 static void *serveTeam(void *argument) {
   Team *team = argument;
+  int thread = ++team->numStarted;
+  fesetenv(FE_DFL_ENV);
   while (!team->isStopping) {
-    while (runNextTask(&team->job) || awaitTasks(&team->job))
+    while (runNextTask(&team->job, thread) || awaitTasks(&team->job))
       ;
     ++team->numSleepers;
     sem_wait(&team->wakeUp);
@@ -56,15 +63,29 @@ static void *serveTeam(void *argument) {
 
 static bool hasWorkers(Team *team) { return team->owner == getpid(); }
 
-/// Starts as many as the system allows.
-static void startWorkers(Team *team) {
+/// Blocks the signals that are meant for the program's own threads. Those of
+/// crash handlers and profilers concern whichever thread is running.
+static void blockSignals(sigset_t *previous) {
+  sigset_t blocked;
+  sigfillset(&blocked);
+  int kept[] = {SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP};
+  for (size_t i = 0; i < sizeof kept / sizeof *kept; ++i)
+    sigdelset(&blocked, kept[i]);
+  pthread_sigmask(SIG_BLOCK, &blocked, previous);
+}
+
+/// Starts as many as the system allows. They inherit the signal mask.
+[[gnu::noinline]] static void startWorkers(Team *team) {
   team->owner = getpid();
-  team->numSleepers = team->numWorkers = 0;
+  team->numStarted = team->numSleepers = team->numWorkers = 0;
   sem_init(&team->wakeUp, 0, 0);
+  sigset_t callerSignals;
+  blockSignals(&callerSignals);
   for (int i = 1; i < team->numThreads; ++i)
     if (pthread_create(&team->workers[team->numWorkers], NULL, serveTeam,
                        team) == 0)
-      ++team->numWorkers;
+      unpinThread(team->workers[team->numWorkers++]);
+  pthread_sigmask(SIG_SETMASK, &callerSignals, NULL);
 }
 
 static void wakeWorkers(Team *team) {
@@ -75,6 +96,7 @@ static void wakeWorkers(Team *team) {
 }
 
 void stopTeam(Team *team) {
+  free(team->job.workspaces);
   if (!hasWorkers(team))
     return;
   team->isStopping = true;
@@ -92,6 +114,19 @@ void beginTeamCall(Team *team) {
   team->work = 0;
 }
 
+bool reserveWorkspaces(Team *team, uint64_t bytes) {
+  Job *job = &team->job;
+  if (bytes <= job->workspaceBytes)
+    return true;
+  char *larger = aligned_alloc(64, bytes * team->numThreads);
+  if (!larger)
+    return false;
+  free(job->workspaces);
+  job->workspaces = larger;
+  job->workspaceBytes = bytes;
+  return true;
+}
+
 /// Wakes the workers only once this call has had enough work to be worth that,
 /// or if the last one had.
 static void shareJob(Team *team) {
@@ -105,7 +140,7 @@ static void shareJob(Team *team) {
   for (bool areAwake = false;; ++taken) {
     if (!areAwake && (areAwake = isOverdue(start - credit)))
       wakeWorkers(team);
-    if (!runNextTask(job))
+    if (!runNextTask(job, 0))
       break;
   }
   // The caller's own tasks show what all of them would take on one thread.
@@ -122,7 +157,7 @@ static void shareJob(Team *team) {
                                  void *closure, int64_t count) {
   if (team->numThreads < 2 || count < 2) {
     for (int64_t index = 0; index < count; ++index)
-      task(context, index, closure);
+      task(context, index, closure, team->job.workspaces);
     return;
   }
   team->job.count = count;

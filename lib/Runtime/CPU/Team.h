@@ -17,8 +17,10 @@
 #include <pthread.h>
 #include <semaphore.h>
 
-/// One kernel, of which `index` chooses a part.
-typedef int32_t (*Task)(Context *context, int64_t index, void *closure);
+/// One kernel, of which `index` chooses a part. The `workspace` is the thread's
+/// own, for buffers that are too large for its stack.
+typedef int32_t (*Task)(Context *context, int64_t index, void *closure,
+                        char *workspace);
 
 /// The tasks that are being shared out.
 typedef struct {
@@ -27,6 +29,9 @@ typedef struct {
   Task task;
   Context *context;
   void *closure;
+  /// The workspaces of all threads, one after another.
+  char *workspaces;
+  uint64_t workspaceBytes;
   /// Workers watch the job, so this keeps other data off its cache line.
   char padding[64];
 } Job;
@@ -42,6 +47,8 @@ typedef struct {
   int numWorkers;
   pthread_t workers[kMaxThreads];
   sem_t wakeUp;
+  /// Workers number themselves from 1 as they start. The caller is 0.
+  _Atomic int numStarted;
   _Atomic int numSleepers;
   _Atomic bool isStopping;
   /// The nanoseconds of shared work in this call, and in the last.
@@ -49,6 +56,9 @@ typedef struct {
 } Team;
 
 void beginTeamCall(Team *team);
+/// Grows each thread's workspace to `bytes`, a multiple of 64. Returns false if
+/// memory runs out.
+bool reserveWorkspaces(Team *team, uint64_t bytes);
 /// Runs `task` for each index below `count`.
 void runOnTeam(Team *team, Task task, Context *context, void *closure,
                int64_t count);
