@@ -38,6 +38,7 @@ quantopt_add_library(QuantOptCodeGen IR
   GPU/Loops.cpp
   GPU/MMAKernel.cpp
   GPU/TileFrame.cpp
+  GPU/Variant.cpp
   GPU/WGMMAKernel.cpp
   Interface.cpp
   NativeProfile.cpp

@@ -6,6 +6,7 @@
 
 #include "QuantOpt/CodeGen/Target.h"
 
+#include "GPU/Kernels.h"
 #include "mlir/IR/Diagnostics.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/TargetSelect.h"
@@ -157,6 +158,9 @@ llvm::Expected<Target> Target::get(StringRef name) {
   for (const Target &target : kTargets) {
     if (name == "host" ? runsOnHost(target) : name == target.name)
       return target;
+    if (StringRef settings = name;
+        target.isGPU() && settings.consume_front((target.name + ":").str()))
+      return gpu_kernels::applyVariant(target, settings);
     if (target.name.ends_with("vnni") &&
         name == (target.name + "-emulated").str())
       return Target{target.name,

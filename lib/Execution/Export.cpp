@@ -152,7 +152,7 @@ LogicalResult quantopt::exportModule(ModuleOp module, StringRef path,
   Target target = llvm::cantFail(Target::get(targets.front()));
   if (path.ends_with(".ptx"))
     return target.isGPU()
-               ? writePTX(module, path, target.name)
+               ? writePTX(module, path, targets.front())
                : emitError(nowhere,
                            "a .ptx file needs a GPU target, such as sm_90");
   if (failed(diagnose(checkHeaderIsOurs(getHeaderPath(path)), context)))

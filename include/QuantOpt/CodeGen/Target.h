@@ -55,6 +55,16 @@ struct CapabilityBits {
   uint64_t first, second;
 };
 
+/// Settings that replace the GPU kernels' own choices, for tuning. They follow
+/// a target's name, as in `sm_90:width=128:stages=3`.
+struct KernelVariant {
+  /// The columns of a layer's tile, and the stages of its ring.
+  std::optional<int64_t> width, stages;
+  /// In casts and pointwise loops, the threads of a block and the vectors that
+  /// each thread takes.
+  std::optional<int64_t> threads, vectors;
+};
+
 struct Target {
   StringRef name;
   /// What the kernels need beyond the architecture's baseline, in LLVM's
@@ -79,6 +89,7 @@ struct Target {
   /// Set for a CPU of another architecture than the host's.
   StringRef triple = {};
   CapabilityBits capabilities = {};
+  KernelVariant variant = {};
 
   /// Resolves `host` to the best target that this CPU runs. A VNNI target with
   /// `-emulated` after its name spells out its dot products in portable ops.

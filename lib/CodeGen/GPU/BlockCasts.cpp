@@ -33,7 +33,7 @@ namespace {
 class BlockKernel : BlockFrame {
 public:
   BlockKernel(KernelEmitter &e, BlockCastOpInterface op, const Target &target)
-      : BlockFrame(e, op), e(e),
+      : BlockFrame(e, op), e(e), variant(target.variant),
         convertsNatively(target.hasFP8() && !op.getParams().isInteger()) {}
   void emit();
 
@@ -55,6 +55,7 @@ private:
   void dequantize();
 
   KernelEmitter &e;
+  KernelVariant variant;
   bool convertsNatively;
   Lanes lanes;
   int64_t teamSize = 0;
@@ -192,9 +193,11 @@ void BlockKernel::dequantize() {
 
 void BlockKernel::launch() {
   int64_t vectors = llvm::product_of(block) / lanes.count;
-  teamSize = std::min<int64_t>(kBlockThreads,
-                               llvm::PowerOf2Ceil(llvm::divideCeilSigned(
-                                   vectors, kMinVectorsPerThread)));
+  int64_t maxThreads = variant.threads.value_or(kBlockThreads);
+  teamSize = std::min<int64_t>(
+      maxThreads,
+      llvm::PowerOf2Ceil(llvm::divideCeilSigned(
+          vectors, variant.vectors.value_or(kMinVectorsPerThread))));
   bool fitsRegisters = vectors <= teamSize * kMaxVectorsPerThread;
   extents.clear();
   for (auto [extent, size] : llvm::zip_equal(block, sizes))
@@ -202,7 +205,7 @@ void BlockKernel::launch() {
   extents.back() = e.div(extents.back(), lanes.count);
 
   // A team of several warps has its barrier, and so a thread block, to itself.
-  int64_t threads = teamSize > kWarpSize ? teamSize : kBlockThreads;
+  int64_t threads = teamSize > kWarpSize ? teamSize : maxThreads;
   int64_t teams = threads / teamSize;
   int64_t sharedBytes = teamSize / kWarpSize * 4;
   Value total = e.product(numBlocks);

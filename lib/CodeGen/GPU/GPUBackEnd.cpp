@@ -81,7 +81,7 @@ public:
   }
 
   LogicalResult emitLoops(linalg::LinalgOp op) override {
-    return gpu_kernels::emitLoops(op);
+    return gpu_kernels::emitLoops(op, target);
   }
 
   void outlineKernels(func::FuncOp function) override;

@@ -16,6 +16,15 @@ namespace mlir::quantopt::gpu_kernels {
 /// The input channels that a panel holds side by side: one 16-byte copy.
 inline constexpr int64_t kPanelDepth = 16;
 
+/// The narrowest panel. Each warp needs 16 columns.
+inline constexpr int64_t kMinWidth = 32;
+
+/// Gives `target` the `KernelVariant` that `settings` spell, such as
+/// `width=128:stages=3`, if its kernels can have them.
+llvm::Expected<Target> applyVariant(Target target, StringRef settings);
+
+/// The widest panel that the kernels of `target` take.
+int64_t getMaxWidth(const Target &target);
 /// The width of the panels for a layer that is not packed yet.
 int64_t choosePanelWidth(LayerOpInterface layer, const Target &target);
 /// Whether the tensor cores can run `layer` on panels of that layout.
@@ -25,7 +34,7 @@ bool canRun(LayerOpInterface layer, PanelLayout layout, const Target &target);
 
 void emitLayer(LayerOpInterface layer, const Target &target);
 void emitBlockCast(BlockCastOpInterface op, const Target &target);
-LogicalResult emitLoops(linalg::LinalgOp op);
+LogicalResult emitLoops(linalg::LinalgOp op, const Target &target);
 
 /// Launches, ahead of `before`, a kernel that adds `size` floats to the table
 /// that `Histogram::addTable` reads.

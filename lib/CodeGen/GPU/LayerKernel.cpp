@@ -13,19 +13,19 @@ using namespace mlir;
 using namespace mlir::quantopt;
 using namespace mlir::quantopt::gpu_kernels;
 
-/// Each warp needs 16 columns.
-static constexpr int64_t kMinWidth = 32;
 /// About one block for each multiprocessor of a large chip.
 static constexpr int64_t kTilesToFillGPU = 128;
 
 /// A thread has registers for 128 sums, but `mma.sync` needs many for its
 /// operands.
-static int64_t getMaxWidth(const Target &target) {
-  return target.hasWGMMA() ? 256 : 128;
+int64_t gpu_kernels::getMaxWidth(const Target &target) {
+  return target.variant.width.value_or(target.hasWGMMA() ? 256 : 128);
 }
 
 int64_t gpu_kernels::choosePanelWidth(LayerOpInterface layer,
                                       const Target &target) {
+  if (target.variant.width)
+    return *target.variant.width;
   LayerGeometry geometry = layer.getGeometry();
   ArrayRef<int64_t> shape = layer.getOutput().getType().getShape();
   int64_t columns = estimateProduct(shape.back()) / geometry.groups;
@@ -56,6 +56,6 @@ bool gpu_kernels::canRun(LayerOpInterface layer, PanelLayout layout,
 
 void gpu_kernels::emitLayer(LayerOpInterface layer, const Target &target) {
   if (target.hasWGMMA())
-    return emitWGMMAKernel(layer);
-  emitMMAKernel(layer);
+    return emitWGMMAKernel(layer, target);
+  emitMMAKernel(layer, target);
 }

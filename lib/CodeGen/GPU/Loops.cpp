@@ -24,8 +24,8 @@ static constexpr int64_t kVectorsToFillGPU = 1 << 18;
 
 /// Each thread computes a few vectors of results, a whole block apart, so that
 /// a warp's accesses are consecutive.
-static void emitThreadPerVector(KernelEmitter &e, LoopNest &nest,
-                                int64_t count) {
+static void emitThreadPerVector(KernelEmitter &e, LoopNest &nest, int64_t count,
+                                const KernelVariant &variant) {
   Values sizes = nest.getSizes(nest.parallel);
   Lanes lanes;
   if (count > 1) {
@@ -35,10 +35,13 @@ static void emitThreadPerVector(KernelEmitter &e, LoopNest &nest,
   Value total = e.product(sizes);
   bool isLarge = getConstantIntValue(total).value_or(kVectorsToFillGPU) >=
                  kVectorsToFillGPU;
-  int64_t vectors = nest.reductions.empty() && isLarge ? kVectorsPerThread : 1;
-  int64_t perBlock = vectors * kBlockThreads;
+  int64_t vectors = nest.reductions.empty() && isLarge
+                        ? variant.vectors.value_or(kVectorsPerThread)
+                        : 1;
+  int64_t threads = variant.threads.value_or(kBlockThreads);
+  int64_t perBlock = vectors * threads;
 
-  e.launch(e.ceilDiv(total, perBlock), kBlockThreads, /*sharedBytes=*/0,
+  e.launch(e.ceilDiv(total, perBlock), threads, /*sharedBytes=*/0,
            [&](Value block, Value thread) {
              Value first = e.add(e.mul(block, perBlock), thread);
              // All loads go ahead of all stores, which LLVM cannot know to be
@@ -49,7 +52,7 @@ static void emitThreadPerVector(KernelEmitter &e, LoopNest &nest,
                  Values indices(nest.sizes.size(), e.index(0));
                  LoopNest::scatter(
                      indices, nest.parallel,
-                     e.delinearize(e.add(start, i * kBlockThreads), sizes));
+                     e.delinearize(e.add(start, i * threads), sizes));
                  if (count > 1)
                    indices[lanes.loop] = e.mul(indices[lanes.loop], count);
                  points.emplace_back(nest.compute(indices, lanes), indices);
@@ -60,19 +63,20 @@ static void emitThreadPerVector(KernelEmitter &e, LoopNest &nest,
              if (isZeroInteger(e.rem(total, perBlock)))
                return run(first, vectors);
              e.branch(
-                 e.less(e.add(first, perBlock - kBlockThreads), total),
+                 e.less(e.add(first, perBlock - threads), total),
                  [&] { run(first, vectors); },
                  [&] {
                    if (vectors > 1)
-                     e.loop(first, total, kBlockThreads,
+                     e.loop(first, total, threads,
                             [&](Value position) { run(position, 1); });
                  });
            });
 }
 
-static void emitPointwise(KernelEmitter &e, LoopNest &nest, Block &body) {
+static void emitPointwise(KernelEmitter &e, LoopNest &nest, Block &body,
+                          const KernelVariant &variant) {
   if (nest.parallel.empty() || !Emitter::canVectorize(body))
-    return emitThreadPerVector(e, nest, 1);
+    return emitThreadPerVector(e, nest, 1, variant);
   size_t innermost = nest.parallel.back();
   int64_t widest = 1;
   Values multiples = {nest.sizes[innermost]};
@@ -88,7 +92,7 @@ static void emitPointwise(KernelEmitter &e, LoopNest &nest, Block &body) {
         multiples.push_back(view.strides[loop]);
   }
   e.withAlignedLanes(kAccessBytes / widest, multiples, [&](int64_t lanes) {
-    emitThreadPerVector(e, nest, lanes);
+    emitThreadPerVector(e, nest, lanes, variant);
   });
 }
 
@@ -159,7 +163,8 @@ static LogicalResult emitPlainLoops(linalg::LinalgOp op) {
   return loops;
 }
 
-LogicalResult gpu_kernels::emitLoops(linalg::LinalgOp op) {
+LogicalResult gpu_kernels::emitLoops(linalg::LinalgOp op,
+                                     const Target &target) {
   KernelEmitter e(op);
   LoopNest nest(e, op);
   if (failed(nest.plan())) {
@@ -169,7 +174,7 @@ LogicalResult gpu_kernels::emitLoops(linalg::LinalgOp op) {
              combiner && getElementSize(combiner->neutral.getType()) == 4) {
     emitWarpPerRow(e, nest, *combiner);
   } else {
-    emitPointwise(e, nest, *op.getBlock());
+    emitPointwise(e, nest, *op.getBlock(), target.variant);
   }
   op.erase();
   return success();

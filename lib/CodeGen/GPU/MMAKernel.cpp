@@ -5,7 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 // A block of threads computes one tile. All of its threads copy the operands
-// through a ring of stages, two ahead of the one that they multiply. Each warp
+// through a ring of stages, ahead of the one that they multiply. Each warp
 // multiplies 32 rows by half of the columns, with `mma.sync`.
 
 #include "TileFrame.h"
@@ -16,15 +16,16 @@ using namespace mlir::quantopt::gpu_kernels;
 
 using Values = Emitter::Values;
 
-static constexpr int64_t kStagesAhead = 2;
-static constexpr int64_t kStages = kStagesAhead + 1;
+static constexpr int64_t kDefaultStages = 3;
 static constexpr int64_t kWarpRows = 32;
 
 namespace {
 
 class MMAKernel : TileFrame {
 public:
-  MMAKernel(KernelEmitter &e, LayerOpInterface layer) : TileFrame(e, layer) {}
+  MMAKernel(KernelEmitter &e, LayerOpInterface layer, const Target &target)
+      : TileFrame(e, layer),
+        numStages(target.variant.stages.value_or(kDefaultStages)) {}
   void emit();
 
 private:
@@ -35,12 +36,14 @@ private:
   std::string getIntrinsic();
   Values multiply(Value stage, const WarpTile &part, Values sums);
   void emitTile(const Tile &tile, Value thread);
+
+  int64_t numStages;
 };
 
 } // namespace
 
 Value MMAKernel::getStage(Value round) {
-  Value offset = e.mul(e.rem(round, kStages), Stage::getBytes(width));
+  Value offset = e.mul(e.rem(round, numStages), Stage::getBytes(width));
   return e.advance(e.getSharedMemory(), e.getI8Type(), offset);
 }
 
@@ -132,7 +135,8 @@ void MMAKernel::emitTile(const Tile &tile, Value thread) {
     copyWeights(stage, tile, round, thread);
     NVVM::CpAsyncCommitGroupOp::create(e);
   };
-  for (int64_t round = 0; round < kStagesAhead; ++round)
+  int64_t stagesAhead = numStages - 1;
+  for (int64_t round = 0; round < stagesAhead; ++round)
     startCopies(e.index(round));
 
   Values zeros = getZeros(part);
@@ -142,9 +146,9 @@ void MMAKernel::emitTile(const Tile &tile, Value thread) {
             layer.isFP8() ? loadScales(tile, part, round) : Values();
         // After this, the stage is complete, and nobody reads the one that is
         // about to be overwritten.
-        NVVM::CpAsyncWaitGroupOp::create(e, kStagesAhead - 1);
+        NVVM::CpAsyncWaitGroupOp::create(e, stagesAhead - 1);
         e.barrier();
-        startCopies(e.add(round, kStagesAhead));
+        startCopies(e.add(round, stagesAhead));
         if (!layer.isFP8())
           return multiply(getStage(round), part, sums);
         addScaled(sums, 0, multiply(getStage(round), part, zeros), part,
@@ -159,12 +163,12 @@ void MMAKernel::emitTile(const Tile &tile, Value thread) {
 
 void MMAKernel::emit() {
   e.launch(
-      numTiles, kBlockThreads, kStages * Stage::getBytes(width),
+      numTiles, kBlockThreads, numStages * Stage::getBytes(width),
       [&](Value block, Value thread) { emitTile(locateTile(block), thread); });
   replaceLayer();
 }
 
-void gpu_kernels::emitMMAKernel(LayerOpInterface layer) {
+void gpu_kernels::emitMMAKernel(LayerOpInterface layer, const Target &target) {
   KernelEmitter e(layer);
-  MMAKernel(e, layer).emit();
+  MMAKernel(e, layer, target).emit();
 }

@@ -10,6 +10,7 @@
 #include "Emit/LayerFrame.h"
 #include "KernelEmitter.h"
 
+#include "QuantOpt/CodeGen/Target.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 namespace mlir::quantopt::gpu_kernels {
@@ -31,6 +32,11 @@ struct Stage {
 
   static int64_t getBytes(int64_t width) {
     return kInputBytes + width * kRowBytes;
+  }
+  /// How many stages fit in shared memory. A block has 227 KB on Hopper, where
+  /// the epilogue needs its own part, and 99 KB on the smallest other chips.
+  static int64_t countFitting(const Target &target, int64_t width) {
+    return ((target.hasWGMMA() ? 192 : 96) << 10) / getBytes(width);
   }
   /// Where a chunk of the input lies, in bytes.
   static Value locateInput(Emitter &e, Value row, Value chunk);
@@ -112,8 +118,8 @@ private:
 };
 
 // Each of these replaces `layer` with a `gpu.launch`.
-void emitMMAKernel(LayerOpInterface layer);
-void emitWGMMAKernel(LayerOpInterface layer);
+void emitMMAKernel(LayerOpInterface layer, const Target &target);
+void emitWGMMAKernel(LayerOpInterface layer, const Target &target);
 
 } // namespace mlir::quantopt::gpu_kernels
 

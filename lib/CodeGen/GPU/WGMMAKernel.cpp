@@ -30,17 +30,16 @@ static constexpr int64_t kConsumers = WarpTile::kWarps * kWarpSize;
 static constexpr int64_t kProducers = 4 * kWarpSize;
 /// The threads start with even shares of the 65,536 registers, and then trade.
 static constexpr int64_t kEvenRegisters = 168;
-/// What the epilogue leaves of the 227 KB that a block can have.
-static constexpr int64_t kRingBytes = 192 << 10;
 static constexpr int64_t kBarrierBytes = 8;
 
 namespace {
 
 class WGMMAKernel : TileFrame {
 public:
-  WGMMAKernel(KernelEmitter &e, LayerOpInterface layer)
-      : TileFrame(e, layer), numStages(llvm::bit_floor<uint64_t>(
-                                 kRingBytes / Stage::getBytes(width))),
+  WGMMAKernel(KernelEmitter &e, LayerOpInterface layer, const Target &target)
+      : TileFrame(e, layer),
+        numStages(target.variant.stages.value_or(
+            llvm::bit_floor<uint64_t>(Stage::countFitting(target, width)))),
         chunksPerCopy(std::gcd(Stage::kChunks,
                                getConstantIntValue(numSteps).value_or(1))) {}
   void emit();
@@ -343,7 +342,8 @@ void WGMMAKernel::emit() {
   replaceLayer();
 }
 
-void gpu_kernels::emitWGMMAKernel(LayerOpInterface layer) {
+void gpu_kernels::emitWGMMAKernel(LayerOpInterface layer,
+                                  const Target &target) {
   KernelEmitter e(layer);
-  WGMMAKernel(e, layer).emit();
+  WGMMAKernel(e, layer, target).emit();
 }
