@@ -108,8 +108,8 @@ LogicalResult PlanAttr::verify(EmitErrorFn emitError, ArrayAttr layers,
   for (NamedAttribute tensor :
        tensors ? tensors.getValue() : ArrayRef<NamedAttribute>()) {
     auto encoding = dyn_cast<EncodingAttr>(tensor.getValue());
-    if (!encoding || !encoding.isPerTensor() || encoding.hasScaleTensor())
-      return emitError() << "expected an encoding with one listed scale for "
+    if (!encoding || encoding.hasScaleTensor())
+      return emitError() << "expected an encoding with listed scales for "
                          << tensor.getName();
   }
   return success();

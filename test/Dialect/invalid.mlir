@@ -140,7 +140,7 @@ func.func private @plan_c1_names() attributes {value = #quantopt.plan<layers = [
 
 // -----
 
-// expected-error @+1 {{expected an encoding with one listed scale for "x"}}
+// expected-error @+1 {{expected an encoding with listed scales for "x"}}
 func.func private @plan_c2() attributes {value = #quantopt.plan<layers = [], tensors = {x = #quantopt.encoding<e4m3, scale = f32>}>}
 
 // -----

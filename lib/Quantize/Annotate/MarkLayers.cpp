@@ -168,6 +168,10 @@ struct MarkLayersPass : quantopt::impl::MarkLayersPassBase<MarkLayersPass> {
           isFloat(contraction->weights))
         annotator.annotate(*contraction);
     });
+    // Only exporters mark no skips. They have checked the user's names, and may
+    // list a layer that has been simplified away.
+    if (!skips)
+      return;
     for (const std::string &name : layers) {
       if (!annotator.hasLayer(name)) {
         emitError(UnknownLoc::get(&getContext()), "'layers' has '")

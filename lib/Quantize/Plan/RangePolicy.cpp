@@ -159,6 +159,9 @@ llvm::Expected<RangePolicy> RangePolicy::parse(const QuantizeOptions &options) {
       return error;
   policy.usedOverrides.resize(options.overrides.size());
   policy.activations.range.symmetric = options.symmetric;
+  // TensorRT takes no zero point but 0, even after a ReLU.
+  policy.activations.range.balanced =
+      options.symmetric && options.deploy == "onnx";
   policy.weights.range.balanced = true;
   StringRef type = options.activations;
   if (llvm::Error error =
