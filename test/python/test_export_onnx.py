@@ -247,6 +247,162 @@ def test_a_pytorch_module_keeps_its_names_and_sizes(tmp_path):
     assert quantized.report(model, inputs).sqnr == pytest.approx(quantized.sqnr, abs=2)
 
 
+def get_sqnr(actual, exact):
+    return 10 * np.log10(exact.var() / max(np.mean((actual - exact) ** 2), 1e-20))
+
+
+def test_a_small_constant_is_not_taken_for_zero(tmp_path):
+    graph = """g (float[N, 64] x) => (float[N, 32] y) {
+        a = MatMul (x, w)
+        b = ReduceL2 <axes = [1]> (a)
+        c = Add (b, epsilon)
+        y = Div (a, c)
+    }"""
+    arrays = {"w": weights(64, 32), "epsilon": np.float32(1e-12)}
+    model = quantopt.load(save_onnx(tmp_path / "m.onnx", graph, arrays))
+    path, _, _ = export(model, tmp_path, draw(64, 64), weights="i8", group_size=32)
+    assert not run_optimized(path, np.zeros((1, 64), np.float32))[0].any()
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_fused"),
+    [("", True), (", pads = [1, 1, 0, 0]", False), (", dilations = [1, 1]", True)],
+)
+def test_a_pool_that_overhangs_its_image(tmp_path, settings, is_fused):
+    window = "kernel_shape = [2, 2], strides = [3, 3], ceil_mode = 1, count_include_pad = 1"
+    size = 13 if is_fused else 12
+    graph = f"""g (float[N, 4, {size}, {size}] x) => (float[N, 4, 5, 5] y) {{
+        a = Conv (x, w, bias)
+        b = AveragePool <{window}{settings}> (a)
+        y = Conv (b, w)
+    }}"""
+    arrays = {"w": weights(4, 4, 1, 1), "bias": draw(4)}
+    model = quantopt.load(save_onnx(tmp_path / "m.onnx", graph, arrays, opset=19))
+    _, kinds, error = export(model, tmp_path, draw(16, 4, size, size), repair=False)
+    assert error < 0.05
+    assert kinds["QLinearAveragePool"] == is_fused
+
+
+@pytest.mark.parametrize(("options", "least"), [({"min_sqnr": 30}, 30), ({}, 15)])
+def test_tensors_follow_their_layers_into_float(tmp_path, options, least):
+    graph = """g (float[N, 16, 64] x) => (float[N, 40, 64] y) {
+        a = Conv (x, w1)
+        b = Abs (a)
+        y = Conv (b, w2)
+    }"""
+    gains = np.geomspace(1, 1e-3, 32, dtype=np.float32)[:, None]
+    arrays = {"w1": draw(32, 16, 1) * gains[:, None], "w2": draw(40, 32, 1) / gains}
+    source, x = save_onnx(tmp_path / "m.onnx", graph, arrays), draw(4, 16, 64)
+    quantized = quantopt.load(source).quantize(draw(32, 16, 64), deploy="onnx", **options)
+    quantized.export(path := tmp_path / "q.onnx")
+    assert get_sqnr(run_optimized(path, x)[0], run_onnx(source, x)[0]) > least
+
+
+def test_a_last_concat_keeps_small_values_beside_large_ones(tmp_path):
+    graph = """g (float[N, 8, 16, 16] x) => (float[N, 7, 16, 16] y) {
+        boxes = Conv (x, w1, offsets)
+        scores = Conv (x, w2)
+        y = Concat <axis = 1> (boxes, scores)
+    }"""
+    arrays = {"w1": 30 * draw(4, 8, 1, 1), "offsets": np.float32([320] * 4), "w2": draw(3, 8, 1, 1)}
+    source, x = save_onnx(tmp_path / "m.onnx", graph, arrays), draw(16, 8, 16, 16)
+    path, kinds, _ = export(quantopt.load(source), tmp_path, x)
+    assert kinds["QLinearConv"] == 2
+    assert get_sqnr(run_optimized(path, x)[0][:, 4:], run_onnx(source, x)[0][:, 4:]) > 25
+
+
+def test_a_given_budget_is_met_or_is_an_error(mlp, tmp_path):
+    np.save(data := tmp_path / "x.npy", draw(64, 80))
+    model, options = quantopt.load(mlp), {"weights": "i4", "group_size": 16, "min_sqnr": 40}
+    model.save(module := tmp_path / "m.mlir")
+    flags = "weights=i4 group-size=16 min-sqnr=40"
+    arguments = [f"--{flag}" for flag in flags.split()]
+    for command in (
+        ["quantopt", "quantize", mlp, "--data", data, *arguments, "-o", tmp_path / "q.onnx"],
+        [
+            "quant-opt",
+            module,
+            f"--quantopt-quantize=data={data} {flags}",
+            "-o",
+            tmp_path / "q.mlir",
+        ],
+    ):
+        process = subprocess.run(command, capture_output=True, text=True)
+        assert process.returncode
+        assert "misses min-sqnr=40" in process.stderr
+        assert not command[-1].exists()
+    with pytest.raises(quantopt.Error, match="needs samples"):
+        model.quantize(scheme="dynamic", **options)
+    with pytest.warns(UserWarning, match="misses min-sqnr=40"):
+        model.quantize(data, best_effort=True, **options)
+
+
+def test_a_source_in_f16_keeps_its_ports(tmp_path):
+    graph = """g (float16[N, 64] x) => (float16[N, 32] y) {
+        a = Cast <to = 1> (x)
+        b = Tanh (a)
+        c = Cast <to = 10> (b)
+        y = MatMul (c, w)
+    }"""
+    source = save_onnx(tmp_path / "m.onnx", graph, {"w": np.float16(draw(64, 32))})
+    path, _, error = export(quantopt.load(source), tmp_path, x := np.float16(draw(64, 64)))
+    assert error < 0.02
+    assert run_optimized(path, x)[0].dtype == np.float16
+
+
+def test_a_file_that_onnx_runtime_has_optimized(cnn, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(fused := tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(cnn, options)
+    assert "FusedConv" in {node.op_type for node in onnx.load(fused).graph.node}
+    assert export(quantopt.load(fused), tmp_path, IMAGES, min_sqnr=0)[1]["QLinearConv"] == 3
+
+
+def test_signed_symmetric_codes(cnn, tmp_path):
+    options = {"activations": "i8", "symmetric": True, "min_sqnr": 0}
+    graph = onnx.load(export(quantopt.load(cnn), tmp_path, IMAGES, **options)[0]).graph
+    arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    zeros = [arrays[node.input[2]] for node in graph.node if "Linear" in node.op_type]
+    assert {(zero.dtype.name, zero.any()) for zero in zeros} == {("int8", False)}
+
+
+OTHER_OPERATORS = {
+    "LSTM <hidden_size = 32> (x, w, r)": {"w": (1, 128, 32), "r": (1, 128, 32)},
+    'Einsum <equation = "abd,dhk->abhk"> (x, w)': {"w": (32, 8, 32)},
+    "ConvTranspose <strides = [2]> (x, w)": {"w": (32, 64, 4)},
+    "MatMul (w, x)": {"w": (256, 32)},
+    "Gather (w, largest)": {"w": (32, 256)},
+    """If (is_low) <then_branch = t () => (a) { a = MatMul (x, w) },
+                   else_branch = e () => (b) { b = MatMul (x, r) }>""": {
+        "w": (32, 128),
+        "r": (32, 128),
+    },
+}
+
+
+@pytest.mark.parametrize("node", OTHER_OPERATORS, ids=lambda node: node.split()[0])
+def test_the_weights_of_other_operators_are_stored_in_int8(tmp_path, node):
+    graph = f"""g (float[2, 32, 32] x) => (y) {{
+        largest = ArgMax (x)
+        mean = ReduceMean <keepdims = 0> (x)
+        sine = Sin (mean)
+        is_low = Less (sine, mean)
+        [own] y = {node}
+    }}"""
+    arrays = {
+        name: draw(*shape, seed=len(name)) / 6 for name, shape in OTHER_OPERATORS[node].items()
+    }
+    source, x = save_onnx(tmp_path / "m.onnx", graph, arrays), draw(2, 32, 32)
+    quantized = quantopt.load(source).quantize([x, -x], deploy="onnx")
+    quantized.export(path := tmp_path / "q.onnx")
+    assert path.stat().st_size < source.stat().st_size / 2.8
+    assert 30 < quantized.sqnr < get_sqnr(run_optimized(path, x)[0], run_onnx(source, x)[0]) < 60
+    if node.startswith("LSTM"):
+        quantopt.load(source).quantize([x, -x], deploy="onnx", min_sqnr=70).export(path)
+        assert path.stat().st_size >= source.stat().st_size - 1000
+
+
 def damage(monkeypatch, change):
     """Has `change` alter each graph that is written, as a fault in the writer would."""
     save = onnx.save
@@ -316,7 +472,7 @@ def test_the_command_goes_by_the_name(cnn, tmp_path):
     [
         ({"scheme": "fp8"}, "cannot express scheme=fp8"),
         ({"scheme": "dynamic"}, "no scale for each token"),
-        ({"activations": "i16"}, "give activations=u8"),
+        ({"activations": "i16"}, "give activations=u8 or activations=i8"),
         ({"weights": "i4"}, "takes weights of i8 or u8"),
         ({"weights": "nf4"}, "cannot store such groups"),
         ({"weights": "i3", "group_size": 32}, "cannot store such groups"),

@@ -171,8 +171,7 @@ static LogicalResult foldMarks(func::FuncOp function, RangePolicy &policy,
       return emitError(mark.getLoc(),
                        "weights in groups need a plan; run --quantopt-repair");
     // An exporter writes only what the plan says, so nothing else is rounded.
-    bool followsPlan = plan && isForExport && !mark.getChannelAxes() &&
-                       !mark.getName().empty();
+    bool followsPlan = plan && isForExport && !mark.getName().empty();
     EncodingAttr params = followsPlan ? getPlanned(plan, mark)
                                       : chooseParams(decision, policy, plan);
     if (!params && followsPlan)

@@ -6,6 +6,7 @@
 
 #include "Plan/Tensors.h"
 
+#include "Plan/Weights.h"
 #include "QuantOpt/Analysis/Statistics.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -15,6 +16,38 @@ using namespace mlir::quantopt;
 bool quantopt::isFloatTensor(Value value) {
   auto type = dyn_cast<TensorType>(value.getType());
   return type && isa<FloatType>(type.getElementType());
+}
+
+SmallVector<CalibrateOp> quantopt::listStoredWeights(func::FuncOp function) {
+  DenseSet<Operation *> ofLayers;
+  for (const Layer &layer : Layer::find(function))
+    ofLayers.insert(layer.getWeightMark());
+  return llvm::filter_to_vector(
+      function.getOps<CalibrateOp>(), [&](CalibrateOp mark) {
+        return mark.getChannelAxes() && !ofLayers.contains(mark);
+      });
+}
+
+static LogicalResult planStoredWeights(func::FuncOp function,
+                                       RangePolicy &policy,
+                                       NamedAttrList &tensors) {
+  for (CalibrateOp mark : listStoredWeights(function)) {
+    Precision precision;
+    if (llvm::errorToBool(policy.choose(mark, nullptr).moveInto(precision)) ||
+        precision.kind != Precision::Kind::Static)
+      continue;
+    precision.range.type = {8, /*isSigned=*/true};
+    ArrayRef<int64_t> axes = *mark.getChannelAxes();
+    FailureOr<std::vector<float>> weights = readWeights(mark, axes);
+    if (failed(weights))
+      return failure();
+    SmallVector<Grid> grids = chooseWeightGrids(
+        *weights, countChannels(mark.getType(), axes), precision.range);
+    tensors.set(mark.getNameAttr(),
+                EncodingAttr::get(function.getContext(), precision.range.type,
+                                  grids, axes));
+  }
+  return success();
 }
 
 /// Names the marks that follow a layer into float.
@@ -57,11 +90,10 @@ static llvm::StringSet<> findFloatTensors(func::FuncOp function,
   return names;
 }
 
-FailureOr<DictionaryAttr> quantopt::planTensors(func::FuncOp function,
-                                                ArrayRef<Attribute> layerPlans,
-                                                RangePolicy &policy,
-                                                const QuantizeOptions &options,
-                                                AutomaticRange range) {
+FailureOr<DictionaryAttr>
+quantopt::planTensors(func::FuncOp function, ArrayRef<Attribute> layerPlans,
+                      RangePolicy &policy, const QuantizeOptions &options,
+                      bool hasTables, AutomaticRange range) {
   SmallVector<Layer, 0> layers = Layer::find(function);
   DenseSet<OpOperand *> layerUses;
   for (const Layer &layer : layers)
@@ -73,6 +105,9 @@ FailureOr<DictionaryAttr> quantopt::planTensors(func::FuncOp function,
   skipped.insert("");
 
   NamedAttrList tensors;
+  if (options.isForExport() && hasTables &&
+      failed(planStoredWeights(function, policy, tensors)))
+    return failure();
   for (CalibrateOp mark : getActivations(function)) {
     Precision precision;
     if (skipped.contains(mark.getName()) ||

@@ -17,11 +17,15 @@ namespace mlir::quantopt {
 /// A plan for export lists every tensor that becomes codes, so one that it
 /// leaves out stays in float. A native plan lists only the automatic ranges of
 /// marks that other ops than layers read.
-FailureOr<DictionaryAttr> planTensors(func::FuncOp function,
-                                      ArrayRef<Attribute> layerPlans,
-                                      RangePolicy &policy,
-                                      const QuantizeOptions &options,
-                                      AutomaticRange range = {});
+/// With `hasTables`, a plan for export also has the `listStoredWeights`.
+FailureOr<DictionaryAttr>
+planTensors(func::FuncOp function, ArrayRef<Attribute> layerPlans,
+            RangePolicy &policy, const QuantizeOptions &options, bool hasTables,
+            AutomaticRange range = {});
+
+/// The marked constants that belong to no layer, such as an embedding table or
+/// the weights of an LSTM. An exporter stores them in int8 only to save space.
+SmallVector<CalibrateOp> listStoredWeights(func::FuncOp function);
 
 /// Whether `value` is a tensor of floats, and so can carry a rounding error.
 bool isFloatTensor(Value value);

@@ -91,7 +91,9 @@ LogicalResult Repairer::start() {
                    llvm::sum_of(activations, 1.0)),
       tuners.size() + probe->getResults().size());
   trusted.resize(countSamples(), true);
-  best.hasTables = policy.quantizesTables() && hasTables(function);
+  best.hasTables = options.isForExport()
+                       ? options.tables && !listStoredWeights(function).empty()
+                       : policy.quantizesTables() && hasTables(function);
   for (const LayerTuner &tuner : tuners)
     best.levels.push_back(tuner.getFirstLevel());
   return survey(/*isFirst=*/true);
@@ -220,12 +222,20 @@ LogicalResult Repairer::study() {
 
 FailureOr<PlanAttr> Repairer::write(const Candidate &candidate,
                                     MeasurementAttr error) {
+  // Exported weights that give up their headroom become unsigned, which the
+  // runtimes that want signed inputs do not take.
+  std::vector<Level> levels = candidate.levels;
+  for (auto [tuner, level] : llvm::zip_equal(tuners, levels))
+    if (options.isForExport() && level == Level::FullRange &&
+        tuner.getInputPrecision().range.type.isSigned)
+      level = tuner.getFirstLevel();
   FailureOr<SmallVector<Attribute>> layers =
-      writeLayerPlans(tuners, candidate.levels, candidate.repairs);
+      writeLayerPlans(tuners, levels, candidate.repairs);
   if (failed(layers))
     return failure();
   FailureOr<DictionaryAttr> tensors =
-      planTensors(function, *layers, policy, options, candidate.repairs.range);
+      planTensors(function, *layers, policy, options, candidate.hasTables,
+                  candidate.repairs.range);
   if (failed(tensors))
     return failure();
   MLIRContext *context = function.getContext();

@@ -63,7 +63,7 @@ quantopt::planWithoutSamples(func::FuncOp function, RangePolicy &policy,
     return failure();
   FailureOr<DictionaryAttr> tensors = DictionaryAttr();
   if (options.isForExport())
-    tensors = planTensors(function, *layers, policy, options);
+    tensors = planTensors(function, *layers, policy, options, options.tables);
   if (failed(tensors))
     return failure();
   MLIRContext *context = function.getContext();

@@ -163,9 +163,11 @@ class Exporter(ABC):
         """
 
 
-def mark(tensor: g.Tensor, name: str, fixed: str = "") -> g.Tensor:
-    """Marks of one name share a grid. `fixed` is as for `quantopt.calibrate`."""
+def mark(tensor: g.Tensor, name: str, fixed: str = "", axes: Sequence[int] = ()) -> g.Tensor:
+    """Marks of one name share a grid. `fixed` and `axes` are as for `quantopt.calibrate`."""
     builder, suffix = g.get_builder(), f" fixed {fixed}" if fixed else ""
+    if axes:
+        suffix += f" {{channel_axes = array<i64: {', '.join(map(str, axes))}>}}"
     text = f"quantopt.calibrate {g.quote(name)} {builder.use(tensor)}{suffix} :"
     return builder.emit(text, tensor.shape, tensor.dtype)
 

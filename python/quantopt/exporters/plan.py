@@ -106,4 +106,10 @@ class Plan:
             for name, fields in layers.items()
         }
         #: By the names of marks that other operators than layers read.
-        self.tensors = {name: read_grid(fields, "values") for name, fields in tensors.items()}
+        self.tensors = {
+            name: read_grid(fields, "values")
+            for name, fields in tensors.items()
+            if fields["values.scale"].size == 1
+        }
+        #: The same marks' scales, and those of weights that belong to no layer.
+        self.scales = {name: fields["values.scale"] for name, fields in tensors.items()}

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
 from ...execution.arrays import Array
 from ...execution.function import Function
@@ -111,14 +110,11 @@ def measure_peaks(model: Any, names: set[str], batches: Sequence[list[Array]]) -
 
 def multiply(graph: Graph, node: Any, index: int, factors: Array, axis: int) -> None:
     """`factors` have a row for each group along the first axis, and a column for each of `axis`."""
-    if (values := graph.read(name := get_input(node, index))) is not None:
+    if (values := graph.read(get_input(node, index))) is not None:
         grouped = values.reshape(len(factors), -1, *values.shape[1:])
         others = tuple(other for other in range(1, grouped.ndim) if other != axis + 1)
         scaled = (grouped * np.expand_dims(factors, others)).reshape(values.shape)
-        if graph.get_only_reader(name):
-            graph.constants[name].CopyFrom(onnx.numpy_helper.from_array(scaled, name))
-        else:
-            node.input[index] = graph.add_constant(name, scaled)
+        graph.replace_constant(node, index, scaled)
 
 
 def equalize(model: Any, streams: Sequence[Stream], batches: Sequence[list[Array]]) -> None:

@@ -1,6 +1,7 @@
 """Looks things up in a graph, and adds to it."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import onnx
 
 from ...execution.arrays import Array
 from ...importers.onnx.reference import list_graphs
-from ...importers.onnx.scope import get_domain, list_reads
+from ...importers.onnx.scope import get_domain, list_reads, order_nodes
 from ..exporter import make_unique
 
 LAYERS = ("Conv", "Gemm", "MatMul")
 CLAMPS = ("Relu", "Clip")
+CONTRIB = "com.microsoft"
 
 
 def get_kind(node: Any) -> str:
@@ -23,6 +25,13 @@ def get_kind(node: Any) -> str:
 def get_attribute(node: Any, name: str, default: Any) -> Any:
     values = (onnx.helper.get_attribute_value(a) for a in node.attribute if a.name == name)
     return next(values, default)
+
+
+def set_attribute(node: Any, name: str, value: Any) -> None:
+    """None removes it."""
+    keep_only(node.attribute, lambda attribute: attribute.name != name)
+    if value is not None:
+        node.attribute.append(onnx.helper.make_attribute(name, value))
 
 
 def get_input(node: Any, index: int) -> str:
@@ -49,16 +58,46 @@ class Graph:
         nodes = [node for graph in list_graphs(proto) for node in graph.node]
         self.names = {name for node in nodes for name in (node.name, *node.input, *node.output)}
         self.names |= self.constants.keys() | {value.name for value in proto.input}
+        #: The tensors that depend on the inputs.
+        self.varying = {value.name for value in proto.input}
+        for node in order_nodes(proto.node, list(self.results)):
+            if not self.varying.isdisjoint(list_reads(node)):
+                self.varying.update(node.output)
+
+    def make_name(self, stem: str) -> str:
+        return make_unique(stem, self.names)
+
+    def add_node(self, kind: str, inputs: Sequence[str], result: str, **attributes: Any) -> Any:
+        """The node goes to the end, so the graph has to be sorted afterwards."""
+        name = self.make_name(f"{result}.{kind.lower()}")
+        self.proto.node.append(onnx.helper.make_node(kind, inputs, [result], name, **attributes))
+        return self.proto.node[-1]
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Changes what the nodes read and write, in subgraphs too. The ports stay."""
+        for graph in list_graphs(self.proto):
+            for tensors in (own for node in graph.node for own in (node.input, node.output)):
+                tensors[:] = [names.get(name, name) for name in tensors]
+            for value in graph.output if graph is not self.proto else ():
+                value.name = names.get(value.name, value.name)
 
     def read(self, name: str) -> Array | None:
         tensor = self.constants.get(name)
         return None if tensor is None else np.asarray(onnx.numpy_helper.to_array(tensor))
 
     def add_constant(self, name: str, array: Any) -> str:
-        name = make_unique(name, self.names)
+        name = self.make_name(name)
         self.proto.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
         self.constants[name] = self.proto.initializer[-1]
         return name
+
+    def replace_constant(self, node: Any, index: int, array: Array) -> None:
+        """Leaves the constant as it is for its other readers."""
+        if self.get_only_reader(name := node.input[index]):
+            self.constants[name].CopyFrom(onnx.numpy_helper.from_array(array, name))
+        else:
+            node.input[index] = name = self.add_constant(name, array)
+            self.readers[name] = [node]
 
     def get_only_reader(self, name: str) -> Any:
         readers = self.readers[name]
@@ -92,12 +131,12 @@ def is_layer(graph: Graph, node: Any) -> bool:
     if kind not in LAYERS:
         return False
     weights = graph.constants.get(node.input[1])
-    if node.input[0] in graph.constants or (
+    if node.input[0] not in graph.varying or (
         weights and weights.data_type != onnx.TensorProto.FLOAT
     ):
         return False
     if kind == "MatMul":
-        return weights is None or len(weights.dims) == 2
+        return len(weights.dims) == 2 if weights else node.input[1] in graph.varying
     bias = graph.constants.get(get_input(node, 2))
     has_plain_bias = not get_input(node, 2) or (bias and all(n == 1 for n in bias.dims[:-1]))
     return bool(weights and has_plain_bias and not get_attribute(node, "transA", 0))

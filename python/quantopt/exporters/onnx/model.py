@@ -13,24 +13,35 @@ from ..._files import list_external_data
 from ...execution.arrays import Array
 from ...importers import graph as g
 from ...importers.onnx import OnnxSource
+from ...importers.onnx.scope import list_reads
 from ...importers.runtime_process import RuntimeProcess
 from ...importers.source import translate
 from ...quantization.samples import Samples, peek
 from ..exporter import Exporter, mark
 from ..plan import Plan
 from .equalizing import equalize, find_streams
-from .graph import LAYERS, Graph, get_kind, is_layer
+from .graph import CLAMPS, LAYERS, Graph, get_attribute, get_kind, is_layer
 from .preparing import export_module, prepare, read_file, remove_unused
+from .storing import separate_stored_weights
 from .writing import Writer
 
 #: These keep the codes of their first input.
 COPIES = ("Flatten", "MaxPool", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+#: These give some of the elements of their first input, but end the codes.
+PASSING = ("Expand", "Identity", "Slice")
 #: These run in integers if all of their inputs are codes.
 JOINS = ("Add", "AveragePool", "Concat", "GlobalAveragePool")
+NO_LAYER = "(none)"
 # Half of what one protobuf message can hold.
 MAX_INLINE_BYTES = 1 << 30
 # Smaller tensors, such as shapes, stay where shape inference can read them.
 MIN_EXTERNAL_BYTES = 1024
+
+
+def is_pooled_wrongly(node: Any) -> bool:
+    """ONNX Runtime's integer AveragePool has no dilations, and counts what `ceil_mode` adds."""
+    has_both = get_attribute(node, "ceil_mode", 0) and get_attribute(node, "count_include_pad", 0)
+    return bool(has_both or get_attribute(node, "dilations", None))
 
 
 class OnnxExporter(Exporter):
@@ -39,7 +50,7 @@ class OnnxExporter(Exporter):
     source: OnnxSource
     choices = {  # noqa: RUF012
         "scheme": ("int8", "dynamic"),
-        "activations": ("u8",),
+        "activations": ("u8", "i8"),
         "granularity": ("channel", "tensor"),
         "integer_io": (False,),
         "integer_only": (False,),
@@ -62,6 +73,8 @@ class OnnxExporter(Exporter):
             )
         except (OSError, RuntimeError, ValueError) as error:
             raise self.refuse(f"could not make a float ONNX graph: {error}") from error
+        self.stored = {} if self.wanted else separate_stored_weights(Graph(self.model.graph))
+        remove_unused(self.model.graph)
         self.import_model()
 
     def import_model(self) -> None:
@@ -76,8 +89,12 @@ class OnnxExporter(Exporter):
         self.shown: dict[str, str] = {}
         self.source = source = OnnxSource(Path(), will_run=False, model=self.model)
         self.module = translate(source, self.tap)[0]
-        if source.precisions != {"float32"}:
-            raise self.refuse("needs a model that is in float32, and not quantized yet")
+        if "quantized" in source.precisions:
+            raise self.refuse("needs a float model, which is not quantized yet")
+
+    def select_layers(self) -> Sequence[str]:
+        # An empty list would stand for all layers.
+        return [NO_LAYER] if self.stored and not self.layers else super().select_layers()
 
     def adapt_to(self, samples: Samples) -> Samples:
         if not (streams := list(find_streams(self.graph, self.shapes))):
@@ -93,27 +110,56 @@ class OnnxExporter(Exporter):
         return is_layer(self.graph, node) and (not self.wanted or node.name in self.wanted)
 
     def may_read_codes(self, node: Any, name: str) -> bool:
-        # Between two casts, ONNX Runtime would round float weights by itself.
-        if get_kind(node) in (*LAYERS, "ConvTranspose"):
+        """Whether ONNX Runtime computes `node` as planned if `name` comes from a cast."""
+        kind = get_kind(node)
+        # Between two casts, it would round float weights by itself.
+        if kind in (*LAYERS, "ConvTranspose", "Einsum"):
             return self.is_quantized(node)
+        if kind == "AveragePool" and is_pooled_wrongly(node):
+            return False
+        # Its integer Softmax, which a later cast would bring in, is only approximate.
+        if kind == "Softmax" and self.leads_to_layer(node.output[0]):
+            return False
+        # It moves casts past these.
+        if kind in (*COPIES, *PASSING) and not self.may_be_codes(node.output[0]):
+            return False
         # The nodes of a subgraph stay as they are.
-        return name in node.input
+        return name not in list_reads(node)[len(node.input) :]
+
+    def may_be_codes(self, name: str) -> bool:
+        return all(self.may_read_codes(reader, name) for reader in self.graph.readers[name])
+
+    def leads_to_layer(self, name: str) -> bool:
+        """Whether the codes of `name` could get as far as a quantized layer."""
+        return any(
+            self.is_quantized(node)
+            or (
+                get_kind(node) in (*COPIES, *JOINS, *CLAMPS) and self.leads_to_layer(node.output[0])
+            )
+            for node in self.graph.readers[name]
+        )
 
     def tap(self, name: str, tensor: g.Tensor) -> g.Tensor:
-        """A convolution is fast only if it gives codes. Those then go as far as they can."""
+        """A convolution is fast only if it gives codes. Those go on while they serve a layer."""
+        if stored := self.stored.get(name):
+            return mark(tensor, stored.name, axes=stored.axes)
         if tensor.dtype != g.F32 or not tensor.name:
             return tensor
         node, marks = self.graph.makers[name], self.marks
         kind, self.shapes[name] = get_kind(node), tensor.shape
         if is_layer(self.graph, node) and node.name not in self.layers:
             self.layers.append(node.name)
-        if not all(self.may_read_codes(reader, name) for reader in self.graph.readers[name]):
+        if not self.may_be_codes(name):
             return tensor
         if kind in COPIES and node.input[0] in marks and len(node.output) == 1:
             marks[name] = marks[node.input[0]]
         elif (
             (kind == "Conv" and self.is_quantized(node))
-            or (kind in JOINS and all(own in marks for own in node.input))
+            or (
+                kind in JOINS
+                and all(own in marks for own in node.input)
+                and self.leads_to_layer(name)
+            )
             or (self.graph.get_bounds(node) and node.input[0] in self.unclamped)
         ):
             if self.graph.get_bounds(self.graph.get_only_reader(name)) and kind != "Clip":
@@ -124,7 +170,7 @@ class OnnxExporter(Exporter):
 
     def write(self, quantized: _core.Module, path: Path) -> None:
         model = copy.deepcopy(self.model)
-        self.shown = Writer(model, Plan(quantized), self.marks, self.unclamped).run()
+        self.shown = Writer(model, Plan(quantized), self.marks, self.unclamped).run(self.stored)
         remove_unused(model.graph)
         tensors = model.graph.initializer
         if sum(tensor.ByteSize() for tensor in tensors) > MAX_INLINE_BYTES:

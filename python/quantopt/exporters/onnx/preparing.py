@@ -2,17 +2,18 @@
 
 import ast
 import sys
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import onnx
 import onnx_ir
 import onnxscript.optimizer
-import onnxscript.version_converter
 
+from ...importers.onnx.reference import list_graphs
 from ...importers.onnx.scope import list_reads, order_nodes
 from ..exporter import make_unique
-from .graph import LAYERS, Graph, get_attribute, get_input, get_kind, keep_only, set_input
+from .graph import LAYERS, Graph, keep_only
+from .rewriting import fold_into_layers, simplify_pools, split_fused_layers, widen_halves
 
 # The first with a scale for each channel.
 MIN_OPSET = 13
@@ -25,7 +26,8 @@ def read_file(path: Path) -> Any:
     onnx_ir.passes.common.RemoveInitializersFromInputsPass()(model)
     model.ir_version = max(model.ir_version, 7)
     if model.opset_imports.get("", 0) < MIN_OPSET:
-        onnxscript.version_converter.convert_version(model, MIN_OPSET, fallback=True)
+        proto = onnx.version_converter.convert_version(onnx_ir.to_proto(model), MIN_OPSET)
+        return onnx_ir.from_proto(proto)
     return model
 
 
@@ -51,25 +53,6 @@ def export_module(source: Any) -> Any:
     return model
 
 
-def fold_into_layers(graph: Graph) -> None:
-    """Leaves each Conv and Gemm with its own bias and no factors, where those are constants."""
-    for node in graph.proto.node:
-        if get_kind(node) == "Gemm":
-            for index, name in ((1, "alpha"), (2, "beta")):
-                factor = get_attribute(node, name, 1)
-                if factor != 1 and (values := graph.read(get_input(node, index))) is not None:
-                    node.input[index] = graph.add_constant(node.input[index], values * factor)
-                    keep_only(node.attribute, lambda attribute, name=name: attribute.name != name)
-        found = get_kind(node) == "Conv" and graph.find_addend(node.output[0])
-        if found and not get_input(node, 2) and node.input[1] in graph.constants:
-            add, index = found
-            channels, _, *taps = graph.constants[node.input[1]].dims
-            addend, shape = graph.read(add.input[index]), (channels, *[1] * len(taps))
-            if addend is not None and addend.shape in (shape, (1, *shape)):
-                set_input(node, 2, graph.add_constant(add.input[index], addend.ravel()))
-                node.output[0], add.output[0] = add.output[0], node.output[0]
-
-
 def remove_unused(graph: Any) -> None:
     nodes = order_nodes(list(graph.node), [value.name for value in graph.output])
     count = len(graph.node)
@@ -81,27 +64,41 @@ def remove_unused(graph: Any) -> None:
         keep_only(values, lambda value: value.name in used)
 
 
+def fold_constants(model: Any) -> None:
+    """The optimizer's rewrite rules are left out. Some are inexact: one drops `x + 1e-12`."""
+    passes = onnx_ir.passes.common
+    passes.InlinePass()(model)
+    # A layer needs its weights as an initializer, even if they are a large table's transpose.
+    onnxscript.optimizer.fold_constants(
+        model,
+        onnx_shape_inference=True,
+        input_size_limit=sys.maxsize,
+        should_fold=lambda node: node.op_type in ("Cast", "Transpose") or None,
+    )
+    for step in (
+        passes.RemoveUnusedNodesPass(),
+        passes.RemoveUnusedOpsetsPass(),
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        passes.LiftSubgraphInitializersToMainGraphPass(),
+        passes.DeduplicateInitializersPass(),
+        passes.OutputFixPass(),
+        passes.NameFixPass(),
+    ):
+        step(model)
+
+
 def prepare(model: Any, is_own: bool) -> Any:
-    """Takes the result of either function above. The one from PyTorch `is_own`."""
-    # A layer that is rewritten loses its name, but still reads the same tensor.
-    names = defaultdict(list)
-    for node in model.graph:
-        if node.op_type in LAYERS:
-            names[node.inputs[0].name].append(node.name)
-    onnxscript.optimizer.optimize(model, input_size_limit=sys.maxsize)
-    onnx_ir.passes.common.LiftConstantsToInitializersPass(size_limit=0)(model)
+    """Takes the result of `read_file` or `export_module`. The one from PyTorch `is_own`."""
+    model.graph.sort()
+    fold_constants(model)
     if is_own:
         # These hold stack traces, with the paths of the user's machine.
         onnx_ir.passes.common.ClearMetadataAndDocStringPass()(model)
     proto = onnx_ir.to_proto(model)
-    fold_into_layers(Graph(proto.graph))
-    remove_unused(proto.graph)
     taken: set[str] = set()
-    present = {node.name for node in proto.graph.node}
-    known = {name for own in names.values() for name in own}
-    for node in proto.graph.node:
-        if node.op_type in LAYERS and node.name not in known:
-            lost = (name for name in names[node.input[0]] if name not in present | taken)
-            node.name = next(lost, node.name)
+    for node in (node for graph in list_graphs(proto.graph) for node in graph.node):
         node.name = make_unique(node.name or node.op_type, taken)
+    for rewrite in (widen_halves, split_fused_layers, fold_into_layers, simplify_pools):
+        rewrite(Graph(proto.graph))
+        remove_unused(proto.graph)
     return proto

@@ -8,15 +8,15 @@ import numpy as np
 import onnx
 
 from ...execution.arrays import Array
-from ..exporter import add_arrays, make_unique
+from ..exporter import add_arrays
 from ..plan import Grid, LayerPlan, Plan, Weights
-from .graph import Graph, get_attribute, get_input, set_input
+from .graph import CONTRIB, Graph, get_attribute, get_input, set_input
+from .storing import StoredWeights
 
 # The rest of 32 bits is for the products.
 MAX_BIAS_STEPS = 2**30
 # What two weights of one sign may add up to, if their products with bytes are to fit in 16 bits.
 MAX_PAIR = 128
-CONTRIB = "com.microsoft"
 
 
 def can_saturate(codes: Array) -> bool:
@@ -43,11 +43,9 @@ class Writer:
         self.rounded: dict[tuple[str, Grid], str] = {}
 
     def add_node(self, kind: str, inputs: Sequence[str], name: str, **attributes: Any) -> str:
-        name = make_unique(name, self.graph.names)
-        self.graph.proto.node.append(
-            onnx.helper.make_node(kind, inputs, [name], name, **attributes)
+        return str(
+            self.graph.add_node(kind, inputs, self.graph.make_name(name), **attributes).output[0]
         )
-        return name
 
     def add_params(self, name: str, scales: Any, zero_points: Any) -> list[str]:
         scale = self.graph.add_constant(f"{name}.scale", np.float32(scales))
@@ -90,10 +88,8 @@ class Writer:
             return found
         if not is_needed:
             return None
-        result, node.output[0] = node.output[0], make_unique(node.output[0], self.graph.names)
-        self.add_node("Add", [node.output[0]], f"{node.name}.add_bias")
-        self.graph.proto.node[-1].output[0] = result
-        return self.graph.proto.node[-1], 1
+        result, node.output[0] = node.output[0], self.graph.make_name(node.output[0])
+        return self.graph.add_node("Add", [node.output[0]], result), 1
 
     def write_groups(self, node: Any, weights: Weights, bias: Array) -> None:
         shape = self.graph.constants[node.input[1]].dims
@@ -131,7 +127,11 @@ class Writer:
             return weights
         weights, steps = weights.join_bias(bias, plan.input.scale, MAX_BIAS_STEPS)
         scales = weights.scales * np.float32(plan.input.scale)
-        set_input(*place, self.add_codes(name, steps.astype(np.int32), scales, 0 * scales, 0))
+        if plan.input.dtype == np.int8:
+            # TensorRT wants a float bias. ONNX Runtime finds the same steps again.
+            set_input(*place, self.graph.add_constant(name, np.float32(steps * scales)))
+        else:
+            set_input(*place, self.add_codes(name, steps.astype(np.int32), scales, 0 * scales, 0))
         return weights
 
     def write_weights(self, node: Any, weights: Weights) -> None:
@@ -165,6 +165,20 @@ class Writer:
         elif plan.weights:
             self.write_weights(node, self.write_bias(node, plan.weights, plan))
 
+    def write_stored(self, alias: str, stored: StoredWeights) -> None:
+        """Runtimes fold a Cast and a Mul when they load a file, but not a DequantizeLinear."""
+        if (scales := self.plan.scales.get(stored.name)) is None:
+            return
+        node = self.graph.makers[alias]
+        values: Any = self.graph.read(name := node.input[0])
+        shape = [size if axis in stored.axes else 1 for axis, size in enumerate(values.shape)]
+        scales = scales.reshape(shape) if scales.size > 1 else scales
+        codes = np.rint(values / scales).clip(-127, 127).astype(np.int8)
+        inputs = [self.graph.add_constant(f"{name}.codes", codes)]
+        node.op_type = "Mul"
+        node.input[0] = self.add_node("Cast", inputs, f"{name}.steps", to=onnx.TensorProto.FLOAT)
+        node.input.append(self.graph.add_constant(f"{name}.scale", scales))
+
     def list_shown(self, grids: Mapping[str, Grid]) -> dict[str, str]:
         """The tensors that can be made results and leave ONNX Runtime's fusions as they are."""
         graph, cast = self.graph, {name for name, _ in self.rounded}
@@ -175,8 +189,10 @@ class Writer:
         }
         return shown | {name: name for name in graph.results}
 
-    def run(self) -> dict[str, str]:
+    def run(self, stored: Mapping[str, StoredWeights]) -> dict[str, str]:
         """Returns the result of `list_shown`."""
+        for alias, weights in stored.items():
+            self.write_stored(alias, weights)
         graph, layers = self.graph.proto, self.plan.layers
         nodes = list(graph.node)
         # Other readers get a tensor's codes only if its layers all take those as they are.
@@ -195,8 +211,5 @@ class Writer:
                 node.input[:] = [self.round(n, grids[n]) if n in grids else n for n in node.input]
         for name in sorted(self.graph.results & grids.keys()):
             rounded = self.round(name, grids[name])
-            renames = {name: make_unique(f"{name}.exact", self.graph.names), rounded: name}
-            for node in graph.node:
-                for names in (node.input, node.output):
-                    names[:] = [renames.get(own, own) for own in names]
+            self.graph.rename({name: self.graph.make_name(f"{name}.exact"), rounded: name})
         return self.list_shown(grids)
