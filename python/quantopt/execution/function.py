@@ -3,8 +3,8 @@
 import copy
 import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -88,17 +88,21 @@ class Function:
         inputs = self._bind(args, kwargs)
         if self._check:
             self._check(inputs)
-        with self._turn:
+        if self.has_state:
+            with self._turn:
+                # The one session never leaves the list, so no interruption can lose the state.
+                if not self._sessions:
+                    self._sessions.append(self._code.start_session(self._threads))
+                buffers = self._run(self._sessions[0], inputs)
+        else:
             try:
-                session = self._idle_sessions.pop()
+                session = self._sessions.pop()
             except IndexError:
                 session = self._code.start_session(self._threads)
             try:
-                shapes = self._shapes if self._is_static else session.resolve(inputs, self._shapes)
-                buffers = list(map(allocate, shapes, self.results))
-                session.run(inputs, buffers)
+                buffers = self._run(session, inputs)
             finally:
-                self._idle_sessions.append(session)
+                self._sessions.append(session)
         if len(buffers) == 1:
             return from_memory(buffers[0], self.results[0])
         results = Results(map(from_memory, buffers, self.results))
@@ -108,7 +112,7 @@ class Function:
     def reset(self) -> None:
         """Puts the state back to how it started, and empties the caches."""
         with self._turn:
-            for session in list(self._idle_sessions) if self.has_state else []:
+            for session in self._sessions if self.has_state else []:
                 session.reset()
 
     def new_context(self) -> Self:
@@ -122,7 +126,7 @@ class Function:
         self._code.export(os.fspath(path))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_check": None, "_idle_sessions": None, "_turn": None}
+        return vars(self) | {"_check": None, "_sessions": None, "_turn": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy, pickled or not, is a new context."""
@@ -130,12 +134,17 @@ class Function:
         self._start_context()
 
     def _start_context(self) -> None:
-        # Each call that is under way has taken one, with its state and its scratch memory.
-        self._idle_sessions: list[Session] = []
-        # Calls that take turns never need a second session.
-        self._turn: AbstractContextManager[Any] = (
-            threading.Lock() if self.has_state else nullcontext()
-        )
+        # Without state, each call that is under way has taken one, for its scratch memory.
+        self._sessions: list[Session] = []
+        self._turn = threading.RLock()
+        if self.has_state:
+            contexts.add(self)
+
+    def _run(self, session: Session, inputs: list[Array]) -> list[Array]:
+        shapes = self._shapes if self._is_static else session.resolve(inputs, self._shapes)
+        buffers = list(map(allocate, shapes, self.results))
+        session.run(inputs, buffers)
+        return buffers
 
     def _with_threads(self, threads: int) -> Self:
         other = self.new_context()
@@ -163,3 +172,19 @@ class Function:
                 raise Error(f"input '{port.name}' expects {port}, but got {actual}")
             inputs.append(to_memory(array, port))
         return inputs
+
+
+#: All functions that have state.
+contexts: weakref.WeakSet[Function] = weakref.WeakSet()
+
+
+def restart_busy_contexts() -> None:
+    """A fork copies only one thread, so the calls of the others never end in the child."""
+    for context in list(contexts):
+        if context._turn.acquire(blocking=False):
+            context._turn.release()
+        else:
+            context._start_context()
+
+
+os.register_at_fork(after_in_child=restart_busy_contexts)
