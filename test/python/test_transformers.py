@@ -1,69 +1,36 @@
 """`from_transformers` on small random models, against transformers itself."""
 
-import functools
+import copy
+import itertools
+import linecache
+import os
 import pickle
 import re
+import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from paths import ROOT
+from small_transformers import (
+    DECODERS,
+    MAX_LENGTH,
+    TOKENS,
+    WITH_ENCODERS,
+    WORDS,
+    load,
+    make,
+    sample,
+)
 from support import relative_error
 
 import quantopt
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 transformers = pytest.importorskip("transformers", reason="needs transformers")
-
-WORDS = 96
-SIZES = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
-GATED = SIZES | {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
-PAIRED = {
-    f"{side}_{name}": size
-    for side in ("encoder", "decoder")
-    for name, size in [("layers", 1), ("attention_heads", 2), ("ffn_dim", 64)]
-} | {"d_model": 32, "init_std": 0.2}
-DECODERS = {
-    "llama": GATED,
-    "gpt2": SIZES,
-    "mistral": GATED | {"sliding_window": 6},
-    "qwen3": GATED,
-    "gemma2": GATED | {"sliding_window": 6},
-    "gpt_neox": SIZES | {"intermediate_size": 128},
-    "opt": SIZES | {"ffn_dim": 128, "word_embed_proj_dim": 64},
-    "phi3": GATED,
-}
-WITH_ENCODERS = {
-    "whisper": PAIRED
-    | {"num_mel_bins": 8, "max_source_positions": 20, "begin_suppress_tokens": None},
-    "bart": PAIRED,
-    "t5": {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 2},
-}
-TOKENS = torch.randint(3, WORDS, (1, 40), generator=torch.Generator().manual_seed(0))
-
-
-def make(kind):
-    torch.manual_seed(0)
-    special = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1}
-    settings = (DECODERS | WITH_ENCODERS)[kind] | special
-    config = transformers.AutoConfig.for_model(
-        kind, vocab_size=WORDS, initializer_range=0.1, **settings
-    )
-    task = "SpeechSeq2Seq" if kind == "whisper" else "CausalLM" if kind in DECODERS else "Seq2SeqLM"
-    return (
-        getattr(transformers, f"AutoModelFor{task}")
-        .from_config(config)
-        .eval()
-        .requires_grad_(False)
-    )
-
-
-@functools.cache
-def load(kind):
-    source = make(kind)
-    model = quantopt.from_transformers(source, max_length=48)
-    return source, model, model.compile()
 
 
 def feed(run, **first):
@@ -72,10 +39,6 @@ def feed(run, **first):
     parts = [run(TOKENS[:, :17], range(17), **first)]
     parts += [run(TOKENS[:, i : i + 1]) for i in range(17, 37)]
     return np.concatenate([*parts, run(TOKENS[:, 37:], range(3))], axis=1)
-
-
-def sample(*kinds, always):
-    return [k if k in always else pytest.param(k, marks=pytest.mark.large) for k in kinds]
 
 
 @pytest.mark.parametrize("kind", sample(*DECODERS, always=["llama", "gpt2"]))
@@ -101,24 +64,6 @@ def test_encoders(kind):
         run.new_context()(TOKENS)
     quantized = model.quantize([(x, TOKENS), x.flip(-1)])
     assert relative_error(feed(quantized.compile(), source=x), expected.numpy()) < 0.1
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"do_sample": True, "top_k": 20, "temperature": 0.8, "repetition_penalty": 1.2},
-        {"num_beams": 3},
-        {"attention_mask": torch.tensor([[0, 0, 1, 1, 1], [1, 1, 1, 1, 1]])},
-    ],
-    ids=["sampling", "beams", "padding"],
-)
-def test_options_of_generate(options):
-    source, _, run = load("llama")
-    results = []
-    for model in (source, run):
-        torch.manual_seed(1)
-        results.append(model.generate(TOKENS[:, :10].view(2, 5), max_new_tokens=8, **options))
-    assert torch.equal(*results)
 
 
 def test_a_full_cache_keeps_its_contents():
@@ -230,3 +175,160 @@ def test_a_pickled_model_and_function_generate():
     model, run = pickle.loads(pickle.dumps((model, run)))
     for other in (model.compile(), run):
         assert other.generate(TOKENS[:, :5], max_new_tokens=6).equal(expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("llama", {}), ("llama", {"num_beams": 2, "forced_eos_token_id": 2}), ("t5", {})],
+)
+def test_a_reply_stops_at_the_max_length(kind, options):
+    source, _, run = load(kind)
+    options = options | {"suppress_tokens": [0], "min_length": MAX_LENGTH - 1}
+    expected = source.generate(TOKENS, max_length=MAX_LENGTH, **options)
+    with pytest.warns(UserWarning, match="stopped at the model's 'max_length' of 48"):
+        assert run.generate(TOKENS, max_new_tokens=100, **options).equal(expected)
+    assert expected.shape[1] == MAX_LENGTH
+    with pytest.raises(quantopt.Error, match=r"has 80 tokens, .* 'max_length' of 48"):
+        run.generate(TOKENS.repeat(1, 2), max_new_tokens=1)
+
+
+def test_padding_takes_no_room():
+    source, _, run = load("llama")
+    padded = torch.nn.functional.pad(TOKENS[:, :5], (MAX_LENGTH, 0))
+    options = {"attention_mask": padded != 0, "max_new_tokens": 9}
+    assert run.generate(padded, **options).equal(source.generate(padded, **options))
+
+
+def test_each_token_runs_once(monkeypatch):
+    run, counts = load("llama")[2].new_context(), []
+    original = type(run)._run
+
+    def count(self, session, inputs):
+        counts.append(inputs[0].size)
+        return original(self, session, inputs)
+
+    monkeypatch.setattr(type(run), "_run", count)
+    reply = run.generate(TOKENS[:, :9], max_new_tokens=3, use_cache=False)
+    run.generate(torch.cat([reply, TOKENS[:, :4]], 1), max_new_tokens=2, guidance_scale=2.0)
+    assert counts == [9, 1, 1, 5, 1, 1, 1]
+
+
+@pytest.mark.parametrize("kind", ["llama", "t5"])
+def test_an_interruption_at_any_line(kind):
+    source, _, run = load(kind)
+    first, options = TOKENS[:, :4], {"max_new_tokens": 2, "return_dict_in_generate": True}
+    second = torch.cat([source.generate(first, max_new_tokens=1), TOKENS[:, 9:12]], 1)
+    expected = torch.cat(source.generate(second, output_logits=True, **options).logits)
+
+    def trace(frame, event, _):
+        nonlocal lines_left
+        # Python handles no signal at these keywords, and raising there would skip the cleanup.
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
+        lines_left -= event == "line" and not line.startswith(("with ", "try:"))
+        if lines_left < 0:
+            raise KeyboardInterrupt
+        return trace if frame.f_code.co_filename.endswith("/function.py") else None
+
+    for stop in itertools.count():
+        run.generate(first, max_new_tokens=1)
+        lines_left, outer = stop, sys.gettrace()
+        sys.settrace(trace)
+        try:
+            run.generate(second, max_new_tokens=1)
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(outer)
+        logits = run.generate(second, output_logits=True, **options).logits
+        np.testing.assert_allclose(torch.cat(logits), expected, atol=1e-4)
+    assert stop > 50
+
+
+def test_threads_take_turns():
+    source, _, run = load("llama")
+    prompts = TOKENS.view(8, 1, 5)
+    with ThreadPoolExecutor(4) as pool:
+        replies = list(pool.map(lambda x: run.generate(x, max_new_tokens=20), prompts))
+    for prompt, reply in zip(prompts, replies, strict=True):
+        assert reply.equal(source.generate(prompt, max_new_tokens=20))
+
+
+def test_a_fork_during_a_call_gets_a_fresh_context():
+    run, has_started, has_forked = load("llama")[2], threading.Event(), threading.Event()
+    expected = run.new_context()(TOKENS[:, :5])
+
+    def wait(_, scores):
+        has_started.set()
+        has_forked.wait()
+        return scores
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(run.generate, TOKENS, max_new_tokens=2, logits_processor=[wait])
+        assert has_started.wait(60)
+        if not (child := os.fork()):
+            try:
+                signal.alarm(60)
+                os._exit(not np.array_equal(run(TOKENS.numpy()[:, :5]), expected))
+            finally:
+                os._exit(1)
+        has_forked.set()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+LONG_ROPE = {
+    "rope_type": "longrope",
+    "original_max_position_embeddings": 16,
+    "short_factor": [1.0] * 8,
+    "long_factor": [1.0 + i for i in range(8)],
+}
+SCALED_ROPES = {
+    # Phi-3 runs its tokens again when it gets long, and Llama keeps their keys.
+    "phi3": {"original_max_position_embeddings": 16, "rope_parameters": LONG_ROPE},
+    "llama": {"rope_parameters": LONG_ROPE},
+    "qwen3": {
+        "max_position_embeddings": 16,
+        "rope_parameters": {"rope_type": "dynamic", "factor": 4.0},
+    },
+}
+
+
+@pytest.mark.parametrize("kind", sample(*SCALED_ROPES, always=["phi3", "qwen3"]))
+def test_rope_that_changes_with_the_length(kind):
+    def make_source():
+        """Dynamic rope remembers its longest sequence, so each comparison takes a new model."""
+        return make(kind, num_hidden_layers=1, **copy.deepcopy(SCALED_ROPES[kind]))
+
+    run = quantopt.from_transformers(make_source(), MAX_LENGTH).compile()
+    options = {"max_new_tokens": 9, "return_dict_in_generate": True, "output_logits": True}
+    # The second turn starts with short keys in the cache, and the third with keys of both kinds.
+    prompt = TOKENS[:, :5]
+    for _ in range(3):
+        expected, actual = (model.generate(prompt, **options) for model in (make_source(), run))
+        np.testing.assert_allclose(torch.cat(actual.logits), torch.cat(expected.logits), atol=1e-4)
+        prompt = torch.cat([actual.sequences, TOKENS[:, :4]], 1)
+    for beams in (1, 3):
+        expected, actual = (
+            model.generate(TOKENS[:, :12], num_beams=beams, **options)
+            for model in (make_source(), run)
+        )
+        np.testing.assert_allclose(torch.cat(actual.logits), torch.cat(expected.logits), atol=1e-4)
+    mask = torch.arange(20) >= torch.tensor([[0], [10]])
+    with pytest.raises(quantopt.Error, match=r"'attention_mask': .* rope scaling"):
+        run.generate(TOKENS.view(2, 20), attention_mask=mask, max_new_tokens=2)
+
+
+def test_a_model_that_takes_images_says_that_it_loses_them():
+    vision = transformers.CLIPVisionConfig(
+        hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2
+    )
+    text = make("llama", num_hidden_layers=1, max_position_embeddings=32).config
+    config = transformers.LlavaConfig(vision_config=vision, text_config=text, image_token_index=2)
+    source = transformers.LlavaForConditionalGeneration(config).eval()
+    with pytest.warns(UserWarning, match="encoders for image input are left out"):
+        model = quantopt.from_transformers(source, check=False)
+    run, prompt = model.compile(), TOKENS[:, :5]
+    assert model.max_length == 32
+    assert run.generate(prompt, max_new_tokens=5).equal(source.generate(prompt, max_new_tokens=5))
+    with pytest.raises(quantopt.Error, match="'pixel_values'"):
+        run.generate(prompt, pixel_values=torch.zeros(1, 3, 224, 224))

@@ -21,6 +21,7 @@ from .._error import Error
 from ..execution.arrays import Array
 from ..execution.function import Function
 from ..execution.jit import JitCode
+from ..quantization.progress import show_step
 from . import graph as g
 from .source import RejectedError, Source, UnavailableError, assemble
 from .trials import list_trials, read_sizes
@@ -109,7 +110,7 @@ class Checker:
     def check_now(self) -> None:
         """Checks on the example or on seeded inputs. If the source takes none, it is not done."""
         # The passes release the GIL, so they run while the source does.
-        with ThreadPoolExecutor(1) as pool, closing(self.source):
+        with show_step("Check the import"), ThreadPoolExecutor(1) as pool, closing(self.source):
             compiling = pool.submit(lambda: Function(JitCode(self.module, self.source.function)))
             try:
                 trials = map(self.run_source, list_trials(self.builder, self.source.example))

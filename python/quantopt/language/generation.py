@@ -2,71 +2,93 @@
 
 import copy
 import functools
+import inspect
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import torch
-from transformers.modeling_outputs import BaseModelOutput, CausalLMOutput, Seq2SeqLMOutput
+from transformers import DynamicCache, GenerationMixin
+from transformers.modeling_outputs import BaseModelOutput
+
+from .arguments import check_arguments
+from .forward import Forward
+from .shell import Shell
 
 if TYPE_CHECKING:
-    from .model import LanguageFunction
+    from .function import LanguageFunction
 
 
-def make_shell(model: Any) -> Any:
-    """A model of the same class and settings that holds no weights."""
-    with torch.device("meta"):
-        shell = type(model)(copy.deepcopy(model.config)).eval()
-    shell.generation_config = copy.deepcopy(model.generation_config)
-    return shell
+class CompiledGeneration(GenerationMixin):  # type: ignore[misc]
+    """Comes between a model's own `generate`, such as Whisper's, and the common one."""
+
+    #: The longest that a row may get, with its padding.
+    most_tokens: int
+    #: Whether `most_tokens` is less than a call has asked for.
+    is_limited = False
+
+    def generate(self, inputs: Any = None, **options: Any) -> Any:
+        config = check_arguments(self, options)
+        # These say how to keep keys and values, which the compiled model does in its own way.
+        if not config.use_cache:
+            options["use_cache"] = True
+        if config.cache_implementation or "cache_implementation" in options:
+            options["cache_implementation"] = None
+        options.pop("past_key_values", None)
+        result = super().generate(inputs, **options | {"cache": DynamicCache()})
+        if isinstance(result, torch.Tensor):
+            return result
+        return type(result)(**{name: part for name, part in result.items() if name != "cache"})
+
+    def _prepare_generated_length(self, *, input_ids_length: int, **options: Any) -> Any:
+        config = super()._prepare_generated_length(input_ids_length=input_ids_length, **options)
+        # A prompt that is too long has to reach `Forward`, which says so.
+        limit = max(self.most_tokens, input_ids_length + 1)
+        self.is_limited |= config.max_length > limit
+        config.max_length = min(config.max_length, limit)
+        return config
+
+    def _supports_logits_to_keep(self) -> bool:
+        return True
 
 
 @functools.cache
-def place_on_cpu(model_class: type) -> type:
+def derive_class(model_class: type) -> type:
     """`generate` makes its tensors wherever a model says that it is."""
-    return type(model_class.__name__, (model_class,), {"device": torch.device("cpu")})
+    members = {"device": torch.device("cpu")}
+    return type(model_class.__name__, (model_class, CompiledGeneration), members)
 
 
-def drop_padding(tokens: Any, mask: Any, row: int) -> Any:
-    return tokens[row] if mask is None or tokens.ndim > 2 else tokens[row][mask[row].bool()]
+def name_arguments(model: Any, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
+    """All arguments by keyword, with tensors for the prompt and for the arrays of any library."""
+    if args:
+        args = (args[0] if args[0] is None else torch.as_tensor(args[0]), *args[1:])
+    named = inspect.signature(model.generate).bind(*args).arguments
+    return {
+        name: torch.as_tensor(value) if hasattr(value, "__dlpack__") else value
+        for name, value in dict(**named, **options).items()
+    }
 
 
-def generate(shell: Any, run: "LanguageFunction", *args: Any, **options: Any) -> Any:
-    """Without a cache of its own, `generate` shows each sequence whole at each step.
-
-    Each row has a context, which takes only what it has not seen.
-    """
-    contexts = [run]
-
-    def follow(row: int, tokens: Any, source: Any = None) -> Any:
-        if row == len(contexts):
-            contexts.append(run.new_context())
-        return torch.from_numpy(contexts[row].follow(tokens.numpy(), source))
-
-    @functools.wraps(shell.forward)
-    def forward(input_ids: Any = None, attention_mask: Any = None, **rest: Any) -> Any:
-        if not shell.config.is_encoder_decoder:
-            rows = range(len(input_ids))
-            logits = [follow(row, drop_padding(input_ids, attention_mask, row)) for row in rows]
-            return CausalLMOutput(logits=torch.cat(logits))
-        encoded = rest.get("encoder_outputs")
-        sources = encoded[0] if encoded else rest.get(shell.main_input_name, input_ids)
-        logits = [
-            follow(row, tokens, drop_padding(sources, attention_mask, row)[None].numpy())
-            for row, tokens in enumerate(rest["decoder_input_ids"])
-        ]
-        return Seq2SeqLMOutput(logits=torch.cat(logits))
+def generate(shell: Shell, run: "LanguageFunction", *args: Any, **options: Any) -> Any:
+    options = name_arguments(shell.model, args, options)
+    check_arguments(shell.model, options)
 
     # Several threads may be generating with one shell.
-    own = copy.copy(shell)
-    own.__class__ = place_on_cpu(shell.__class__)
-    own.forward = forward
-    if shell.config.is_encoder_decoder:
+    model, forward = copy.copy(shell.model), Forward(shell, run)
+    model.__class__ = derive_class(model.__class__)
+    # `generate` chooses what to pass by the signature.
+    model.forward = functools.wraps(shell.model.forward)(functools.partial(forward))
+    model.most_tokens = shell.max_length
+    if shell.has_encoder:
         # The compiled model does the encoding, so the source has to reach it as it is.
-        encoder = copy.copy(shell.get_encoder())
-        encoder.forward = lambda **inputs: BaseModelOutput(inputs[shell.main_input_name])
-        own.get_encoder = lambda *_, **__: encoder
+        encoder = copy.copy(shell.model.get_encoder())
+        encoder.forward = lambda **inputs: BaseModelOutput(inputs[shell.model.main_input_name])
+        model.get_encoder = lambda *_, **__: encoder
+    elif (mask := options.get("attention_mask")) is not None:
+        model.most_tokens += int((mask == 0).sum(-1).min())
 
-    def convert(value: Any) -> Any:
-        return torch.as_tensor(value) if hasattr(value, "__dlpack__") else value
-
-    options = {name: convert(value) for name, value in options.items()}
-    return own.generate(*map(torch.as_tensor, args), **options | {"use_cache": False})
+    result = model.generate(**options)
+    if model.is_limited and forward.longest + 1 >= shell.max_length:
+        message = f"generate stopped at the model's 'max_length' of {shell.max_length} tokens"
+        warnings.warn(message, stacklevel=3)
+    return result

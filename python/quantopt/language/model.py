@@ -1,7 +1,8 @@
-"""A generating model, and its compiled form."""
+"""A generating model."""
 
 import copy
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -12,12 +13,13 @@ from .. import _core
 from .._error import Error
 from .._load import import_model, load
 from .._model import Model
-from ..execution.arrays import Array, as_array
-from ..execution.function import Function
+from ..execution.arrays import Array
 from ..quantization.report import Report
 from ..quantization.samples import Samples
 from ..quantization.statistics import Statistics
-from .generation import generate, make_shell
+from .function import LanguageFunction, as_row
+from .rope import exportable_rope
+from .shell import Shell
 from .step import StepSource
 
 CACHE_TYPES = ("f32", "f16", "int8")
@@ -26,75 +28,12 @@ DEFAULT_LENGTH = 2048
 SAMPLE_TOKENS = 64
 
 
-def as_row(tokens: Any, name: str = "input_ids") -> Array:
-    array = as_array(tokens, f"'{name}'")
-    return array[None] if array.ndim == 1 else array
-
-
-class LanguageFunction(Function):
-    """Each call appends its tokens to the sequence that the cache holds."""
-
-    _tokens: Array
-    _source: Any
-
-    def __init__(self, compiled: Function, shell: Any) -> None:
-        vars(self).update(vars(compiled))
-        self._shell = shell
-        self._start_context()
-
-    def __call__(self, /, input_ids: Any, positions: Any = (-1,), source: Any = None) -> Any:
-        """Returns the logits after each of the `positions` of `input_ids`, as `[1, count, words]`.
-
-        A model with an encoder takes that one's input as the `source` of its first call.
-        """
-        inputs = [as_row(input_ids), np.asarray(positions, np.int64)]
-        if self._shell.config.is_encoder_decoder:
-            if (source is None) == (self._source is None):
-                raise Error("expected a 'source' in the first call after a reset, and in no other")
-            empty = tuple(size or 0 for size in self.inputs[2].shape)
-            inputs.append(np.zeros(empty, self.inputs[2].dtype) if source is None else source)
-        elif source is not None:
-            raise Error("'source' is for a model with an encoder")
-        logits = super().__call__(*inputs)
-        self._tokens = np.append(self._tokens, inputs[0])
-        if source is not None:
-            self._source = as_array(source, "'source'").copy()
-        return logits
-
-    def follow(self, tokens: Array, source: Array | None = None) -> Any:
-        """The logits after a whole sequence. Its start is not run again if the cache holds that."""
-        known = len(self._tokens)
-        is_same = known < len(tokens) and np.array_equal(self._tokens, tokens[:known])
-        if known and is_same and (source is None or np.array_equal(source, self._source)):
-            return self(tokens[known:])
-        self.reset()
-        return self(tokens, source=source)
-
-    def generate(self, *args: Any, **options: Any) -> Any:
-        """Takes and returns what the `generate` of transformers does."""
-        return generate(self._shell, self, *args, **options)
-
-    def reset(self) -> None:
-        super().reset()
-        self._forget()
-
-    def _start_context(self) -> None:
-        super()._start_context()
-        self._forget()
-
-    def _forget(self) -> None:
-        self._tokens = np.zeros(0, np.int64)
-        self._source = None
-
-
 class LanguageModel(Model):
     """A model from transformers, whose keys and values are caches."""
 
-    def __init__(
-        self, module: _core.Module, shell: Any, max_length: int, cache: str | None
-    ) -> None:
+    def __init__(self, module: _core.Module, shell: Shell, cache: str | None) -> None:
         super().__init__(module)
-        self._shell, self.max_length, self._cache = shell, max_length, cache
+        self._shell, self.max_length, self._cache = shell, shell.max_length, cache
 
     def quantize(self, samples: Samples | None = None, **options: Any) -> Self:
         """`samples` are windows of tokens, each a sequence of its own.
@@ -141,16 +80,18 @@ class LanguageModel(Model):
     def _list_inputs(self, samples: Any) -> Iterator[tuple[Array, ...]]:
         run = None
         for sample in samples:
-            if self._shell.config.is_encoder_decoder:
+            if self._shell.has_encoder:
                 if isinstance(sample, Mapping):
-                    sample = sample[self._shell.main_input_name], sample.get("decoder_input_ids")
+                    name = self._shell.model.main_input_name
+                    sample = sample[name], sample.get("decoder_input_ids")
                 source, tokens = sample if isinstance(sample, tuple) else (sample, None)
                 source = as_row(source, "source")
                 source = source[None] if source.dtype.kind == "f" and source.ndim == 2 else source
                 if tokens is None:
                     run = run or self.compile()
                     run.generate(source, max_new_tokens=min(SAMPLE_TOKENS, self.max_length // 2))
-                    tokens = run._tokens
+                    assert run._sequence is not None
+                    tokens = run._sequence[:, 0]
                 yield as_row(tokens), np.arange(as_row(tokens).shape[1]), source
                 continue
             masks = sample.get("attention_mask") if isinstance(sample, Mapping) else None
@@ -174,19 +115,27 @@ def import_language_model(
         raise Error(f"expected a cache of f32, f16 or int8, but got {cache!r}")
     config = model.config
     if max_length is None:
-        limits = (
-            getattr(config, name, 0) for name in ("max_position_embeddings", "max_target_positions")
-        )
+        names = "max_position_embeddings", "max_target_positions"
+        limits = (getattr(config.get_text_config(decoder=True), name, 0) for name in names)
         max_length = min(DEFAULT_LENGTH, *(limit or DEFAULT_LENGTH for limit in limits))
     if not isinstance(max_length, int) or max_length < 1:
         raise Error(f"expected a 'max_length' of at least 1, but got {max_length!r}")
-    shell = make_shell(model)
     model = model if model.dtype == torch.float32 else copy.deepcopy(model).float()
-    module = import_model(lambda: StepSource(model), check, "could not import the model")._module
+    failure = "could not import the model"
+    with exportable_rope(model):
+        module = import_model(lambda: StepSource(model), check, failure)._module
+        shell = Shell(model, max_length)
+    others = sorted(set(np.atleast_1d(model.input_modalities)) - {"text"})
+    if others and config.sub_configs and model.main_input_name == "input_ids":
+        warnings.warn(
+            f"only the text model of {type(model).__name__} is imported; its encoders for "
+            f"{' and '.join(others)} input are left out, and generate refuses such input",
+            stacklevel=3,
+        )
     passes = [f"quantopt-keep-caches{{prefix=past capacity={max_length}}}"]
     if config.is_encoder_decoder:
         capacity = getattr(config, "max_source_positions", max_length)
         passes.append(f"quantopt-keep-caches{{prefix=cross capacity={capacity}}}")
     if cache not in (None, "f32"):
         passes.append(f"quantopt-narrow-caches{{type={cache}}}")
-    return LanguageModel(module.transform(",".join(passes)), shell, max_length, cache)
+    return LanguageModel(module.transform(",".join(passes)), shell, cache)

@@ -1,6 +1,6 @@
 """One call of a generating model, as a module whose caches are plain tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,10 +10,18 @@ from .._error import Error
 from ..importers.torch import TorchSource
 from ..importers.torch.exporting import for_inference
 from ..importers.torch.guards import is_free
+from ..quantization.progress import track
 
 Tensor = Any
 # The exporter tells free sizes apart by their values in the example.
 NUM_PAST, NUM_NEW, NUM_CROSS, NUM_SOURCE = 5, 3, 7, 4
+#: By the first word of each input's name: a prompt, one of one token, and then single tokens.
+SMALL_SIZES = (
+    {"past": 0, "cross": 0},
+    {"past": 0, "cross": 0, "input": 1, "positions": 1},
+    {"past": 1, "cross": 1, "input": 1, "positions": 1},
+    {"input": 1, "positions": 0},
+)
 
 
 def fill_cache(tensors: Sequence[Tensor]) -> Any:
@@ -94,7 +102,9 @@ class Step(torch.nn.Module):  # type: ignore[misc]
         has_encoder = self.original.config.is_encoder_decoder
         source = make_source(self.original, NUM_SOURCE) if has_encoder else None
         try:
-            self.call(torch.arange(NUM_PAST)[None], source, *caches)
+            self.call(
+                torch.arange(NUM_PAST)[None], source if source is None else source[:1], *caches
+            )
         except Exception as error:
             raise Error(f"it does not run with a cache of keys and values: {error}") from error
         past, cross = map(list_tensors, caches)
@@ -117,8 +127,18 @@ class StepSource(TorchSource):
         with for_inference(step):
             super().__init__(step, *step.make_example())
 
-    def is_exported_right(self, sizes: Mapping[Any, int]) -> bool | None:
-        """PyTorch cannot run an encoder on nothing, but the import can, and the check shows it."""
-        fake = dict(zip(self.ports.values(), self.fakes, strict=True)).get("source")
-        own = [size.node.expr for size in getattr(fake, "shape", ()) if is_free(size)]
-        return super().is_exported_right({**sizes, **{size: sizes[size] or 1 for size in own}})
+    def find_lowest_sizes(self) -> dict[Any, int]:
+        """Tries the small sizes that generating needs, and no others, as an encoder is slow.
+
+        PyTorch cannot run an encoder on nothing, but the import can.
+        """
+        inputs, hints = {}, {}
+        for name, fake in zip(self.ports.values(), self.fakes, strict=True):
+            for size in filter(is_free, fake.shape):
+                inputs[size.node.expr] = name.partition("_")[0]
+                hints[size.node.expr] = size.node.hint
+        for trial in track(SMALL_SIZES, "Try sizes of 1 and 0"):
+            sizes = {size: (trial | {"source": 1}).get(inputs[size], hints[size]) for size in hints}
+            if not self.is_exported_right(sizes):
+                raise Error(f"once exported, it does something else for the sizes {trial}")
+        return {size: int(name == "input") for size, name in inputs.items()}

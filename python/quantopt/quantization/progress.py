@@ -11,9 +11,16 @@ from .. import _core
 T = TypeVar("T")
 
 
-def track(samples: Iterable[T]) -> Iterator[T]:
-    with tqdm(samples, desc="Calibrate", disable=None, leave=False) as bar:
+def track(items: Iterable[T], step: str = "Calibrate") -> Iterator[T]:
+    with tqdm(items, desc=step, disable=None, leave=False) as bar:
         yield from bar
+
+
+@contextmanager
+def show_step(step: str) -> Iterator[None]:
+    """Names a step that cannot tell how far it has come."""
+    with tqdm(desc=step, bar_format="{desc}...", disable=None, leave=False):
+        yield
 
 
 @contextmanager

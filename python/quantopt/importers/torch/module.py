@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from ..._error import Error
 from ...execution.arrays import Array
+from ...quantization.progress import show_step
 from .. import graph as g
 from ..check import describe_gap
 from ..source import RejectedError, Source, Tap
@@ -55,7 +56,8 @@ class TorchSource(Source):
         else:
             given = tuple(example) if isinstance(example, tuple | list) else (example,), {}
         self.module, given = module, pytree.tree_map(copy_tensor, given)
-        self.program, self.result_names = export(module, given[0], given[1], dynamic_shapes)
+        with show_step("Export"):
+            self.program, self.result_names = export(module, given[0], given[1], dynamic_shapes)
         #: The buffers that the module writes to.
         self.state = list(self.program.graph_signature.buffers_to_mutate.values())
         paths, self.structure = pytree.tree_flatten_with_path(given)
@@ -73,7 +75,11 @@ class TorchSource(Source):
                 self.note_type(get_dtype(tensor.dtype))
         if any("quantize" in str(node.target) for node in self.program.graph.nodes):
             self.precisions.add("quantized")
-        self.lowest_sizes = find_lowest_sizes(self.program, self.fakes, self.is_exported_right)
+        self.lowest_sizes = self.find_lowest_sizes()
+
+    def find_lowest_sizes(self) -> dict[Any, int]:
+        with show_step("Try sizes of 1 and 0"):
+            return find_lowest_sizes(self.program, self.fakes, self.is_exported_right)
 
     def name_inputs(self, paths: Sequence[Any]) -> dict[int, str]:
         parameters = list(inspect.signature(self.module.forward).parameters)

@@ -1,0 +1,76 @@
+"""Small random models of transformers, each imported once for all tests."""
+
+import functools
+
+import pytest
+
+import quantopt
+
+torch = pytest.importorskip("torch", reason="needs PyTorch")
+transformers = pytest.importorskip("transformers", reason="needs transformers")
+
+WORDS, MAX_LENGTH = 96, 48
+SIZES = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+GATED = SIZES | {"intermediate_size": 128, "num_key_value_heads": 2, "head_dim": 16}
+PAIRED = {
+    f"{side}_{name}": size
+    for side in ("encoder", "decoder")
+    for name, size in [("layers", 1), ("attention_heads", 2), ("ffn_dim", 64)]
+} | {"d_model": 32, "init_std": 0.2}
+DECODERS = {
+    "llama": GATED,
+    "gpt2": SIZES,
+    "mistral": GATED | {"sliding_window": 6},
+    "qwen3": GATED,
+    "gemma2": GATED | {"sliding_window": 6},
+    "gpt_neox": SIZES | {"intermediate_size": 128},
+    "opt": SIZES | {"ffn_dim": 128, "word_embed_proj_dim": 64},
+    "phi3": GATED,
+}
+WITH_ENCODERS = {
+    "whisper": PAIRED
+    | {"num_mel_bins": 8, "max_source_positions": 20, "begin_suppress_tokens": None},
+    "bart": PAIRED,
+    "t5": {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 2},
+}
+TOKENS = torch.randint(3, WORDS, (1, 40), generator=torch.Generator().manual_seed(0))
+
+
+# Whisper's words end with its special tokens, and then a timestamp for each position.
+WHISPER_SETTINGS = {
+    "lang_to_id": {"<|en|>": 68, "<|fr|>": 69},
+    "task_to_id": {"translate": 70, "transcribe": 71},
+    "prev_sot_token_id": 72,
+    "no_timestamps_token_id": 74,
+    "suppress_tokens": [1, 68, 69, 70, 71, 72, 73],
+    "is_multilingual": True,
+    "alignment_heads": [[0, 0]],
+    "max_initial_timestamp_index": 1,
+    "max_length": 12,
+    "_from_model_config": False,
+}
+
+
+def make(kind, **changes):
+    torch.manual_seed(0)
+    special = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1}
+    settings = (DECODERS | WITH_ENCODERS)[kind] | special | changes
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=WORDS, initializer_range=0.1, **settings
+    )
+    task = "SpeechSeq2Seq" if kind == "whisper" else "CausalLM" if kind in DECODERS else "Seq2SeqLM"
+    model = getattr(transformers, f"AutoModelFor{task}").from_config(config)
+    if kind == "whisper":
+        vars(model.generation_config).update(WHISPER_SETTINGS)
+    return model.eval().requires_grad_(False)
+
+
+@functools.cache
+def load(kind):
+    source = make(kind)
+    model = quantopt.from_transformers(source, MAX_LENGTH)
+    return source, model, model.compile()
+
+
+def sample(*kinds, always):
+    return [k if k in always else pytest.param(k, marks=pytest.mark.large) for k in kinds]
