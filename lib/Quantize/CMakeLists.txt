@@ -16,6 +16,7 @@ quantopt_add_library(QuantOptQuantize IR
   Plan/Weights.cpp
   Repair/BitBudget.cpp
   Repair/Evidence.cpp
+  Repair/FusedLayers.cpp
   Repair/Judge.cpp
   Repair/LayerTuner.cpp
   Repair/LayerTunerPlans.cpp

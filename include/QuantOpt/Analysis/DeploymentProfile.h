@@ -43,6 +43,12 @@ struct DeploymentProfile {
   bool addsBias = false;
   /// Whether a layer with weights in groups rounds its input too.
   bool roundsGroupInputs = false;
+  /// Whether a layer that rises to float still reads rounded input, because the
+  /// operator before it writes codes.
+  bool roundsFloatInputs = false;
+  /// Whether the layers of one module that read the same input run as one
+  /// product, and so need one level and one format.
+  bool fusesSiblings = false;
   /// Whether a convolution may rise from its first level for a budget that the
   /// user has not set.
   bool promotesConvs = true;

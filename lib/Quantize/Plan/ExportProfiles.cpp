@@ -54,9 +54,9 @@ llvm::Expected<DeploymentProfile> quantopt::getExportProfile(StringRef name) {
              llvm::is_contained({16, 32, 64, 128, 256}, size);
     };
   } else if (name == "tflite") {
-    profile.addsBias = true;
+    profile.addsBias = profile.roundsFloatInputs = true;
   } else if (name == "safetensors") {
-    profile.hasRowScales = true;
+    profile.hasRowScales = profile.fusesSiblings = true;
     // The kernels that serve such models take no others.
     profile.allowsGroups = [](bool areIntegers, CodeType type, int64_t size) {
       return areIntegers && type.isSigned &&

@@ -6,6 +6,7 @@
 
 #include "BitBudget.h"
 
+#include "FusedLayers.h"
 #include "Plan/EmbeddingTables.h"
 #include "QuantOpt/Support/Parallel.h"
 
@@ -107,6 +108,24 @@ void BitBudget::spend(ArrayRef<double> effects) {
     for (Offer &offer : own)
       offer.error = gain * getHarm(offer.error);
   }
-  for (auto [layer, pick] : llvm::zip_equal(layers, pickOffers(offers, budget)))
-    tuners[layer].setFormat(formats[pick]);
+
+  // Fused layers make one offer for each format, which is the sum of theirs.
+  std::vector<FusedLayers> sets;
+  std::vector<std::vector<Offer>> sums;
+  for (FusedLayers &set : findFusedLayers(tuners)) {
+    llvm::erase_if(set,
+                   [&](size_t layer) { return !tuners[layer].sharesBudget(); });
+    if (set.empty())
+      continue;
+    sums.emplace_back(formats.size(), Offer{0, 0});
+    for (size_t layer : set) {
+      size_t item = llvm::lower_bound(layers, layer) - layers.begin();
+      for (auto [sum, offer] : llvm::zip_equal(sums.back(), offers[item]))
+        sum = {sum.cost + offer.cost, sum.error + offer.error};
+    }
+    sets.push_back(std::move(set));
+  }
+  for (auto [set, pick] : llvm::zip_equal(sets, pickOffers(sums, budget)))
+    for (size_t layer : set)
+      tuners[layer].setFormat(formats[pick]);
 }

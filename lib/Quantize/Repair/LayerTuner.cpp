@@ -61,6 +61,10 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
             policy.choose(mark, &layer.contraction).moveInto(*precision))
       return emitError(mark.getLoc(), toString(std::move(error)));
   tuner.profile = &policy.getProfile();
+  // Float weights gain little while the input has only 8 bits.
+  tuner.mayWidenWeights = tuner.profile->roundsFloatInputs &&
+                          tuner.input.range.type.bits > 8 &&
+                          !options.integerOnly;
   if (layer.hasConstantWeights()) {
     if (tuner.weights.kind != Precision::Kind::Float &&
         failed(layer.checkWeights()))
@@ -315,7 +319,8 @@ SmallVector<Level> LayerTuner::listPromotions(Level from) const {
     return levels;
   if (from == Level::Headroom)
     levels.push_back(Level::FullRange);
-  if (input.isPinned || weights.isPinned || from == Level::Float)
+  if (((input.isPinned || weights.isPinned) && !mayWidenWeights) ||
+      from == Level::Float)
     return levels;
   if (from < Level::Wide && !means.empty() && getWideBits() > 8)
     levels.push_back(Level::Wide);

@@ -72,6 +72,7 @@ public:
   FailureOr<LayerPlanAttr> write(Level level, Repairs repairs);
 
   const Precision &getInputPrecision() const { return input; }
+  const DeploymentProfile &getProfile() const { return *profile; }
   Level getFirstLevel() const { return firstLevel; }
   /// The levels that the layer can rise to.
   SmallVector<Level> listPromotions(Level from) const;
@@ -122,6 +123,8 @@ private:
   SmallVector<int64_t> scaleAxes;
   Level firstLevel = Level::Headroom;
   bool mayScale = false, mayTakeTokens = false;
+  /// Whether the layer may rise to float although its input's type is pinned.
+  bool mayWidenWeights = false;
   /// The block in which the input may be rotated, or 0.
   int64_t rotation = 0;
   const DeploymentProfile *profile = nullptr;

@@ -229,7 +229,8 @@ FailureOr<LayerPlanAttr> LayerTuner::write(Level level, Repairs repairs) {
     return LayerPlanAttr::get(plan);
   }
   Draft draft;
-  if (level != Level::Float && failed(writeInput(draft, level, repairs)))
+  if ((level != Level::Float || profile->roundsFloatInputs) &&
+      failed(writeInput(draft, level, repairs)))
     return failure();
   if (level != Level::Float && weights.kind != Precision::Kind::Float &&
       failed(writeWeights(draft, level, repairs)))
@@ -247,7 +248,8 @@ FailureOr<LayerPlanAttr> LayerTuner::write(Level level, Repairs repairs) {
        .rotation = draft.scaling.rotation,
        .codes = draft.codes,
        .bias = makeVector(context, draft.biasShift),
-       .sharesInput = level < Level::Wide && draft.scaling.isIdentity(),
+       .sharesInput = (level < Level::Wide || profile->roundsFloatInputs) &&
+                      draft.scaling.isIdentity(),
        .isTied = tiedTable && repairs.tiesTables && draft.codes});
 }
 

@@ -18,7 +18,8 @@ static constexpr double kMinEffect = 0.01;
 Promoter::Promoter(ArrayRef<LayerTuner> tuners, Repairs repairs,
                    ArrayRef<Level> levels, ArrayRef<double> effects,
                    bool sparesConvs)
-    : tuners(tuners), repairs(repairs), sparesConvs(sparesConvs) {
+    : tuners(tuners), sets(findFusedLayers(tuners)), repairs(repairs),
+      sparesConvs(sparesConvs) {
   double floor =
       kMinEffect * llvm::sum_of(effects) / static_cast<double>(effects.size());
   for (auto [tuner, level, effect] : llvm::zip_equal(tuners, levels, effects)) {
@@ -56,28 +57,37 @@ bool Promoter::promote(MutableArrayRef<Level> levels, double share,
 
   bool changed = false;
   while (excess > 0 || share == 0) {
-    std::optional<std::pair<size_t, Level>> step;
+    struct Step {
+      ArrayRef<size_t> layers;
+      Level to;
+      double saved = 0, cost = 1, lostInt8 = 0;
+    };
+    std::optional<Step> best;
     // Asked for no error at all, it also takes steps of no predicted gain.
     double bestRate = share == 0 ? -HUGE_VAL : 0;
-    for (auto [layer, tuner, from] : llvm::enumerate(tuners, levels)) {
-      for (Level to : listSteps(tuner, from, sparesConvs)) {
-        if (countInt8(tuner, from) - countInt8(tuner, to) >
-            std::max(spare, 0.0))
-          continue;
-        double saved = predictError(layer, from) - predictError(layer, to);
-        double cost = tuner.predictCost(to) - tuner.predictCost(from);
-        if (double rate = saved / (cost + 1); rate > bestRate) {
+    for (ArrayRef<size_t> layers : sets) {
+      Level from = levels[layers.front()];
+      for (Level to : listSteps(tuners[layers.front()], from, sparesConvs)) {
+        Step step{layers, to};
+        for (size_t layer : layers) {
+          const LayerTuner &tuner = tuners[layer];
+          step.saved += predictError(layer, from) - predictError(layer, to);
+          step.cost += tuner.predictCost(to) - tuner.predictCost(from);
+          step.lostInt8 += countInt8(tuner, from) - countInt8(tuner, to);
+        }
+        if (double rate = step.saved / step.cost;
+            rate > bestRate && step.lostInt8 <= std::max(spare, 0.0)) {
           bestRate = rate;
-          step = {layer, to};
+          best = step;
         }
       }
     }
-    if (!step)
+    if (!best)
       break;
-    auto [layer, to] = *step;
-    Level from = std::exchange(levels[layer], to);
-    excess -= predictError(layer, from) - predictError(layer, to);
-    spare -= countInt8(tuners[layer], from) - countInt8(tuners[layer], to);
+    for (size_t layer : best->layers)
+      levels[layer] = best->to;
+    excess -= best->saved;
+    spare -= best->lostInt8;
     changed = true;
   }
   return changed;

@@ -7,7 +7,7 @@
 #ifndef QUANTOPT_LIB_QUANTIZE_REPAIR_PROMOTER_H
 #define QUANTOPT_LIB_QUANTIZE_REPAIR_PROMOTER_H
 
-#include "LayerTuner.h"
+#include "FusedLayers.h"
 
 namespace mlir::quantopt {
 
@@ -33,6 +33,8 @@ private:
   double predictError(size_t layer, Level level) const;
 
   ArrayRef<LayerTuner> tuners;
+  /// The layers of each set rise together.
+  std::vector<FusedLayers> sets;
   Repairs repairs;
   bool sparesConvs;
   /// What turns each layer's noise into the model's.
