@@ -31,7 +31,7 @@ void quantopt::buildRepair(OpPassManager &pm, const QuantizeOptions &options) {
 
 void quantopt::buildConvert(OpPassManager &pm, const QuantizeOptions &options) {
   if (options.isScheme(Scheme::FP8)) {
-    buildToFP8(pm);
+    buildToFP8(pm, /*splitsMeans=*/!options.isForExport());
   } else {
     buildRepair(pm, options);
     buildToInteger(pm, {options.integerIO, options.integerOnly});

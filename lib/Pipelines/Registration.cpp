@@ -185,7 +185,7 @@ static void registerConversions() {
   PassPipelineRegistration<>(
       "quantopt-to-fp8",
       "Turns the linear layers of an annotated module into FP8 layers",
-      buildToFP8);
+      [](OpPassManager &pm) { buildToFP8(pm); });
   PassPipelineRegistration<>(
       "quantopt-to-fake-quant",
       "Turns a quantized module into a float one that simulates it",

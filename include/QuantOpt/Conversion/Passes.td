@@ -83,6 +83,10 @@ def FormFP8LayersPass : Pass<"quantopt-form-fp8-layers", "ModuleOp"> {
     If the output channels have much of their weights in common, as in the head
     of a language model, that part is taken out and applied in float.
   }];
+  let options = [
+    Option<"splitsMeans", "split-means", "bool", "true",
+           "Take the common part out, which no exported file can express">
+  ];
   let dependentDialects = GraphDialects;
 }
 

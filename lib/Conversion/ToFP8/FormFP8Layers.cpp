@@ -104,6 +104,8 @@ namespace {
 
 struct FormFP8LayersPass
     : quantopt::impl::FormFP8LayersPassBase<FormFP8LayersPass> {
+  using Base::Base;
+
   void runOnOperation() override {
     ModuleOp module = getOperation();
     SetVector<Operation *> marked;
@@ -122,11 +124,12 @@ struct FormFP8LayersPass
     // Folds the weights into the layers' layout.
     if (failed(applyPatterns(module, populateSinkTransposePatterns)))
       return signalPassFailure();
-    module.walk([](MatmulOp layer) {
+    module.walk([&](MatmulOp layer) {
       if (getElementTypeOrSelf(layer.getWeights()).isF32() &&
           layer.getWeights().getType().getRank() == 2 &&
           ConstantData::get(layer.getWeights())) {
-        splitRowMeans(layer);
+        if (splitsMeans)
+          splitRowMeans(layer);
         encodeOperands(layer);
       }
     });

@@ -81,9 +81,9 @@ void quantopt::buildToIntegerIfPrequantized(OpPassManager &pm,
   pm.addPass(std::make_unique<IfPrequantized>(options));
 }
 
-void quantopt::buildToFP8(OpPassManager &pm) {
+void quantopt::buildToFP8(OpPassManager &pm, bool splitsMeans) {
   pm.addPass(createUpgradePass());
-  pm.addPass(createFormFP8LayersPass());
+  pm.addPass(createFormFP8LayersPass({splitsMeans}));
   pm.addPass(createCSEPass());
   pm.addPass(createFuseElementwisePass());
   pm.addPass(createFuseEpiloguesPass());
