@@ -16,6 +16,9 @@ from .statistics import Statistics
 if TYPE_CHECKING:
     from ..exporters.exporter import Exporter
 
+# A wider form is much slower, so one that is this many decibels under the default budget stays.
+MAX_LOSS_FOR_SPEED = 5
+
 
 class Form:
     """A model that is on its way to being quantized with one set of options."""
@@ -87,7 +90,7 @@ class Quantizer:
 
     def convert(self, **changes: Any) -> _core.Module:
         budget = (self.forms[0].options | changes).get("min_sqnr")
-        budget = get_default("min-sqnr") if budget is None else budget
+        budget = get_default("min-sqnr") - MAX_LOSS_FOR_SPEED if budget is None else budget
         best = None
         for number in range(len(self.wider) + 1):
             form, has_next = self.get_form(number), number < len(self.wider)
