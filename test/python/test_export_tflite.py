@@ -12,7 +12,10 @@ pytest.importorskip("ai_edge_litert", reason="needs quantopt[tflite]")
 
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
-from tflite_graphs import Subgraph, run_model
+from tflite_graphs import Subgraph, run_model, schema
+from tflite_runtimes import RUNTIMES, list_operators, store_shapes
+
+from quantopt.exporters.tflite import writing
 
 FLOAT = [("float32",)]
 RNG = np.random.default_rng(0)
@@ -32,7 +35,8 @@ def write_model(path, write):
 
     graph.weights, graph.convolve = weights, convolve
     write(graph, convolve(graph.port(IMAGES.shape[1:]), 3, activation=1))
-    graph.sign("serving_default", ["image"], ["scores"])
+    graph.sign("serving_default", ["image"], ["scores", "boxes"][: len(graph.record.outputs)])
+    store_shapes(graph, [IMAGES[0]])
     path.write_bytes(graph.serialize())
     return path
 
@@ -42,7 +46,6 @@ def classify(g, x):
     inputs = [x, g.weights(1, 3, 3, 8), g.weights(8)]
     y = g.operate("DEPTHWISE_CONV_2D", inputs, FLOAT, "DepthwiseConv2D", **settings)
     y = g.operate("ADD", [g.convolve(y, 8), x], FLOAT, "Add")
-    g.record.tensors[y].shape = [1, 8, 8, 8]
     window = {"padding": 1, "strideW": 8, "strideH": 8, "filterWidth": 8, "filterHeight": 8}
     y = g.operate("AVERAGE_POOL_2D", [y], FLOAT, "Pool2D", **window)
     y = g.operate("FULLY_CONNECTED", [y, g.weights(5, 8), -1], FLOAT, "FullyConnected")
@@ -80,6 +83,24 @@ def run_all(run, inputs=IMAGES):
     return np.concatenate([run(x) for x in inputs])
 
 
+def export(folder, write, **options):
+    """Returns the float model, the quantized one, and the file of that."""
+    model = quantopt.load(write_model(folder / "m.tflite", write), check=False)
+    quantized = model.quantize(list(IMAGES), deploy="tflite", **options)
+    quantized.export(path := folder / "q.tflite")
+    return model, quantized, path
+
+
+def run_everywhere(path):
+    """The first result for all images, from each runtime."""
+    samples = [[image] for image in IMAGES]
+    return [np.concatenate([y[0] for y in run(path, samples)]) for run in RUNTIMES.values()]
+
+
+def list_types(path):
+    return {tensor["dtype"] for tensor in Interpreter(str(path)).get_tensor_details()}
+
+
 def list_float_operators(path):
     interpreter = Interpreter(str(path))
     floats = {t["index"] for t in interpreter.get_tensor_details() if t["dtype"] == np.float32}
@@ -105,6 +126,134 @@ def test_the_file_has_the_reported_error(tmp_path, write, activations):
     if write is not with_float_operators:
         assert list_float_operators(path) == ["QUANTIZE", "DEQUANTIZE"]
     assert relative_error(run_all(quantopt.load(path).compile()), exact) < 1.2 * error
+
+
+def connect(g, x, weights, bias, activation=0):
+    inputs = [x, g.constant(weights, "float32"), g.constant(bias, "float32")]
+    options = {"keepNumDims": True, "fusedActivationFunction": activation}
+    return g.operate("FULLY_CONNECTED", inputs, FLOAT, "FullyConnected", **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"activations": "i8"}, {"activations": "i16"}, {"activations": "i8", "granularity": "tensor"}],
+)
+def test_dead_channels_keep_their_bias(tmp_path, options):
+    """Kernels take a tiny multiplier for 0, and a huge bias must not cost the others precision."""
+    weights = RNG.normal(0, 0.3, (5, 8)) * [[1], [1e-8], [1e-30], [0], [1]]
+    model, _, path = export(
+        tmp_path, lambda g, x: connect(g, x, weights, [0, 1, 1, 1, -1e9], 1), **options
+    )
+    assert list_float_operators(path) == ["QUANTIZE", "DEQUANTIZE"]
+    exact = run_all(model.compile())
+    for actual in run_everywhere(path):
+        np.testing.assert_allclose(actual[..., 1:], exact[..., 1:], atol=0.04)
+        assert relative_error(actual[..., 0], exact[..., 0]) < 0.05
+
+
+def with_a_large_channel(g, x):
+    gains = np.array([300, *[1] * 7])
+    y = connect(g, x, np.diag(gains), np.zeros(8))
+    connect(g, y, np.eye(8)[1:] + 0.1 * np.eye(8)[:0:-1], np.zeros(7))
+
+
+def with_a_mask(g, x):
+    mask = g.constant([0] * 6 + [-1e9] * 2, "float32")
+    y = g.operate("ADD", [g.convolve(x, 8), mask], FLOAT, "Add")
+    g.convolve(g.operate("SOFTMAX", [y], FLOAT, "Softmax", beta=1.0), 8)
+
+
+@pytest.mark.parametrize(
+    ("write", "options", "floats"),
+    [
+        (with_a_large_channel, {}, set()),
+        (with_a_mask, {}, {"ADD", "SOFTMAX"}),
+        (join, {"min_sqnr": 55}, {"CONV_2D"}),
+    ],
+)
+def test_wider_forms_meet_the_budget(tmp_path, write, options, floats):
+    model, quantized, path = export(tmp_path, write, **options)
+    budget, exact = options.get("min_sqnr", 20), run_all(model.compile())
+    assert quantized.sqnr >= budget
+    assert floats <= set(list_float_operators(path))
+    assert options or np.int16 in list_types(path)
+    for actual in run_everywhere(path):
+        assert relative_error(actual, exact) < 10 ** (-budget / 20)
+
+
+def test_bytes_stay_if_they_are_enough_or_asked_for(tmp_path):
+    assert np.int16 not in list_types(export(tmp_path, join)[2])
+    with pytest.warns(UserWarning, match="misses min-sqnr"):
+        assert np.int16 not in list_types(export(tmp_path, with_a_mask, activations="i8")[2])
+
+
+def test_the_parts_of_a_result_keep_their_own_grids(tmp_path):
+    def write(g, x):
+        parts = [connect(g, x, RNG.normal(0, gain, (4, 8)), np.zeros(4)) for gain in (1, 300)]
+        y = g.operate("CONCATENATION", parts, FLOAT, "Concatenation", axis=3)
+        g.operate("RESHAPE", [y, [-1, 8]], FLOAT)
+
+    model, _, path = export(tmp_path, write, activations="i8")
+    for actual in run_everywhere(path):
+        assert relative_error(actual[:, :4], run_all(model.compile())[:, :4]) < 0.05
+
+
+def test_grids_that_a_kernel_aborts_on(tmp_path):
+    def write(g, x):
+        offsets = g.constant([0, -1e7] * 4, "float32")
+        y = g.operate("ADD", [x, offsets], FLOAT, "Add", fusedActivationFunction=1)
+        g.convolve(y, 8)
+
+    _, _, path = export(tmp_path, write, activations="i8", min_sqnr=0)
+    assert list_float_operators(path).count("ADD") == 1
+    assert all(np.isfinite(actual).all() for actual in run_everywhere(path))
+    with pytest.raises(quantopt.Error, match=r"cannot compute ADD 't\d+' .* leave integer_only"):
+        export(tmp_path, write, activations="i8", min_sqnr=0, integer_only=True)
+
+
+@pytest.mark.parametrize(
+    ("activations", "versions"), [("i8", [1, 3, 3, 4, 2]), ("i16", [2, 4, 4, 7, 3])]
+)
+def test_the_file_suits_a_microcontroller(tmp_path, activations, versions):
+    def write(g, x):
+        g.operate("NEG", [g.convolve(x, 8)], FLOAT)
+        with_narrow_weights(g, x)
+        g.operate("RELU6", g.record.outputs, FLOAT)
+        g.model.buffers.append(schema.BufferT(np.arange(5, dtype=np.uint8)))
+        names = "OfflineMemoryAllocation", "notes"
+        g.model.metadata = [schema.MetadataT(name, len(g.model.buffers) - 1) for name in names]
+
+    path = export(tmp_path, write, activations=activations)[2]
+    assert [operator.version for operator in list_operators(path)] == versions
+    contents = np.frombuffer(path.read_bytes(), np.uint8)
+    model = schema.ModelT.InitFromPackedBuf(contents)
+    [graph], [notes] = model.subgraphs, model.metadata
+    used = {own for operator in graph.operators for own in (*operator.inputs, *operator.outputs)}
+    assert used == set(range(len(graph.tensors)))
+    assert {op.opcodeIndex for op in graph.operators} == set(range(len(model.operatorCodes)))
+    assert {own.buffer for own in (*graph.tensors, notes)} == set(range(len(model.buffers)))
+    assert model.buffers[notes.buffer].data.tolist() == [0, 1, 2, 3, 4]
+    assert {(own.data.ctypes.data - contents.ctypes.data) % 16 for own in model.buffers[1:]} == {0}
+
+
+@pytest.mark.parametrize(
+    ("scales", "message"),
+    [(8, "the first layer to differ is DEPTHWISE_CONV_2D"), (3, "LiteRT cannot load")],
+)
+def test_the_check_finds_a_fault(tmp_path, monkeypatch, scales, message):
+    write_weights = writing.Writer.write_weights
+
+    def spoil(self, operator, call):
+        is_written = write_weights(self, operator, call)
+        if call.kind == "DEPTHWISE_CONV_2D":
+            params = self.graph.tensors[operator.inputs[1]].quantization
+            params.scale = np.float32(params.scale[:scales]) * 2
+        return is_written
+
+    monkeypatch.setattr(writing.Writer, "write_weights", spoil)
+    with pytest.raises(quantopt.Error, match=message):
+        export(tmp_path, classify)
+    assert not (tmp_path / "q.tflite").exists()
 
 
 def test_tensors_without_names(tmp_path):

@@ -9,6 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 from differential import assert_same, draw
 from support import count_layers, relative_error
 from tflite_graphs import Subgraph, run_model
+from tflite_runtimes import list_operators
 
 import quantopt
 
@@ -75,6 +76,33 @@ def test_half_weights_of_a_transposed_convolution(tmp_path):
     graph.operate("TRANSPOSE_CONV", operands, FLOAT, "TransposeConv", **STEPS)
     check(graph, tmp_path, x := floats(1, 5, 5, 4))
     assert count_layers(load(graph, tmp_path).quantize([x])) == 1
+
+
+@pytest.mark.parametrize("block", [1, 2])
+def test_sparse_weights(block, tmp_path):
+    """Each row lists its blocks that are not zero."""
+    is_kept = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 1], [1, 0, 0]], bool)
+    values, vector = floats(is_kept.sum(), block), schema.SparseIndexVector.Int32Vector
+    starts = schema.Int32VectorT([0, *is_kept.sum(1).cumsum()])
+    places = schema.Int32VectorT(is_kept.nonzero()[1].tolist())
+    levels = [
+        schema.DimensionMetadataT(denseSize=4),
+        schema.DimensionMetadataT(
+            schema.DimensionType.SPARSE_CSR, 0, vector, starts, vector, places
+        ),
+        schema.DimensionMetadataT(denseSize=block),
+    ]
+    graph = Subgraph()
+    record = graph.record.tensors[w := graph.constant(values)]
+    record.shape, record.sparsity = (
+        [4, 3 * block],
+        schema.SparsityParametersT([0, 1, 2], [1], levels),
+    )
+    operands = [graph.port([2, 3 * block]), graph.operate("DENSIFY", [w], FLOAT), -1]
+    graph.operate("FULLY_CONNECTED", operands, FLOAT, "FullyConnected")
+    check(graph, tmp_path, x := floats(2, 3 * block))
+    load(graph, tmp_path).quantize([x], deploy="tflite").export(tmp_path / "q.tflite")
+    assert [op.is_integer for op in list_operators(tmp_path / "q.tflite")] == [False, True, False]
 
 
 def test_plain_integers(tmp_path):

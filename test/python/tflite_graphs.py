@@ -12,9 +12,18 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from differential import EDGE_VALUES, Steps, draw
 
 STEPS = Steps()
-exact, rounding = STEPS.exact.append, STEPS.rounding.append
 # The reference kernel is wrong for codes in LiteRT 2.3, on which ai-edge-quantizer insists.
 SUMS_CODES = not version("ai-edge-litert").startswith("2.3.")
+
+
+def exact(step):
+    STEPS.exact.append(step)
+    return step
+
+
+def rounding(step):
+    STEPS.rounding.append(step)
+    return step
 
 
 class Subgraph:
@@ -100,10 +109,11 @@ def run_model(content, inputs):
 
 
 class Graph(Subgraph):
-    def __init__(self, rng):
+    def __init__(self, rng, dtype=None):
         super().__init__()
         self.rng, self.inputs = rng, []
-        self.dtype = np.dtype(self.pick(*["float32"] * 4, "int8", "int8", "uint8", "int32"))
+        dtype = dtype or self.pick(*["float32"] * 4, "int8", "int8", "uint8", "int32")
+        self.dtype = np.dtype(dtype)
         self.params = self.draw_params()
         #: The latest tensor, and its shape.
         self.shape = tuple(self.ints(1, 8, self.pick(1, 2, 3, 4, 4, 4)))

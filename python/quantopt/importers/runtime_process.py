@@ -62,15 +62,18 @@ def open_onnx(path: str, folder: str, optimizes: bool = False) -> Callable[[Any]
     return lambda inputs: session.run(None, inputs)
 
 
-def open_tflite(path: str, signature: str, tensors: list[int]) -> Callable[[Any], Any]:
+def open_tflite(
+    path: str, signature: str, tensors: list[int], uses_delegate: bool
+) -> Callable[[Any], Any]:
     """Takes the inputs by their numbers, and gives the `tensors`."""
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     # Its delegate keeps no intermediate tensors, and rounds in other ways than its own kernels.
+    own_kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     interpreter = Interpreter(
         path,
-        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-        experimental_preserve_all_tensors=True,
+        experimental_op_resolver_type=OpResolverType.AUTO if uses_delegate else own_kernels,
+        experimental_preserve_all_tensors=not uses_delegate,
     )
     runner = interpreter.get_signature_runner(signature) if signature else None
 

@@ -8,7 +8,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from ...execution.arrays import Array
 from ...importers.tflite.model import get_operator_kind
-from ...importers.tflite.variable import File, to_list
+from ...importers.tflite.variable import File, decode, to_list
+from .kernels import LAYERS
 
 
 def get_type(dtype: Any) -> int:
@@ -28,8 +29,23 @@ class Graph:
     def get_kind(self, operator: Any) -> str:
         return get_operator_kind(self.model, operator)
 
+    def get_name(self, operator: Any) -> str:
+        return decode(self.tensors[operator.outputs[0]].name)
+
     def is_float(self, tensor: int) -> bool:
         return tensor >= 0 and self.tensors[tensor].type == schema.TensorType.FLOAT32
+
+    def list_activations(self, operator: Any) -> list[int]:
+        """The float operands, without the weights and the bias of a layer."""
+        inputs = operator.inputs[:1] if self.get_kind(operator) in LAYERS else operator.inputs
+        return list(filter(self.is_float, inputs))
+
+    def list_signature_entries(self) -> list[Any]:
+        return [
+            entry
+            for signature in self.model.signatureDefs or []
+            for entry in (*(signature.inputs or []), *(signature.outputs or []))
+        ]
 
     def read(self, tensor: int) -> Array | None:
         """The elements of a float constant."""
@@ -47,7 +63,8 @@ class Graph:
         self.model.buffers.append(schema.BufferT(np.frombuffer(values.tobytes(), np.uint8)))
         record = self.tensors[tensor]
         record.buffer, record.type = len(self.model.buffers) - 1, get_type(values.dtype)
-        record.shape, record.shapeSignature, record.quantization = list(values.shape), None, None
+        record.shape = list(values.shape)
+        record.shapeSignature = record.quantization = record.sparsity = None
 
     def set_params(self, tensor: int, dtype: Any, scales: Any, zeros: Any, axis: int = 0) -> None:
         scales, zeros = np.broadcast_arrays(np.ravel(scales), np.ravel(zeros))
@@ -64,16 +81,3 @@ class Graph:
         old = min(number, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
         codes.append(schema.OperatorCodeT(old, version=version, builtinCode=number))
         return len(codes) - 1
-
-    def drop_unused_data(self) -> None:
-        """The numbers of tensors and buffers stay, as metadata may refer to them."""
-        owners = self.record, *self.record.operators
-        live = {tensor for owner in owners for tensor in (*owner.inputs, *owner.outputs)}
-        for index, tensor in enumerate(self.tensors):
-            tensor.buffer = tensor.buffer if index in live else 0
-        used = {tensor.buffer for tensor in self.tensors}
-        used |= {entry.buffer for entry in self.model.metadata or []}
-        used |= set(to_list(self.model.metadataBuffer))
-        for index in range(len(self.model.buffers)):
-            data = self.file.read_buffer(index) if index in used else ()
-            self.model.buffers[index] = schema.BufferT(data if len(data) else None)

@@ -1,45 +1,29 @@
-"""Chooses the operators that run in integers, and the tensors that share a grid."""
+"""Marks the tensors of a TFLite model that become codes, and writes and runs the result."""
 
 import copy
-import io
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
 
-import flatbuffers
+import numpy as np
 
 from ... import _core
 from ...execution.arrays import Array
 from ...importers import graph as g
 from ...importers.source import translate
 from ...importers.tflite import TfliteSource
-from ...importers.tflite.movement import COPIES
+from ...importers.tflite.model import read
 from ...importers.tflite.variable import File, decode
 from ..exporter import Exporter, make_unique, mark
 from ..plan import Plan
+from .choosing import Choice
 from .graph import Graph
+from .kernels import FIXED, FREE, LAYERS, ONLY_BYTES, SHARING
 from .preparing import prepare
-from .writing import LAYERS, Writer
-
-#: These need one grid for all their operands and results.
-SHARING = {*COPIES, "CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", "PAD"}
-#: These need a fixed one for their result.
-FIXED = {"LOGISTIC": "probability", "SOFTMAX": "probability", "TANH": "unit"}
-FIXED |= {"LOG_SOFTMAX": "log_probability", "L2_NORMALIZATION": "unit"}
-FREE = {"ABS", "ADD", "BATCH_MATMUL", "GELU", "HARD_SWISH", "LEAKY_RELU", "MEAN", "MUL", "PRELU"}
-FREE |= {"RELU", "RELU6", "SQUARED_DIFFERENCE", "SUB", "SUM"}
-#: LiteRT has no kernel for these in 16 bits.
-ONLY_BYTES = {"DEPTH_TO_SPACE", "HARD_SWISH", "L2_NORMALIZATION", "PRELU", "SPACE_TO_DEPTH"}
-ONLY_BYTES |= {"SQUARED_DIFFERENCE"}
-
-
-def copy_attachments(contents: bytes, path: Path) -> None:
-    """Files such as a list of labels are in an archive at the end of a model."""
-    with suppress(BadZipFile), ZipFile(io.BytesIO(contents)) as old, ZipFile(path, "a") as new:
-        for entry in old.infolist():
-            new.writestr(entry, old.read(entry))
+from .saving import serialize
+from .writing import CODES_SUFFIX, Writer
 
 
 class MarkedSource(TfliteSource):
@@ -49,6 +33,10 @@ class MarkedSource(TfliteSource):
 
     def enter(self, index: int, tensor: g.Tensor) -> g.Tensor:
         return self.exporter.tap(str(index), tensor)
+
+
+class WrittenSource(TfliteSource):
+    uses_delegate = True
 
 
 class TfliteExporter(Exporter):
@@ -66,93 +54,111 @@ class TfliteExporter(Exporter):
         super().__init__(options, original)
         if not (isinstance(origin, Path) and origin.suffix.lower() == ".tflite"):
             raise self.refuse("needs a model from a float .tflite file")
-        if self.wanted:
-            raise self.refuse("quantizes all layers; leave 'layers' out")
         self.source = source = MarkedSource(origin, will_run=False)
         if len(source.file.model.subgraphs) > 1:
             raise self.refuse("needs a file with one subgraph; convert each signature by itself")
-        self.graph = graph = Graph(source.file)
-        prepare(graph)
-        self.has_integer_ports = bool(options.get("integer_io") or options.get("integer_only"))
-        #: The numbers of the operators that run in integers.
-        self.operators: set[int] = set()
-        #: For each tensor that becomes codes, the first of those that share its grid.
-        self.leaders: dict[int, int] = {}
-        #: The fixed ranges of some leaders.
-        self.ranges: dict[int, str] = {}
-        self.layers: list[str] = []
-        names: set[str] = set()
-        for number, operator in enumerate(graph.record.operators):
-            kind = graph.get_kind(operator)
-            if not any(map(graph.is_float, (*operator.inputs, *operator.outputs))):
-                continue
-            is_wanted = options.get("activations") != "i16" or kind not in ONLY_BYTES
-            if is_wanted and self.add_operator(operator, kind):
-                self.operators.add(number)
-            elif options.get("integer_only"):
-                raise self.refuse(f"has no integer form of {kind}; leave integer_only out")
-            # A layer is named by its result.
-            result = graph.tensors[operator.outputs[0]]
-            result.name = make_unique(decode(result.name) or "tensor", names).encode()
-            if kind in LAYERS and number in self.operators:
-                self.layers.append(decode(result.name))
+        self.graph = Graph(source.file)
+        prepare(self.graph)
+        self.name_results()
+        self.is_integer_only = bool(options.get("integer_only"))
+        self.has_integer_ports = self.is_integer_only or bool(options.get("integer_io"))
+        self.choice = self.choose(is_wide=options.get("activations") == "i16")
+        if self.is_integer_only and (kinds := self.list_float_kinds(self.choice)):
+            raise self.refuse(f"has no integer form of {kinds[0]}; leave integer_only out")
+        self.layers = [
+            self.graph.get_name(operator)
+            for number, operator in enumerate(self.graph.record.operators)
+            if number in self.choice.operators and self.graph.get_kind(operator) in LAYERS
+        ]
+        #: Those of the marked tensors, with None for a dynamic size.
+        self.shapes: dict[int, list[int | None]] = {}
         source.exporter = self
         self.module = translate(source, self.tap)[0]
         if source.precisions != {"float32"}:
             raise self.refuse("needs a model that is in float32, and not quantized yet")
 
-    def add_operator(self, operator: Any, kind: str) -> bool:
-        """Returns whether it can run in integers."""
+    def name_results(self) -> None:
+        """The plan knows a layer by the name of its result, and so does `trace`."""
+        names: set[str] = set()
+        for operator in self.graph.record.operators:
+            for record in (self.graph.tensors[tensor] for tensor in operator.outputs):
+                record.name = make_unique(decode(record.name) or "tensor", names).encode()
+
+    def choose(self, is_wide: bool) -> Choice:
+        graph, kinds = self.graph, {*LAYERS, *SHARING, *FIXED, *FREE}
+        kinds -= ONLY_BYTES if is_wide else set()
+        allowed = {
+            number
+            for number, operator in enumerate(graph.record.operators)
+            if graph.get_kind(operator) in (LAYERS if self.wanted else kinds)
+            and (not self.wanted or graph.get_name(operator) in self.wanted)
+        }
+        return Choice(graph, allowed, self.has_integer_ports)
+
+    def list_float_kinds(self, choice: Choice) -> list[str]:
         graph = self.graph
-        inputs = operator.inputs[:1] if kind in LAYERS else operator.inputs
-        inputs = list(filter(graph.is_float, inputs))
-        are_constant = [graph.read(own) is not None for own in operator.inputs if own >= 0]
-        if kind in LAYERS:
-            fits = not are_constant[0] and all(are_constant[1:])
-        else:
-            fits = kind in {*SHARING, *FIXED, *FREE} and not (
-                kind == "BATCH_MATMUL" and any(are_constant)
-            )
-        leaders = {self.leaders.get(own, own) for own in inputs}
-        if kind in SHARING:
-            options = operator.builtinOptions
-            has_clamp = kind == "CONCATENATION" and options and options.fusedActivationFunction
-            fits = not has_clamp and len({self.ranges.get(own) for own in leaders}) == 1
-        if not (fits and inputs and any(graph.read(own) is None for own in inputs)):
-            return False
-        for tensor in (*inputs, *operator.outputs):
-            self.leaders.setdefault(tensor, tensor)
-        if kind in FIXED:
-            self.ranges[operator.outputs[0]] = FIXED[kind]
-        if kind in SHARING:
-            joined = leaders | set(operator.outputs)
-            self.leaders |= {
-                own: min(leaders) for own, old in self.leaders.items() if old in joined
-            }
-        return True
+        return [
+            kind
+            for number, operator in enumerate(graph.record.operators)
+            if number not in choice.operators and (kind := graph.get_kind(operator)) != "SHAPE"
+            if any(map(graph.is_float, (*operator.inputs, *operator.outputs)))
+        ]
+
+    def list_wider(self) -> Sequence[Mapping[str, Any]]:
+        """16x8, and then 16x8 for the layers alone, as a mask of -1e9 ruins any grid."""
+        given, wider = self.options.get("activations"), []
+        if given == "i8" or (self.is_integer_only and self.list_float_kinds(self.choose(True))):
+            return []
+        if not given:
+            wider.append({"activations": "i16"})
+        if not self.has_integer_ports and len(self.choice.operators) > len(self.layers):
+            wider.append({"activations": "i16", "layers": self.layers})
+        return wider
 
     def get_mark(self, tensor: int) -> str:
-        leader = self.leaders[tensor]
+        leader = self.choice.leaders[tensor]
         return f"{decode(self.graph.tensors[leader].name)}.{leader}"
 
     def tap(self, name: str, tensor: g.Tensor) -> g.Tensor:
-        if (index := int(name)) not in self.leaders:
+        if (leader := self.choice.leaders.get(index := int(name))) is None:
             return tensor
-        return mark(tensor, self.get_mark(index), self.ranges.get(self.leaders[index], ""))
+        sizes = g.refine(tensor).shape
+        self.shapes[index] = [int(size) if g.is_static(size) else None for size in sizes]
+        return mark(tensor, self.get_mark(index), self.choice.ranges.get(leader, ""))
 
     def write(self, quantized: _core.Module, path: Path) -> None:
         graph = Graph(File(self.graph.file.contents, copy.deepcopy(self.graph.model)))
-        marks = {tensor: self.get_mark(tensor) for tensor in self.leaders}
-        Writer(graph, Plan(quantized), marks).run(self.operators, self.has_integer_ports)
-        graph.drop_unused_data()
-        builder = flatbuffers.Builder()
-        builder.Finish(graph.model.Pack(builder), b"TFL3")
-        path.write_bytes(builder.Output())
-        copy_attachments(graph.file.contents, path)
+        marks = {tensor: self.get_mark(tensor) for tensor in self.choice.leaders}
+        writer = Writer(graph, Plan(quantized), marks, self.shapes, self.is_integer_only)
+        writer.run(self.choice.operators, self.has_integer_ports)
+        path.write_bytes(serialize(graph))
 
     def run(self, path: Path, samples: Sequence[list[Array]]) -> Iterable[list[Array]]:
-        with closing(TfliteSource(path, will_run=True)) as written:
+        with closing(WrittenSource(path, will_run=True)) as written:
             return [written.run(inputs) for inputs in samples]
 
     def trace(self, path: Path, inputs: list[Array], names: Sequence[str]) -> dict[str, Array]:
-        return {}
+        """XNNPACK keeps only the results, so this runs a copy in which each tensor is one."""
+        graph = Graph(read(path))
+        written = {
+            decode(graph.tensors[tensor].name): tensor
+            for operator in graph.record.operators
+            for tensor in operator.outputs
+        }
+        shown = {}
+        for name in names:
+            if (own := decode(self.graph.tensors[int(name)].name)) in written:
+                shown[name] = written.get(own + CODES_SUFFIX, written[own])
+        records = [graph.tensors[tensor] for tensor in shown.values()]
+        graph.record.outputs, graph.model.signatureDefs = list(shown.values()), None
+        with tempfile.TemporaryDirectory() as folder:
+            (variant := Path(folder, path.name)).write_bytes(serialize(graph))
+            [results] = self.run(variant, [inputs])
+        return dict(zip(shown, map(to_real, results, records), strict=True))
+
+
+def to_real(values: Array, record: Any) -> Array:
+    if g.is_float(values.dtype):
+        return values
+    [scale], [zero_point] = record.quantization.scale, record.quantization.zeroPoint
+    return np.asarray((values.astype(np.float32) - int(zero_point)) * np.float32(scale))

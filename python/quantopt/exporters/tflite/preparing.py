@@ -1,22 +1,39 @@
 """Makes the float model that a plan is made for."""
 
+from collections import Counter
+
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ...importers.tflite.variable import Variable, to_list
 from .graph import Graph
-from .writing import LAYERS
+from .kernels import LAYERS
+
+#: The operators that can apply one of these to their own result.
+FUSING, ACTIVATIONS = {*LAYERS, "ADD", "MUL", "SUB"}, {"RELU", "RELU6", "RELU_N1_TO_1"}
+
+
+def drop_dead_operators(graph: Graph) -> None:
+    """Calibration would not see their tensors."""
+    live, kept = set(graph.record.outputs), []
+    for operator in reversed(graph.record.operators):
+        if not operator.outputs or live.intersection(operator.outputs):
+            live.update(operator.inputs)
+            kept.append(operator)
+    graph.record.operators = kept[::-1]
 
 
 def widen_weights(graph: Graph) -> None:
-    """Many float models store their weights in f16 or int8."""
+    """Many float models store their weights in f16 or int8, or sparse."""
     for operator in list(graph.record.operators):
         kind = graph.get_kind(operator)
         is_layer = kind in LAYERS and graph.is_float(operator.inputs[0])
-        if not (is_layer or kind == "DEQUANTIZE"):
+        if not (is_layer or kind in ("DENSIFY", "DEQUANTIZE")):
             continue
         stored = Variable(graph.file, graph.record, tensor := operator.inputs[is_layer])
-        if graph.is_float(tensor) or not stored.value or (values := stored.value.known) is None:
+        if is_layer and graph.is_float(tensor) and not stored.record.sparsity:
+            continue
+        if not stored.value or (values := stored.value.known) is None:
             continue
         if params := stored.params:
             values = (values.astype(np.float32) - params.zero_point) * params.scale
@@ -58,7 +75,29 @@ def replace_global_pools(graph: Graph) -> None:
             operator.builtinOptions = schema.ReducerOptionsT(keepDims=True)
 
 
+def fuse_activations(graph: Graph) -> None:
+    """The codes of the tensor between the two would be spent on values that are then clamped."""
+    record = graph.record
+    readers = Counter([*record.outputs, *(own for op in record.operators for own in op.inputs)])
+    writers = {op.outputs[0]: op for op in record.operators if graph.get_kind(op) in FUSING}
+    for operator in list(record.operators):
+        if (kind := graph.get_kind(operator)) not in ACTIVATIONS:
+            continue
+        [source], [result] = operator.inputs, operator.outputs
+        options = writers[source].builtinOptions if source in writers else None
+        if not options or options.fusedActivationFunction or readers[source] > 1:
+            continue
+        options.fusedActivationFunction = getattr(schema.ActivationFunctionType, kind)
+        writers[source].outputs = [result]
+        record.operators.remove(operator)
+        # A layer is named by its result.
+        if result not in record.outputs:
+            graph.tensors[result].name = graph.tensors[source].name
+
+
 def prepare(graph: Graph) -> None:
+    drop_dead_operators(graph)
     widen_weights(graph)
+    fuse_activations(graph)
     separate_constants(graph)
     replace_global_pools(graph)

@@ -1,26 +1,62 @@
 """Applies a plan to the tensors and the operators of a subgraph."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ..._error import Error
-from ...importers.tflite.variable import decode
+from ...execution.arrays import Array
 from ..exporter import add_arrays
 from ..plan import Grid, LayerPlan, Plan, Weights
 from .graph import Graph
+from .kernels import LAYERS, MAX_STEPS, Call, Codes, get_first_version, get_peak
 
-#: With the first versions that take a scale for each channel, for inputs of 8 and of 16 bits.
-LAYERS = {"CONV_2D": (3, 4), "DEPTHWISE_CONV_2D": (3, 5), "FULLY_CONNECTED": (12, 12)}
-# The rest of a sum is for the products. Kernels of 16 bits take sums of 48.
-MAX_BIAS_STEPS = {1: 2**30, 2: 2**46}
+#: For the name of a tensor's codes, where the file also has its floats.
+CODES_SUFFIX = ".codes"
+#: Half of a 32-bit sum is for the products. The 64-bit sums of 16x8 keep this limit too: kernels
+#: take a multiplier below 2**-32 for 0, and such a bias is then less than a step of the result.
+MAX_BIAS_STEPS = 2**30
+#: Layers of 16 bits shift left by at most 7, and XNNPACK refuses a multiplier of 256.
+MAX_MULTIPLIER = 2**6
+
+
+def sum_magnitudes(weights: Weights) -> Array:
+    """For each output channel, in codes."""
+    codes = weights.codes.reshape(-1, weights.codes.shape[-1])
+    return np.asarray(np.abs(codes, dtype=np.int16).sum(0, np.float64))
+
+
+def join_bias(weights: Weights, bias: Array, source: Grid, result: Grid) -> tuple[Weights, Array]:
+    """Gives the bias in steps of the products, and scales for which those are fine enough."""
+    sizes = sum_magnitudes(weights)
+    # The scale of zeros is arbitrary, so it may as well make a step 1/256 of the result's.
+    is_used = sizes > 0 if weights.scales.size > 1 else sizes.any()
+    scales = np.where(is_used, weights.scales, result.scale / source.scale / 256)
+    # A bias that no products can bring back into the result's range need be no larger than that.
+    reach, (low, high) = sizes * scales * get_peak(source), result.get_range()
+    bias = bias.clip(low - reach, high + reach)
+    return replace(weights, scales=scales).join_bias(bias, source.scale, MAX_BIAS_STEPS)
 
 
 class Writer:
-    def __init__(self, graph: Graph, plan: Plan, marks: Mapping[int, str]) -> None:
-        self.graph, self.plan = graph, plan
+    """Tensors keep their numbers as floats, and get a twin for their codes.
+
+    A cast is written when an operator first reads the form that is missing.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        plan: Plan,
+        marks: Mapping[int, str],
+        shapes: Mapping[int, Sequence[int | None]],
+        is_integer_only: bool,
+    ) -> None:
+        self.graph, self.plan, self.shapes = graph, plan, shapes
+        self.is_integer_only = is_integer_only
         by_mark = {name: grid for name, grid in plan.tensors.items() if grid}
         for operator in graph.record.operators:
             if not (layer := self.get_plan(operator)) or not layer.input:
@@ -29,74 +65,136 @@ class Writer:
                 raise Error(f"TFLite has one grid for all readers of '{name}'; override that")
         self.grids = {tensor: by_mark[name] for tensor, name in marks.items() if name in by_mark}
         self.operators: list[Any] = []
-        #: The float form of each tensor of codes that has one.
-        self.floats: dict[int, int] = {}
+        #: The twin of each tensor that has been written as codes.
+        self.twins: dict[int, int] = {}
+        #: Those of them that have not been written as floats.
+        self.only_codes: set[int] = set()
 
     def get_plan(self, operator: Any) -> LayerPlan | None:
-        return self.plan.layers.get(decode(self.graph.tensors[operator.outputs[0]].name))
+        return self.plan.layers.get(self.graph.get_name(operator))
 
-    def add_float_twin(self, tensor: int) -> int:
-        """It takes over the name, which a port has to keep."""
-        twin = self.graph.add_tensor(tensor)
-        record = self.graph.tensors[tensor]
-        record.name = (record.name or b"") + b".codes"
+    def add_twin(self, tensor: int) -> int:
+        grid = self.grids[tensor]
+        twin = self.twins[tensor] = self.graph.add_tensor(tensor, CODES_SUFFIX)
+        if (values := self.graph.read(tensor)) is not None:
+            self.graph.fill(twin, grid.quantize(values))
+        self.graph.set_params(twin, grid.dtype, grid.scale, grid.zero_point)
         return twin
 
-    def cast(self, kind: str, source: int, result: int, version: int) -> None:
-        code = self.graph.find_code(kind, version)
+    def define_codes(self, tensor: int) -> int:
+        self.only_codes.add(tensor)
+        return self.add_twin(tensor)
+
+    def cast(self, kind: str, source: int, result: int, grid: Grid) -> None:
+        code = self.graph.find_code(kind, get_first_version(kind, grid))
         self.operators.append(schema.OperatorT(code, [source], [result]))
 
-    def get_float(self, tensor: int) -> int:
-        if tensor in self.grids and tensor not in self.floats:
-            self.floats[tensor] = self.add_float_twin(tensor)
-            version = 1 + self.grids[tensor].dtype.itemsize
-            self.cast("DEQUANTIZE", tensor, self.floats[tensor], version)
-        return self.floats.get(tensor, tensor)
+    def get_codes(self, tensor: int) -> int:
+        if tensor in self.grids and tensor not in self.twins:
+            twin = self.add_twin(tensor)
+            if self.graph.read(tensor) is None:
+                self.cast("QUANTIZE", tensor, twin, self.grids[tensor])
+        return self.twins.get(tensor, tensor)
 
-    def write_layer(self, operator: Any, grid: Grid, weights: Weights, shift: Any) -> None:
-        graph, kind = self.graph, self.graph.get_kind(operator)
-        operator.inputs += [-1] * (3 - len(operator.inputs))
-        _, matrix, vector = operator.inputs
-        bias = add_arrays(graph.read(vector), shift, weights.codes.shape[-1])
-        size = grid.dtype.itemsize
-        weights, steps = weights.join_bias(bias, grid.scale, MAX_BIAS_STEPS[size])
-        codes, axis = weights.codes, 3 if kind == "DEPTHWISE_CONV_2D" else 0
+    def get_float(self, tensor: int) -> int:
+        if tensor in self.only_codes:
+            self.only_codes.remove(tensor)
+            self.cast("DEQUANTIZE", self.twins[tensor], tensor, self.grids[tensor])
+        return tensor
+
+    def describe(self, operator: Any) -> Call | None:
+        """None if the plan leaves one of the operator's tensors in float."""
+        kind = self.graph.get_kind(operator)
+        tensors = [*self.graph.list_activations(operator), *operator.outputs]
+        if not all(tensor in self.grids for tensor in tensors):
+            return None
+        codes = [Codes(self.grids[tensor], self.shapes[tensor]) for tensor in tensors]
+        return Call(kind, operator.builtinOptions, codes[: -len(operator.outputs)], codes[-1])
+
+    def write_weights(self, operator: Any, call: Call) -> bool:
+        """Returns whether the layer has integer weights, with which its kernels are right."""
+        graph, layer = self.graph, self.get_plan(operator)
+        if not (layer and isinstance(layer.weights, Weights)):
+            return False
+        source, result = call.operands[0].grid, call.result.grid
+        _, matrix, vector = [*operator.inputs, -1][:3]
+        bias = add_arrays(graph.read(vector), layer.bias, layer.weights.codes.shape[-1])
+        weights, steps = join_bias(layer.weights, bias, source, result)
+        multipliers = np.float64(weights.scales) * source.scale / result.scale
+        sums = sum_magnitudes(weights) * get_peak(source) / source.scale + np.abs(steps)
+        if (
+            # Past 1, a step of the bias is more than a step of the result.
+            multipliers.max() > (MAX_MULTIPLIER if self.is_integer_only else 1)
+            or (sums * multipliers).max() >= 4 * MAX_STEPS
+            or sums.max() >= 2 ** (47 if call.is_wide else 31)
+        ):
+            return False
+        codes, axis = weights.codes, 3 if call.kind == "DEPTHWISE_CONV_2D" else 0
         codes = np.moveaxis(codes, -1, 0) if axis == 0 else codes
         graph.fill(matrix, codes.reshape(graph.tensors[matrix].shape))
         graph.set_params(matrix, np.int8, weights.scales, 0, axis)
-        vector = operator.inputs[2] = vector if vector >= 0 else graph.add_tensor(matrix, ".bias")
-        graph.fill(vector, steps.astype(dtype := f"i{4 * size}"))
-        graph.set_params(vector, dtype, weights.scales * np.float32(grid.scale), 0)
-        operator.opcodeIndex = graph.find_code(kind, LAYERS[kind][size - 1])
+        vector = vector if vector >= 0 else graph.add_tensor(matrix, ".bias")
+        graph.fill(vector, steps.astype(dtype := np.int64 if call.is_wide else np.int32))
+        graph.set_params(vector, dtype, weights.scales * np.float32(source.scale), 0)
+        operator.inputs[1:] = matrix, vector
+        return True
+
+    def find_float_version(self, operator: Any, call: Call) -> int:
+        """A layer's version in the source may be for weights that it no longer has."""
+        if call.kind == "CONV_2D":
+            channels = self.graph.tensors[operator.inputs[1]].shape[3]
+            return 1 if call.operands[0].shape[3] in (channels, None) else 6
+        if call.kind in LAYERS:
+            return 5 if getattr(call.options, "keepNumDims", False) else 1
+        return int(self.graph.model.operatorCodes[operator.opcodeIndex].version)
+
+    def write_integer(self, operator: Any) -> bool:
+        """Returns False, and changes nothing, if the operator has to stay in float."""
+        call = self.describe(operator)
+        if not call or call.overflows() or (call.is_coarse() and not self.is_integer_only):
+            return False
+        if call.kind in LAYERS and not self.write_weights(operator, call):
+            return False
+        if call.kind in ("ADD", "SUB"):
+            # By default, scales that happen to be powers of two get a kernel with other limits.
+            name = f"{call.kind.title()}Options"
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, name)
+            operator.builtinOptions = call.options or getattr(schema, f"{name}T")()
+            operator.builtinOptions.potScaleInt16 = False
+        version = call.find_version(self.find_float_version(operator, call))
+        operator.opcodeIndex = self.graph.find_code(call.kind, version)
+        operator.inputs = list(map(self.get_codes, operator.inputs))
+        operator.outputs = list(map(self.define_codes, operator.outputs))
+        return True
+
+    def write(self, operator: Any, may_be_integer: bool) -> None:
+        kind = self.graph.get_kind(operator)
+        if kind == "SHAPE" and operator.inputs[0] in self.only_codes:
+            operator.inputs = [self.twins[operator.inputs[0]]]
+        elif not (may_be_integer and self.write_integer(operator)):
+            if may_be_integer and self.is_integer_only:
+                raise Error(
+                    f"TFLite's kernels cannot compute {kind} '{self.graph.get_name(operator)}' "
+                    "on the ranges of its operands and its result; leave integer_only out"
+                )
+            operator.inputs = list(map(self.get_float, operator.inputs))
+        self.operators.append(operator)
 
     def run(self, integer: Collection[int], has_integer_ports: bool) -> None:
-        """The operators with the numbers in `integer` read codes, and the others get casts."""
-        graph, record, grids = self.graph, self.graph.record, self.grids
-        twins: dict[int, int] = {}
-        for tensor in (own for own in record.inputs if own in grids and not has_integer_ports):
-            twins[tensor] = self.add_float_twin(tensor)
-            self.cast("QUANTIZE", twins[tensor], tensor, 1)
-        record.inputs = [twins.get(tensor, tensor) for tensor in record.inputs]
+        """The operators with the numbers in `integer` read codes, if their kernels allow."""
+        graph, record = self.graph, self.graph.record
+        ports = {*record.inputs, *record.outputs} & self.grids.keys() if has_integer_ports else ()
+        record.inputs = [self.define_codes(own) if own in ports else own for own in record.inputs]
         for number, operator in enumerate(record.operators):
-            if number in integer:
-                layer = self.get_plan(operator)
-                if layer and layer.input and isinstance(layer.weights, Weights):
-                    self.write_layer(operator, layer.input, layer.weights, layer.bias)
-                self.operators.append(operator)
-                continue
-            operator.inputs = list(map(self.get_float, operator.inputs))
-            self.operators.append(operator)
-            for position, tensor in enumerate(operator.outputs):
-                if tensor in grids:
-                    operator.outputs[position] = self.add_float_twin(tensor)
-                    self.cast("QUANTIZE", operator.outputs[position], tensor, 1)
-        results = {own: own if has_integer_ports else self.get_float(own) for own in record.outputs}
-        record.outputs, record.operators = [results[own] for own in record.outputs], self.operators
-        for signature in graph.model.signatureDefs or []:
-            for entries, moved in ((signature.inputs, twins), (signature.outputs, results)):
-                for entry in entries or []:
-                    entry.tensorIndex = moved.get(entry.tensorIndex, entry.tensorIndex)
-        for tensor, grid in grids.items():
-            if (values := graph.read(tensor)) is not None:
-                graph.fill(tensor, grid.quantize(values))
-            graph.set_params(tensor, grid.dtype, grid.scale, grid.zero_point)
+            self.write(operator, number in integer)
+        record.outputs = [
+            self.get_codes(own) if own in ports else self.get_float(own) for own in record.outputs
+        ]
+        record.operators = self.operators
+        # A port has to keep its name, and so does a tensor that has only one form.
+        for tensor in {*ports, *self.only_codes}:
+            floats, codes = graph.tensors[tensor], graph.tensors[self.twins[tensor]]
+            floats.name, codes.name = (floats.name or b"") + b".float", floats.name
+        for entry in graph.list_signature_entries():
+            if entry.tensorIndex in ports:
+                entry.tensorIndex = self.twins[entry.tensorIndex]

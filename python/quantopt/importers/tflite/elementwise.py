@@ -55,7 +55,7 @@ FUNCTIONS: dict[str, Callable[..., g.Scalar]] = {
 }
 
 register(*FUNCTIONS)(lambda op: op.activate(g.each(FUNCTIONS[op.kind], *op)))
-register("QUANTIZE", "DEQUANTIZE")(lambda op: op[0])
+register("QUANTIZE", "DEQUANTIZE", "DENSIFY")(lambda op: op[0])
 register("GELU")(lambda op: g.each(lambda x: g.gelu(x, op.option("approximate")), op[0]))
 register("LEAKY_RELU")(lambda op: g.each(lambda x: g.leaky_relu(x, op.option("alpha")), op[0]))
 # A condition of one axis chooses rows.

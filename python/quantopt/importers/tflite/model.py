@@ -69,6 +69,8 @@ class TfliteSource(FileSource):
 
     runtime = "LiteRT"
     loads_as_integers = False
+    #: Whether LiteRT runs it with XNNPACK, as it does by default, and not with its own kernels.
+    uses_delegate = False
 
     def __init__(self, path: Path, will_run: bool) -> None:
         super().__init__()
@@ -109,7 +111,7 @@ class TfliteSource(FileSource):
         def get_variable(index: int) -> Variable:
             try:
                 variable = Variable(self.file, graph, index)
-            except (TypeError, ValueError) as error:
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
                 raise Error(f"tensor {index} is damaged ({error})") from error
             self.note_type(variable.dtype)
             if variable.params or getattr(variable.record.quantization, "details", None):
@@ -153,7 +155,8 @@ class TfliteSource(FileSource):
 
     def start(self, names: Sequence[str] = ()) -> RuntimeProcess:
         tensors = list(map(int, names)) or to_list(self.graph.outputs)
-        return RuntimeProcess("open_tflite", str(self.path), get_key(self.signature), tensors)
+        key = get_key(self.signature)
+        return RuntimeProcess("open_tflite", str(self.path), key, tensors, self.uses_delegate)
 
     def name_inputs(self, inputs: Sequence[Array]) -> dict[Any, Array]:
         names, pairs = (

@@ -60,6 +60,28 @@ def unpack(raw: Array, bits: int, count: int) -> Array:
     return np.asarray((raw[:, np.newaxis] << shifts).view(np.int8) >> (8 - bits)).ravel()[:count]
 
 
+def densify(values: Array, shape: list[int], sparsity: Any) -> Array:
+    """Each level of a tree lists all places along one axis, or for each parent only some."""
+    places: list[Array] = []
+    count = 1
+    for level in sparsity.dimMetadata:
+        if level.format == schema.DimensionType.DENSE:
+            children, own = level.denseSize, np.arange(count * level.denseSize) % level.denseSize
+        else:
+            children = np.diff(np.int64(level.arraySegments.values))
+            own = np.asarray(level.arrayIndices.values, np.int64)
+        places, count = [*(np.repeat(place, children) for place in places), own], len(own)
+    # The axes past the tensor's own lie within blocks.
+    index: dict[int, Array] = {}
+    for axis, level, own in zip(sparsity.traversalOrder, sparsity.dimMetadata, places, strict=True):
+        axis = axis if axis < len(shape) else sparsity.blockMap[axis - len(shape)]
+        index[axis] = index.get(axis, 0) * level.denseSize + own
+    dense = np.zeros(shape, values.dtype)
+    flat = np.ravel_multi_index([index[axis] for axis in range(len(shape))], shape)
+    dense.reshape(-1)[flat] = values
+    return dense
+
+
 class Variable:
     """Of the shapes in a file, only those of its inputs and constants are to be trusted."""
 
@@ -67,8 +89,8 @@ class Variable:
         self.record = record = look_up(graph.tensors, index, "tensor")
         self.name = decode(record.name) or f"tensor_{index}"
         kind, shape = TYPE_NAMES.get(record.type, "unknown"), to_list(record.shape)
-        if record.sparsity or kind not in DTYPES | PACKED_BITS:
-            raise Error(f"tensor '{self.name}' is sparse, or of the type {kind}")
+        if kind not in (DTYPES if record.sparsity else DTYPES | PACKED_BITS):
+            raise Error(f"tensor '{self.name}' is of the type {kind}")
         if min(shape, default=0) < 0:
             raise Error(f"tensor '{self.name}' has the shape {shape}")
         self.dtype = DTYPES.get(kind, np.dtype("int8"))
@@ -81,6 +103,8 @@ class Variable:
         raw, data = file.read_buffer(record.buffer), None
         if kind in PACKED_BITS:
             data = unpack(raw, PACKED_BITS[kind], math.prod(shape)).reshape(shape)
+        elif record.sparsity:
+            data = densify(raw.view(self.dtype), shape, record.sparsity)
         elif raw.size or (0 in shape and record.shapeSignature is None):
             data = raw.view(self.dtype).reshape(shape)
         quantization = record.quantization if self.dtype.kind in "iu" else None
