@@ -164,10 +164,10 @@ def test_a_folder_replaces_only_an_earlier_model():
     assert read_all() == before
     assert not Path("new").exists()
 
-    Path("sharded/adapter.safetensors").write_text("mine")
+    Path("sharded/tokenizer.json").write_text("mine")
     for name in ("linked", "sharded", "new"):
         quantized.export(name, check=False)
     assert read_all("blobs").items() <= before.items()
     written = {file.name: file.stat().st_mode for file in Path("new").iterdir()}
     assert len(set(written.values())) == 1
-    assert {file.name for file in Path("sharded").iterdir()} == {*written, "adapter.safetensors"}
+    assert {file.name for file in Path("sharded").iterdir()} == {*written, "tokenizer.json"}
