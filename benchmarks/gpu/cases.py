@@ -1,13 +1,14 @@
-"""The modules that the GPU check runs: small ones for each kernel, and large ones to time."""
+"""The modules of one kernel each that the GPU check runs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from check import make_tensor
+from seeded import make_tensor, make_weights
 
 import quantopt
 
@@ -22,12 +23,24 @@ FP8_TOLERANCE = 4e-3
 
 @dataclass
 class Case:
+    #: The kernel that the case is about. Its first case runs before the second of any other.
+    kernel: str
     name: str
-    model: quantopt.Model
+    #: A function puts off a slow import until the case is known to be wanted.
+    source: quantopt.Model | Callable[[], quantopt.Model]
     inputs: list[Spec]
     tolerance: float = 0
-    peer: str = ""
+    #: The work of a timed case: its operations, or else the bytes that it must move.
     operations: int = 0
+    moved_bytes: int = 0
+    #: A function of `torch_peers`, and its arguments after the inputs.
+    peer: tuple[Any, ...] = ()
+    #: Timing cycles through this many copies of the weights, so that none stays in the L2 cache.
+    copies: int = 1
+
+    @cached_property
+    def model(self) -> quantopt.Model:
+        return self.source if isinstance(self.source, quantopt.Model) else self.source()
 
 
 def uniform(dtype: str, *shape: int, seed: int = 1) -> Spec:
@@ -38,8 +51,8 @@ def tensor(dtype: str, shape: Sequence[int | str]) -> str:
     return f"tensor<{''.join(f'{size}x' for size in shape)}{ELEMENTS[dtype]}>"
 
 
-def constant(dtype: str, *shape: int) -> str:
-    data = make_tensor("uniform", dtype, list(shape), 7, "cpu").numpy().tobytes()
+def constant(dtype: str, *shape: int, kind: str = "uniform") -> str:
+    data = make_weights(kind, dtype, list(shape), 7, input_axis=len(shape) - 2).numpy().tobytes()
     return f'arith.constant dense<"0x{data.hex()}"> : {tensor(dtype, shape)}'
 
 
@@ -53,7 +66,7 @@ def parse(arguments: Sequence[str], results: Sequence[str], body: str) -> quanto
     )
 
 
-def casts(*shape: int, timed: bool = False) -> Iterator[Case]:
+def casts(*shape: int) -> Iterator[Case]:
     floats, codes = tensor("float32", shape), tensor("int8", shape)
     for op, source, result in [
         ("quantize half_even", floats, codes),
@@ -63,7 +76,7 @@ def casts(*shape: int, timed: bool = False) -> Iterator[Case]:
         types = source if source == result else f"{source} to {result}"
         model = parse([source], [result], f"%y0 = quantopt.{op} %x0 {CODES} : {types}")
         name, dtype = op.split()[0], "int8" if source == codes else "float32"
-        yield Case(f"{name} {shape}", model, [uniform(dtype, *shape)], peer=name * timed)
+        yield Case("pointwise", f"{name} {shape}", model, [uniform(dtype, *shape)])
 
 
 def encode_blocks(format: str, block: list[int]) -> str:
@@ -71,9 +84,7 @@ def encode_blocks(format: str, block: list[int]) -> str:
     return f"<{element}, axes = {list(range(len(block)))}, block = {block}, scale = f32>"
 
 
-def block_casts(
-    x: Spec, block: list[int], options: str = "e4m3", timed: bool = False
-) -> Iterator[Case]:
+def block_casts(x: Spec, block: list[int], options: str = "e4m3") -> Iterator[Case]:
     kind, dtype, shape, _ = x
     format, _, layout = options.partition(" ")
     counts = [-(-size // extent) for size, extent in zip(shape, block, strict=True)]
@@ -82,19 +93,14 @@ def block_casts(
     cast, types = f"{encode_blocks(format, block)} {layout}", ", ".join(pair)
     name = f"{format} {block} {layout}".strip() + f" of {kind} {dtype} {tuple(shape)}"
     body = f"%y0, %y1 = quantopt.encode %x0 {cast} : {floats} to {types}"
-    peer = "groups" if block[0] == 1 else "blocks"
-    yield Case(f"quantize {name}", parse([floats], pair, body), [x], peer=peer * timed)
+    yield Case("encode", f"quantize {name}", parse([floats], pair, body), [x])
     body = f"%y0 = quantopt.decode %x0, %x1 {cast} : {types} to {floats}"
     inputs = [uniform("int8", *shape), uniform("float32", *counts, seed=2)]
-    yield Case(
-        f"dequantize {name}", parse(pair, [floats], body), inputs, peer="dequantize_blocks" * timed
-    )
+    yield Case("decode", f"dequantize {name}", parse(pair, [floats], body), inputs)
 
 
-def integer_layer(
-    op: str, x: list[int], w: list[int], y: list[int], window: str = "", plain: bool = False
-) -> Case:
-    """A `plain` layer is signed and gives its sums. Batched weights are a second input."""
+def integer_layer(op: str, x: list[int], w: list[int], y: list[int], window: str = "") -> Case:
+    """The layer requantizes its sums. Batched weights are a second input."""
     inputs = [uniform("int8", *x)]
     weights = "<i8, scale = 1.0>"
     if op == "matmul" and len(w) > 2:
@@ -102,19 +108,19 @@ def integer_layer(
         weights = "<u8, scale = 1.0, zero_point = 99>"
     scale = 1e-4 / math.sqrt(math.prod(w[-4:-1]))
     requantize = f"quantopt.requantize half_even %sum <i32, scale = {scale:e}> to {CODES}"
-    result = tensor("int32" if plain else "int8", y)
+    result = tensor("int8", y)
     body = f"""
         {"" if len(inputs) > 1 else f"%x1 = {constant('int8', *w)}"}
         %y0 = quantopt.{op} "layer" %x0, %x1 {{{window}
-            input_params = #quantopt.encoding{"<i8, scale = 1.0>" if plain else CODES},
+            input_params = #quantopt.encoding{CODES},
             weight_params = #quantopt.encoding{weights}}}
             : {tensor("int8", x)}, {tensor("int8", w)} -> {result} {{
         ^bb0(%sum: i32):
           %code = {requantize} : i32 to i8
-          quantopt.yield {"%sum : i32" if plain else "%code : i8"}
+          quantopt.yield %code : i8
         }}"""
     model = parse([tensor("int8", spec[2]) for spec in inputs], [result], body)
-    return Case(f"int8 {op} {tuple(x)} by {tuple(w)}", model, inputs)
+    return Case(f"int8 {op}", f"int8 {op} {tuple(x)} by {tuple(w)}", model, inputs)
 
 
 def convolution(size: int, w: list[int], stride: int = 1, groups: int = 1, batch: int = 2) -> Case:
@@ -137,7 +143,7 @@ def float_matmul(m: int, k: int, n: int) -> quantopt.Model:
 def fp8_layer(m: int, k: int, n: int) -> Case:
     model = float_matmul(m, k, n).quantize(scheme="fp8")
     name = f"FP8 layer {m, k} by {k, n}, quantizing its input"
-    return Case(name, model, [uniform("float32", m, k)], FP8_TOLERANCE)
+    return Case("FP8 matmul", name, model, [uniform("float32", m, k)], FP8_TOLERANCE)
 
 
 def fp8_matmul(size: int) -> Case:
@@ -145,9 +151,8 @@ def fp8_matmul(size: int) -> Case:
     codes, result = tensor("int8", (size, size)), tensor("bfloat16", (size, size))
     groups, blocks = (tensor("float32", (rows, size // 128)) for rows in (size, size // 128))
     body = f"""
-        %floats = {constant("float32", size, size)}
-        %w, %scales = quantopt.encode %floats {encode_blocks("e4m3", [128, 128])}
-            : {tensor("float32", (size, size))} to {codes}, {blocks}
+        %w = {constant("int8", size, size, kind="e4m3")}
+        %scales = {constant("float32", size // 128, size // 128)}
         %y0 = quantopt.matmul "layer" %x0, %w scales(%x1, %scales : {groups}, {blocks}) {{
             input_params = #quantopt.encoding{encode_blocks("e4m3", [1, 128])},
             weight_params = #quantopt.encoding{encode_blocks("e4m3", [128, 128])}}}
@@ -160,20 +165,30 @@ def fp8_matmul(size: int) -> Case:
     # One step of bf16, at five times the RMS.
     tolerance = FP8_TOLERANCE + 5 * 2**-7
     model = parse([codes, groups], [result], body)
-    return Case(f"FP8 matmul {size}^3 to bf16", model, inputs, tolerance, "fp8", 2 * size**3)
+    return Case("FP8 matmul", f"FP8 matmul {size}^3 to bf16", model, inputs, tolerance)
 
 
 def softmax(*shape: int) -> Case:
     t = tensor("float32", shape)
     body = f"%y0 = linalg.softmax dimension(1) ins(%x0 : {t}) outs(%x0 : {t}) -> {t}"
-    return Case(f"softmax {shape}", parse([t], [t], body), [uniform("float32", *shape)], 1e-5)
+    inputs = [uniform("float32", *shape)]
+    return Case("reduction", f"softmax {shape}", parse([t], [t], body), inputs, 1e-5)
+
+
+def histogram(*shape: int) -> Case:
+    t = tensor("float32", shape)
+    body = f"""
+        %0 = quantopt.calibrate "x" %x0 : {t}
+        %y0 = tensor.extract_slice %0[0, 0] [1, 4] [1, 1] : {t} to tensor<4xf32>"""
+    model = parse([t], ["tensor<4xf32>"], body)
+    return Case("histogram", f"histogram {shape}", model, [uniform("float32", *shape)])
 
 
 def example_cnn(batch: int) -> Case:
     images = uniform("float32", batch, 1, 28, 28)
     model = quantopt.load(Path(__file__).parents[2] / "examples/fashion_mnist/model.mlir")
     samples: Any = np.asarray(make_tensor(*images, device="cpu"))
-    return Case(f"example CNN, batch {batch}", model.quantize([samples]), [images])
+    return Case("model", f"example CNN, batch {batch}", model.quantize([samples]), [images])
 
 
 def make_checks() -> Iterator[Case]:
@@ -185,7 +200,7 @@ def make_checks() -> Iterator[Case]:
     yield from block_casts(uniform("float16", 7, 264), [1, 128], "e4m3 column_major")
     yield from block_casts(uniform("float32", 131, 129), [128, 128])
     yield from block_casts(uniform("float32", 3, 40000), [1, 40000], "int8")
-    for m, k, n in [(1, 70, 10), (300, 700, 200), (2100, 400, 1000)]:
+    for m, k, n in [(300, 700, 200), (1, 70, 10), (2100, 400, 1000)]:
         yield integer_layer("matmul", [m, k], [k, n], [m, n])
     yield integer_layer("matmul", [12, 128, 64], [12, 64, 128], [12, 128, 128])
     yield convolution(56, [3, 3, 64, 64])
@@ -194,16 +209,5 @@ def make_checks() -> Iterator[Case]:
     yield convolution(28, [3, 3, 1, 96], groups=96)
     yield fp8_layer(130, 700, 260)
     yield softmax(300, 1001)
+    yield histogram(1025, 1024)
     yield example_cnn(64)
-
-
-def make_benchmarks() -> Iterator[Case]:
-    yield from casts(16384, 8192, timed=True)
-    for block in ([1, 128], [128, 128]):
-        yield from block_casts(uniform("bfloat16", 16384, 8192), block, timed=True)
-    square = [4096, 4096]
-    case = integer_layer("matmul", square, square, square, plain=True)
-    case.peer, case.operations = "int8", 2 * 4096**3
-    yield case
-    yield fp8_matmul(4096)
-    yield convolution(28, [3, 3, 256, 256], batch=64)

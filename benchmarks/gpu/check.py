@@ -1,196 +1,241 @@
-"""Checks the kernels in this folder against their stored results, and times them.
+"""Checks the kernels in this folder against their stored results, and times them beside PyTorch.
 
-It needs the CUDA driver and PyTorch. `bundle.py` writes the folder.
+It needs the CUDA driver and PyTorch. `bundle.py` writes the folder. One case of each kernel comes
+first, then the timed cases, and then the rest. They run in a child process, which is replaced
+after a hang, a CUDA error or a crash.
 """
 
 import argparse
-import ctypes
-import hashlib
+import contextlib
 import json
-import math
-import statistics
+import os
+import queue
+import re
+import signal
+import subprocess
 import sys
-from collections.abc import Callable, Mapping
+import tempfile
+import threading
+import time
+from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
-import torch
+#: A case of `cases.json`, or a line of `results.jsonl`.
+Entry = dict[str, Any]
 
-Tensor = Any
-Call = Callable[[], object]
-# A float result is compared at about this many evenly spaced places.
-SAMPLED_ELEMENTS = 1 << 16
+FOLDER = Path(__file__).resolve().parent
+#: Tells the worker's answers from whatever else it prints.
+ANSWER = "answer: "
+#: Importing PyTorch from a cold disk is slow.
+START_SECONDS = 120
+#: The outcomes after which the worker cannot go on.
+FATAL = ("error", "hang", "crash")
 
 
-def make_tensor(kind: str, dtype: str, shape: list[int], seed: int, device: str = "cuda") -> Tensor:
-    """Hashes each position, so that every machine makes the same values.
+class Step(NamedTuple):
+    #: "check", "time", or a tool of compute-sanitizer.
+    action: str
+    case: Entry
+    targets: list[str]
 
-    `uniform` is [-1, 1) for floats and the whole range for bytes. `bits` is every bit pattern,
-    and `e4m3` the codes of uniform floats.
-    """
-    x = torch.arange(math.prod(shape), device=device).view(shape)
-    if kind == "bits":
-        return x.to(getattr(torch, f"int{8 * getattr(torch, dtype).itemsize}")).view(
-            getattr(torch, dtype)
+    def get_kernel(self) -> tuple[str, str]:
+        return self.case["kernel"], self.targets[0].partition(":")[0]
+
+
+class Worker:
+    def __init__(self, wrapper: list[str], scratch: str, log: IO[str]) -> None:
+        self.log = log
+        self.answers: queue.Queue[Entry | None] = queue.Queue()
+        # PyTorch's allocator would hide an access past a tensor's end from the sanitizer.
+        environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if wrapper else {}
+        self.process: Any = subprocess.Popen(
+            [*wrapper, sys.executable, "-X", "faulthandler", FOLDER / "worker.py", scratch],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=os.environ | environment,
+            bufsize=1,
+            errors="replace",
+            process_group=0,
         )
-    x += seed << 24
-    for factor in (0x7FEB352D, 0x2C1B3C6D, 0x297A2D39):
-        x.mul_(factor).bitwise_and_(0xFFFFFFFF)
-        x ^= x >> 15
-    floats = (x >> 8).float() / 2**23 - 1
-    if kind == "e4m3":
-        return (448 * floats).to(torch.float8_e4m3fn).view(torch.int8)
-    return (x if dtype == "int8" else floats).to(getattr(torch, dtype))
+        self.reader = threading.Thread(target=self.read_output, daemon=True)
+        self.reader.start()
+
+    def read_output(self) -> None:
+        for line in self.process.stdout:
+            if line.startswith(ANSWER):
+                self.answers.put(json.loads(line.removeprefix(ANSWER)))
+            elif line.strip():
+                self.log.write(line)
+        self.answers.put(None)
+
+    def await_answer(self, seconds: float) -> Entry:
+        try:
+            answer = self.answers.get(timeout=seconds)
+        except queue.Empty:
+            return {"status": "hang", "detail": f"no answer in {seconds:.0f} s"}
+        return answer or {"status": "crash", "detail": f"exit status {self.stop(seconds)}"}
+
+    def run(self, step: Step, seconds: float) -> Entry:
+        self.log.write(f"> {step.action} {step.case['name']}, {' '.join(step.targets)}\n")
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(json.dumps(step) + "\n")
+        return self.await_answer(seconds)
+
+    def stop(self, patience: float) -> int | None:
+        """Lets the worker end by itself within `patience` seconds, and returns its exit status."""
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.close()
+        try:
+            self.process.wait(patience)
+        except subprocess.TimeoutExpired:
+            os.killpg(self.process.pid, signal.SIGKILL)
+        # The driver may take a while to let go of a process whose kernel hangs.
+        self.reader.join(10)
+        status: int | None = self.process.poll()
+        return status
 
 
-def digest(tensor: Tensor) -> str:
-    if tensor.is_floating_point():
-        # The bits of a NaN are left to the target.
-        tensor = torch.where(tensor.isnan(), torch.full_like(tensor, math.nan), tensor)
-    tensor = tensor.cpu().contiguous()
-    return hashlib.sha256(ctypes.string_at(tensor.data_ptr(), tensor.nbytes)).hexdigest()
+class Check:
+    def __init__(self, output: Path, scratch: str, deadline: float, seconds: float) -> None:
+        output.mkdir(parents=True, exist_ok=True)
+        self.log = (output / "log.txt").open("w", buffering=1)
+        self.results = (output / "results.jsonl").open("w", buffering=1)
+        self.scratch, self.deadline, self.end = scratch, deadline, time.monotonic() + seconds
+        self.records: list[Entry] = []
+        self.worker: Worker | None = None
+        self.host = ""
+
+    def record(self, action: str, name: str, targets: list[str], outcome: Entry) -> None:
+        self.records.append({"step": action, "case": name, "targets": targets} | outcome)
+        self.results.write(json.dumps(self.records[-1]) + "\n")
+        print(f"{outcome['status']}: {action} {name}, {' '.join(targets)}", flush=True)
+
+    def has_passed(self, case: Entry, target: str) -> bool:
+        wanted = {"step": "check", "case": case["name"], "targets": [target], "status": "ok"}
+        return any(wanted.items() <= record.items() for record in self.records)
+
+    def run_step(self, step: Step, wrapper: list[str]) -> Entry:
+        if time.monotonic() > self.end:
+            return {"status": "not run", "detail": "the time was up"}
+        if not self.worker:
+            self.worker = Worker(wrapper, self.scratch, self.log)
+            greeting = self.worker.await_answer(START_SECONDS)
+            if greeting["status"] != "ok":
+                raise SystemExit(f"the worker did not start ({greeting['detail']}); see log.txt")
+            self.host = greeting["detail"]
+        outcome = self.worker.run(step, self.deadline)
+        if outcome["status"] in FATAL:
+            self.stop_worker(0)
+        return outcome
+
+    def run(self, steps: list[Step], wrapper: list[str]) -> None:
+        while steps:
+            step = steps.pop(0)
+            if step.action == "time":
+                passed = [target for target in step.targets if self.has_passed(step.case, target)]
+                if not passed:
+                    continue
+                step = step._replace(targets=passed)
+            outcome = self.run_step(step, wrapper)
+            work = {key: step.case[key] for key in ("operations", "moved_bytes")}
+            fields = outcome | work if "seconds" in outcome else outcome
+            self.record(step.action, step.case["name"], step.targets, fields)
+            # The kernel's other cases may each take the whole deadline too, so they go last.
+            if outcome["status"] == "hang":
+                hung = step.get_kernel()
+                steps.sort(key=lambda later: later.get_kernel() == hung)
+
+    def sanitize(self, steps: list[Step], tool: str) -> None:
+        """The sanitizer gives one verdict, as it exits. The log shows which case it is about."""
+        wrapper = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=9"]
+        # The libraries check each of their calls to the driver, and PyTorch's kernels are not ours.
+        wrapper += ["--report-api-errors=no", "--kernel-name", "kns=quantopt_kernel"]
+        self.run([step._replace(action=tool) for step in steps], wrapper)
+        if self.worker:
+            status = self.stop_worker(self.deadline)
+            verdict = "ok" if status == 0 else "reported"
+            self.record(tool, "all", [], {"status": verdict, "detail": f"exit status {status}"})
+
+    def stop_worker(self, patience: float) -> int | None:
+        worker, self.worker = self.worker, None
+        return worker.stop(patience) if worker else None
 
 
-def sample(tensor: Tensor) -> Tensor:
-    return tensor.flatten()[:: tensor.numel() // SAMPLED_ELEMENTS | 1].cpu().clone()
+def plan(cases: list[Entry]) -> tuple[list[Step], list[Step]]:
+    """Returns the first small case of each kernel on each target, and all the other steps."""
+    first: dict[tuple[str, str], Step] = {}
+    timed, rest = [], []
+    for case in cases:
+        checks = [Step("check", case, [target]) for target in case["libraries"]]
+        if case["peer"] or case["moved_bytes"]:
+            timed += [*checks, Step("time", case, list(case["libraries"]))]
+        else:
+            rest += [own for own in checks if first.setdefault(own.get_kernel(), own) is not own]
+    newest_first = sorted(first.values(), key=lambda step: step.targets, reverse=True)
+    return newest_first, timed + rest
 
 
-class Kernel:
-    """A compiled case, with its inputs and results on the GPU."""
-
-    def __init__(self, folder: Path, case: Mapping[str, Any]) -> None:
-        self.library = ctypes.CDLL(str(folder / case["library"]))
-        self.library.model_create.restype = ctypes.c_void_p
-        self.library.model_error.restype = ctypes.c_char_p
-        self.context = ctypes.c_void_p(self.library.model_create(0))
-        self.inputs = [make_tensor(*spec) for spec in case["inputs"]]
-        self.results = [
-            make_tensor("uniform", dtype, shape, 99) for dtype, shape in case["results"]
-        ]
-        self.arguments: list[Any] = [self.context]
-        for tensor, sizes in zip(self.inputs, case["dynamic_sizes"], strict=True):
-            self.arguments += [ctypes.c_void_p(tensor.data_ptr()), *map(ctypes.c_int64, sizes)]
-        self.arguments += [ctypes.c_void_p(result.data_ptr()) for result in self.results]
-
-    def __call__(self) -> None:
-        if self.library.model_main(*self.arguments) != 0:
-            raise RuntimeError(self.library.model_error(self.context).decode())
-
-    def read_histogram(self, size: int) -> Tensor:
-        table = (ctypes.c_int64 * size).in_dll(self.library, "observed")
-        return torch.frombuffer(table, dtype=torch.int64)
+def describe_times(record: Entry) -> list[str]:
+    work = record["operations"] or record["moved_bytes"]
+    unit = "TOP/s" if record["operations"] else "TB/s"
+    rows = []
+    for target, seconds in record["seconds"].items():
+        rate = f"{work / seconds / 1e12:.4g} {unit}" if work else ""
+        ratios = [f"{peer / seconds:.2f}x {name}" for name, peer in record["peer_seconds"].items()]
+        beside = "; ".join(filter(None, [*ratios, record["detail"]]))
+        rows.append(f"| {record['case']} | {target} | {seconds * 1e6:.1f} | {rate} | {beside} |")
+    return rows
 
 
-def verify(kernel: Kernel, folder: Path, case: Mapping[str, Any]) -> tuple[bool, str]:
-    kernel()
-    results = [kernel.read_histogram(case["table"])] if "table" in case else kernel.results
-    if "digests" in case:
-        return list(map(digest, results)) == case["digests"], "bit for bit"
-    expected = torch.load(folder / case["samples"]).double()
-    error = float((sample(results[0]) - expected).abs().max() / expected.square().mean().sqrt())
-    return error <= case["tolerance"], f"error {error:.1e} of the RMS"
+def summarize(records: list[Entry], host: str) -> str:
+    lines = [host, "", "| Case | Target | us | Rate | Speed beside |", "| --- " * 5 + "|"]
+    lines += [row for record in records if "seconds" in record for row in describe_times(record)]
+    lines.append("")
+    for record in records:
+        if record["status"] not in ("ok", "skipped", "not run"):
+            step = f"{record['step']} {record['case']}, {' '.join(record['targets'])}"
+            lines.append(f"- {record['status']}: {step}: {record['detail']}")
+    counts = Counter(record["status"] for record in records)
+    return "\n".join([*lines, "", ", ".join(f"{n} {status}" for status, n in counts.items()), ""])
 
 
-def interleave(calls: Mapping[str, Call], rounds: int = 11, burst: int = 20) -> dict[str, float]:
-    """The median seconds per call, between events around bursts that take turns."""
-    seconds: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds):
-        for name, call in calls.items():
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            # The first call keeps the GPU busy while the next ones are queued.
-            call()
-            start.record()
-            for _ in range(burst):
-                call()
-            end.record()
-            end.synchronize()
-            seconds[name].append(start.elapsed_time(end) / 1000 / burst)
-    return {name: statistics.median(times) for name, times in seconds.items()}
-
-
-def quantize_blocks(x: Tensor, rows: int) -> tuple[Tensor, Tensor]:
-    blocks = x.view(-1, rows, x.shape[1] // 128, 128).float()
-    largest = blocks.abs().amax((1, 3), keepdim=True).clamp(min=1e-8)
-    return (blocks * (448 / largest)).to(torch.float8_e4m3fn), largest / 448
-
-
-def dequantize_blocks(codes: Tensor, scales: Tensor) -> Tensor:
-    blocks = codes.view(len(scales), -1, scales.shape[1], 128)
-    return (blocks.float() * scales[:, None, :, None]).bfloat16()
-
-
-def make_peers(name: str, inputs: list[Tensor]) -> dict[str, Call]:
-    """The same work in PyTorch. The matrix products get weights in its best layout."""
-    x = inputs[0]
-    if name in ("int8", "fp8"):
-        w = make_tensor("uniform", "int8" if name == "int8" else "float32", x.shape, 7, "cuda")
-        if name == "int8":
-            return {"torch._int_mm": lambda: torch._int_mm(x, w.t())}
-        a, b = x.view(torch.float8_e4m3fn), (448 * w).to(torch.float8_e4m3fn)
-        one = torch.ones((), device="cuda")
-        return {
-            "torch._scaled_mm": lambda: torch._scaled_mm(
-                a, b.t(), one, one, out_dtype=torch.bfloat16
-            )
-        }
-    functions: dict[str, Callable[..., object]] = {
-        "quantize": lambda x: ((x / 0.007).round() + 128).clamp(0, 255).to(torch.uint8),
-        "dequantize": lambda x: (x.view(torch.uint8).int() - 128).float() * 0.007,
-        "fake_quant": lambda x: (x / 0.007).round().clamp(-128, 127) * 0.007,
-        "groups": lambda x: quantize_blocks(x, 1),
-        "blocks": lambda x: quantize_blocks(x, 128),
-        "dequantize_blocks": dequantize_blocks,
-    }
-    if name == "dequantize_blocks":
-        inputs = [x.view(torch.float8_e4m3fn), inputs[1]]
-    torch.compiler.reset()
-    compiled = torch.compile(functions[name], dynamic=False)
-    return {"torch.compile": lambda: compiled(*inputs)}
-
-
-def measure(kernel: Kernel, case: Mapping[str, Any]) -> str:
-    if "peer" not in case:
-        return f"{interleave({'own': kernel}, rounds=3)['own'] * 1e6:.1f} us"
-    calls: dict[str, Call] = {"own": kernel, **make_peers(case["peer"], kernel.inputs)}
-    moved = sum(tensor.nbytes for tensor in kernel.inputs + kernel.results)
-    if not case["operations"]:
-        source, target = torch.empty(2, moved // 2, dtype=torch.uint8, device="cuda").random_()
-        calls["copy"] = lambda: target.copy_(source)
-    seconds = interleave(calls)
-    own = seconds.pop("own")
-    work, unit = (case["operations"], "TOP/s") if case["operations"] else (moved, "TB/s")
-    ratios = [
-        f"{time / own:.2f}x {name} ({work / time / 1e12:.4g})" for name, time in seconds.items()
-    ]
-    return f"{own * 1e6:.1f} us, {work / own / 1e12:.4g} {unit}: {', '.join(ratios)}"
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--output", type=Path, default=Path("results"), help="the folder for the three files")
+    add("--only", default="", help="run the cases whose name matches this regular expression")
+    add("--deadline", type=float, default=30, help="the seconds after which a step has hung")
+    add("--minutes", type=float, default=8, help="start no step after this long")
+    add(
+        "--sanitize",
+        nargs="+",
+        choices=["memcheck", "racecheck", "synccheck"],
+        help="run only the first case of each kernel, under these tools of compute-sanitizer",
+    )
+    return parser.parse_args()
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="run the cases whose name holds this")
-    parser.add_argument("--no-timing", action="store_true")
-    args = parser.parse_args()
-    folder = Path(__file__).resolve().parent
-    major, minor = torch.cuda.get_device_capability()
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
-    print("| Case | Target | Result | Speed |\n| --- | --- | --- | --- |")
-    failures = 0
-    for case in json.loads((folder / "cases.json").read_text()):
-        needed, actual = int(case["target"][3:]), 10 * major + minor
-        if args.only not in case["name"]:
-            continue
-        if actual < needed or (needed == 90 and actual != 90):
-            print(f"| {case['name']} | {case['target']} | skipped: not for this GPU | |")
-            continue
-        kernel = Kernel(folder, case)
-        passed, how = verify(kernel, folder, case)
-        failures += not passed
-        speed = "" if args.no_timing else measure(kernel, case)
-        verdict = f"{'ok' if passed else 'FAILED'}, {how}"
-        print(f"| {case['name']} | {case['target']} | {verdict} | {speed} |", flush=True)
-        kernel.library.model_destroy(kernel.context)
-    print(f"\n{failures} failed")
-    return int(failures > 0)
+    args = parse_arguments()
+    cases = json.loads((FOLDER / "cases.json").read_text())
+    first, rest = plan([case for case in cases if re.search(args.only, case["name"])])
+    # A worker whose kernel hangs must not outlive this process.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory() as scratch:
+        check = Check(args.output, scratch, args.deadline, 60 * args.minutes)
+        try:
+            for tool in args.sanitize or []:
+                check.sanitize(first, tool)
+            if not args.sanitize:
+                check.run(first + rest, [])
+        finally:
+            check.stop_worker(0)
+            summary = summarize(check.records, check.host)
+            (args.output / "results.md").write_text(summary)
+            print(f"\n{summary}", end="")
+    return int({record["status"] for record in check.records} - {"skipped"} != {"ok"})
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from cases import Case, Spec, uniform
-from check import make_tensor
+from seeded import make_tensor
 from torch import nn
 
 import quantopt
@@ -58,28 +58,37 @@ class Indexing(nn.Module):  # type: ignore[misc]
         return scattered + x.gather(1, x.argsort(1)) + resized[0, 0] + x.argmax(1, keepdim=True)
 
 
-def make_case(name: str, module: Any, spec: Spec, tolerance: float, **options: Any) -> Case:
+def make_case(
+    kernel: str, name: str, module: Any, spec: Spec, tolerance: float, **options: Any
+) -> Case:
     x = make_tensor(*spec, device="cpu")
-    model = quantopt.from_torch(module.eval(), (x,))
-    if options:
-        model = model.quantize(None if options.get("scheme") == "fp8" else [x], **options)
+
+    def build() -> quantopt.Model:
+        model = quantopt.from_torch(module.eval(), (x,))
+        samples = None if options.get("scheme") == "fp8" else [x]
+        return model.quantize(samples, **options) if options else model
+
     if options.get("integer_only"):
         spec = uniform("int8", *spec[2])
     settings = "".join(f", {option}={value}" for option, value in options.items())
-    return Case(name + settings, model, [spec], tolerance)
+    return Case(kernel, name + settings, build, [spec], tolerance)
 
 
 def make_networks() -> Iterator[Case]:
     torch.manual_seed(0)
     images, tokens = uniform("float32", 8, 3, 64, 64), uniform("int8", 8, 100)
     cnn, encoder = ResidualNet(), Encoder()
-    yield make_case("residual CNN", cnn, images, CODES_TOLERANCE, scheme="int8")
-    yield make_case("residual CNN", cnn, images, 0, scheme="tflite", integer_only=True)
-    yield make_case("residual CNN", cnn, images, CODES_TOLERANCE, activations="i16")
-    yield make_case("encoder", encoder, tokens, FLOAT_TOLERANCE)
+    yield make_case("model", "residual CNN", cnn, images, CODES_TOLERANCE, scheme="int8")
+    yield make_case("model", "residual CNN", cnn, images, 0, scheme="tflite", integer_only=True)
+    yield make_case("model", "residual CNN", cnn, images, CODES_TOLERANCE, activations="i16")
+    yield make_case("model", "encoder", encoder, tokens, FLOAT_TOLERANCE)
     for scheme in ("int8", "dynamic", "fp8"):
-        yield make_case("encoder", encoder, tokens, CODES_TOLERANCE, scheme=scheme)
-    yield make_case("encoder", encoder, tokens, CODES_TOLERANCE, bits=4.5)
+        yield make_case("model", "encoder", encoder, tokens, CODES_TOLERANCE, scheme=scheme)
+    yield make_case("few bits", "encoder", encoder, tokens, CODES_TOLERANCE, bits=4.5)
     yield make_case(
-        "sorts, scans and gathers", Indexing(), uniform("float32", 50, 64), FLOAT_TOLERANCE
+        "indexing",
+        "sorts, scans and gathers",
+        Indexing(),
+        uniform("float32", 50, 64),
+        FLOAT_TOLERANCE,
     )

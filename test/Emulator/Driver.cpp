@@ -9,6 +9,10 @@
 
 #include "Emulator.h"
 
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/SHA256.h"
+
 #include <cstring>
 #include <map>
 #include <sys/mman.h>
@@ -82,6 +86,20 @@ static Result report(llvm::Error error, Result failure) {
     return Success;
   llvm::errs() << "emulator: " << toString(std::move(error)) << '\n';
   return failure;
+}
+
+/// Serves a program that does not call `emulatorPrepare`. The folder has the
+/// kernels for each PTX, in a file that is named by the SHA-256 of the PTX.
+static llvm::Error prepareFromFolder(llvm::StringRef folder,
+                                     llvm::StringRef ptx) {
+  std::string path =
+      folder.str() + "/" +
+      llvm::toHex(llvm::SHA256::hash(llvm::arrayRefFromStringRef(ptx)),
+                  /*LowerCase=*/true);
+  auto file = llvm::MemoryBuffer::getFile(path);
+  if (!file)
+    return llvm::createFileError(path, file.getError());
+  return Module::compile((*file)->getBuffer()).moveInto(device.next);
 }
 
 // NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
@@ -168,9 +186,13 @@ int cuCtxPopCurrent_v2(void **) {
   return callInContext(__func__, [] { --device.pushes; });
 }
 
-int cuModuleLoadData(Module **module, const char *) {
+int cuModuleLoadData(Module **module, const char *ptx) {
   return callInContext(__func__, [&] {
+    if (const char *folder = std::getenv("EMULATOR_KERNELS"))
+      if (llvm::Error error = prepareFromFolder(folder, ptx))
+        return report(std::move(error), InvalidImage);
     *module = device.loaded.emplace(device.next.get(), device.next)->first;
+    return Success;
   });
 }
 

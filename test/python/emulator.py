@@ -28,7 +28,7 @@ def require_chip(target):
     cuda, major, minor = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
     assert cuda.cuInit(0) == 0
     assert cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0) == 0
-    actual, needed = 10 * major.value + minor.value, int(target[3:])
+    actual, needed = 10 * major.value + minor.value, int(target[3:5])
     if actual < needed or (needed == 90 and actual != 90):
         pytest.skip(f"this GPU cannot run {target}")
 
@@ -38,11 +38,11 @@ def prepare(model, target, options="", capability=None):
     if ON_HARDWARE and not capability:
         return require_chip(target)
     lowered = model.transform(f"quantopt-lower-to-gpu{{target={target} ptx=false {options}}}")
-    assert driver().emulatorPrepare(str(lowered).encode(), capability or int(target[3:])) == 0
+    assert driver().emulatorPrepare(str(lowered).encode(), capability or int(target[3:5])) == 0
 
 
 def compile_for(model, target, threads=None):
     """Like `model.compile`. Call the result before you compile another model for a GPU."""
-    if target in GPU_TARGETS:
+    if target.partition(":")[0] in GPU_TARGETS:
         prepare(model, target)
     return model.compile(target, threads)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from emulator import GPU_TARGETS, compile_for, driver, prepare
+from emulator import GPU_TARGETS, LIBRARY, compile_for, driver, prepare
 from support import function, linear, tensor
 
 import quantopt
@@ -40,6 +40,77 @@ def test_widest_tiles(target, rows, depth):
     x = rng.standard_normal((rows, depth), np.float32)
     model = quantopt.parse(linear(rng.standard_normal((depth, 1000)), rows=rows)).quantize([x])
     np.testing.assert_array_equal(compile_for(model, target)(x), model.compile("generic")(x))
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "sm_90:width=128:stages=3:threads=32:vectors=1",
+        "sm_90:width=32:stages=2:threads=1024",
+        "sm_89:width=64:stages=4:vectors=8",
+        "sm_80:stages=2:threads=64",
+    ],
+)
+def test_variants(target):
+    x = np.float32(rng.choice([-1, 0, 1], (140, 640)))
+    w = np.float32(rng.choice([-1, 0, 1], (640, 140)))
+    model = quantopt.parse(linear(w, rows=140))
+    int8 = model.quantize([x])
+    np.testing.assert_array_equal(compile_for(int8, target)(x), int8.compile("generic")(x))
+    fp8 = model.quantize(scheme="fp8")
+    np.testing.assert_allclose(compile_for(fp8, target)(x), x @ w, rtol=0, atol=1e-3)
+
+
+def test_each_setting_of_a_variant_changes_the_kernels(tmp_path):
+    x = rng.standard_normal((1 << 15, 32), np.float32)
+    model = quantopt.parse(linear(rng.standard_normal((32, 8)), rows=len(x))).quantize([x])
+    suffixes, texts = ["", ":width=64", ":stages=2", ":threads=64", ":vectors=4"], set()
+    for suffix, target in product(suffixes, ["sm_80", "sm_90"]):
+        model.export(tmp_path / "m.ptx", target + suffix)
+        texts.add((tmp_path / "m.ptx").read_text())
+    assert len(texts) == 2 * len(suffixes)
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("sm_90:", "expected each of width, stages, threads and vectors"),
+        ("sm_90:rows=64", "but got 'rows=64'"),
+        ("sm_90:width=64:width=32", "at most once"),
+        ("sm_90:width=96", "'width' to be a power of two from 32 to 256, but got '96'"),
+        ("sm_80:width=256", "from 32 to 128"),
+        ("sm_90:stages=1", "'stages' to be a number from 2 to 8"),
+        ("sm_90:threads=many", "but got 'many'"),
+        ("sm_90:stages=5", "holds 4 stages of width 256"),
+        ("avx2:width=64", "unknown target"),
+    ],
+)
+def test_bad_variants(target, message):
+    with pytest.raises(quantopt.Error, match=message):
+        quantopt.parse(linear(np.ones((4, 4)))).compile(target)
+
+
+def test_the_check_goes_on_after_each_kind_of_failure(tmp_path):
+    rehearse = pytest.importorskip("rehearse", reason="needs PyTorch")
+    import cases
+    import timed_cases
+
+    rehearsal = rehearse.Rehearsal(tmp_path)
+    rehearsal.add_planted()
+    for size in (8, 9):
+        rehearsal.add(next(cases.casts(size)), ["sm_90"], "reference")
+    variants = ["sm_90", "sm_90:stages=2"]
+    timed = next(timed_cases.make_products(128))
+    rehearsal.add(timed, [*variants, "sm_90:threads=64"], "reference")
+    records = rehearsal.run("--deadline=6", emulator=LIBRARY.parent)
+    assert [(record["step"], record["case"], record["status"]) for record in records] == [
+        *(("check", f"planted {status}", status) for status in rehearse.PLANTED),
+        ("check", "quantize (8,)", "ok"),
+        *((step, timed.name, "ok") for step in ("check", "check", "time")),
+        ("check", "quantize (9,)", "ok"),
+    ]
+    assert list(records[-2]["seconds"]) == variants
+    assert "x torch._int_mm" in (tmp_path / "results/results.md").read_text()
 
 
 @pytest.mark.parametrize(("packed_for", "target"), [("sm_90", "generic"), ("avx2", "sm_80")])
@@ -207,7 +278,11 @@ def test_ptx_needs_a_gpu_target(tmp_path):
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas from the CUDA toolkit")
 def test_kernels_assemble_without_spills(tmp_path):
     cases = pytest.importorskip("cases", reason="needs PyTorch")
-    for case, target in product([*cases.make_checks(), *cases.make_benchmarks()], GPU_TARGETS):
+    import timed_cases
+
+    large = [*timed_cases.make_casts(1), *timed_cases.make_products(4096)]
+    large.append(cases.convolution(28, [3, 3, 256, 256], batch=64))
+    for case, target in product([*cases.make_checks(), *large], GPU_TARGETS):
         case.model.export(tmp_path / "m.ptx", target)
         text = (tmp_path / "m.ptx").read_text()
         chip = re.search(r"\.target (\w+)", text)[1]
