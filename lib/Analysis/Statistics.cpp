@@ -8,7 +8,9 @@
 
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Matchers.h"
+#include "mlir/IR/PatternMatch.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/xxhash.h"
@@ -53,6 +55,19 @@ Statistics quantopt::makeEmptyStatistics(ModuleOp module) {
   return statistics;
 }
 
+/// A branch that no sample has taken has no ranges, so it stays in float.
+static void unmarkUntakenBranches(ModuleOp module) {
+  module.walk([](scf::IfOp branch) {
+    for (Region &side : branch->getRegions()) {
+      SmallVector<CalibrateOp> marks;
+      side.walk([&](CalibrateOp op) { marks.push_back(op); });
+      if (llvm::none_of(marks, std::mem_fn(&CalibrateOp::getHistogramAttr)))
+        for (CalibrateOp op : marks)
+          IRRewriter(op).replaceOp(op, op->getOperand(0));
+    }
+  });
+}
+
 llvm::Error quantopt::attachStatistics(ModuleOp module,
                                        const Statistics &statistics) {
   Statistics own = makeEmptyStatistics(module);
@@ -72,5 +87,6 @@ llvm::Error quantopt::attachStatistics(ModuleOp module,
   if (!sawValues)
     return llvm::createStringError(
         "calibration needs samples, and got none; give 'data' or 'stats'");
+  unmarkUntakenBranches(module);
   return llvm::Error::success();
 }

@@ -210,6 +210,82 @@ def test_a_branch_on_a_shape(tmp_path):
         assert_same(run(x), run_onnx(path, x))
 
 
+def write_pooling_branch(name, step):
+    """Like a branch of Silero VAD, it takes only sizes that leave one frame."""
+    return f"""{name} () => (float[1, 4] {name}_y) {{
+        {name}_a = AveragePool <kernel_shape = [{step}], strides = [{step}]> (x)
+        {name}_shape = Shape ({name}_a)
+        {name}_frames = Gather ({name}_shape, two)
+        {name}_is_single = Equal ({name}_frames, one)
+        {name}_b = If ({name}_is_single) <
+            then_branch = t () => ({name}_t) {{ {name}_t = Squeeze ({name}_a, last) }},
+            else_branch = e () => ({name}_e) {{ {name}_e = Identity ({name}_a) }}
+        >
+        {name}_y = Gemm ({name}_b, w)
+    }}"""
+
+
+@pytest.mark.filterwarnings("ignore:the import is unchecked until")
+def test_each_branch_has_its_own_sizes(tmp_path):
+    graph = f"""g (float[1, 16, T] x, bool is_wide) => (y)
+    <int64 one = {{1}}, int64 two = {{2}}, int64[1] last = {{2}}> {{
+        y = If (is_wide) <
+            then_branch = {write_pooling_branch("wide", 8)},
+            else_branch = {write_pooling_branch("narrow", 4)}
+        >
+    }}"""
+    path = save_onnx(tmp_path / "m.onnx", graph, {"w": floats(16, 4)})
+    model = quantopt.load(path)
+    run = model.compile()
+    calls = [(floats(1, 16, n), np.array(n >= 8)) for n in (8, 15, 4, 7)]
+    for inputs in calls:
+        assert_same(run(*inputs), run_onnx(path, *inputs))
+    with pytest.raises(quantopt.Error, match="sizes of the inputs do not fit"):
+        run(floats(1, 16, 8), np.array(False))
+    # The samples take only one of the branches.
+    quantized = model.quantize([(floats(1, 16, 8), np.array(True)) for _ in range(64)])
+    for inputs in calls:
+        assert relative_error(quantized.compile()(*inputs), run(*inputs)) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("size", "risky"),
+    [
+        ("N", "a = Gather (x, index)"),
+        ("N", "q = Div (index, zero)\n a = Gather (x, q)"),
+        ("N", "p = Reshape (x, five)\n s = ReduceSum (p)\n a = Add (s, first)"),
+        ("3", "p = Add (x, ones)\n s = ReduceSum (p)\n a = Add (s, first)"),
+    ],
+)
+def test_a_branch_that_is_not_taken_refuses_nothing(size, risky, tmp_path):
+    graph = f"""g (float[{size}] x, int64[1] index, int64[1] zero, bool is_risky) => (y, z)
+    <int64[1] start = {{0}}, int64[1] five = {{5}}, float[5] ones = {{1, 1, 1, 1, 1}}> {{
+        first = Gather (x, start)
+        y, z = If (is_risky) <
+            then_branch = t () => (a, c) {{ {risky} \n c = Abs (x) }},
+            else_branch = e () => (b, d) {{ b = Neg (first) \n d = Neg (x) }}
+        >
+    }}"""
+    run = quantopt.load(save_onnx(tmp_path / "m.onnx", graph), check=False).compile()
+    x, indices = floats(3), (np.array([70]), np.array([0]))
+    assert_same(run(x, *indices, np.array(False)), [-x[:1], -x])
+    with pytest.raises(quantopt.Error):
+        run(x, *indices, np.array(True))
+
+
+def test_a_loop_that_has_stopped_reads_no_more(tmp_path):
+    graph = """g (float[4] x) => (y)
+    <int64 many = {40}, int64 three = {3}, bool yes = {1}, float zero = {0}> {
+        y = Loop (many, yes, zero) <body = b (int64 step, bool go, float sum) => (on, next) {
+            on = Less (step, three)
+            element = Gather (x, step)
+            next = Add (sum, element)
+        }>
+    }"""
+    path, x = save_onnx(tmp_path / "m.onnx", graph), floats(4)
+    assert_same(quantopt.load(path).compile()(x), run_onnx(path, x))
+
+
 @pytest.mark.parametrize("goes_on", ["Identity (go)", "Less (step, three)"])
 def test_a_loop_over_a_dynamic_axis(goes_on, tmp_path):
     graph = f"""g (float[N, 3] x) => (y)

@@ -6,6 +6,7 @@ record what they need of the sizes that are not.
 
 # ruff: noqa: F403
 
+from .branches import choose as choose
 from .builder import *
 from .casts import *
 from .contractions import *

@@ -232,16 +232,22 @@ class Builder:
     def list_operands(self, tensors: Sequence[Tensor]) -> str:
         return f"{', '.join(map(self.use, tensors))} : {', '.join(t.type for t in tensors)}"
 
+    def check_sizes(self, conditions: dict[Any, str], prefix: str) -> list[str]:
+        """The assertions for those of the `conditions` that have a message."""
+        checks = SizeCode(prefix, self.symbols, [])
+        for condition, message in conditions.items():
+            if message:
+                text = quote(f"the sizes of the inputs do not fit: {message}")
+                checks.lines.append(f"cf.assert {checks.test('ne', condition)}, {text}")
+        return checks.lines
+
     def finish(self, name: str) -> str:
         """Returns the function, with its state."""
         returned = self.list_operands([port.tensor for port in self.results])
-        checks = SizeCode("r", self.symbols, [])
-        for condition, message in self.constraints.conditions.items():
-            text = quote(f"the sizes of the inputs do not fit: {message}")
-            checks.lines.append(f"cf.assert {checks.test('ne', condition)}, {text}")
+        checks = self.check_sizes(self.constraints.conditions, "r")
         arguments = ", ".join(f"{port.tensor.name}: {port}" for port in self.inputs)
         results = ", ".join(map(str, self.results))
-        body = [*self.prologue, *checks.lines, *self.size_code.lines, *self.lines]
+        body = [*self.prologue, *checks, *self.size_code.lines, *self.lines]
         header = f"func.func @{quote(name)}({arguments}) -> ({results}) {{"
         return "\n".join([*self.globals, header, *body, f"return {returned}", "}"])
 

@@ -24,6 +24,10 @@ from .sizes import (
 TYPICAL_SIZE = 64
 
 
+class SizeError(Error):
+    """No size of the inputs meets a requirement."""
+
+
 class Constraints:
     """Each requirement is also a fact, by which later sizes are simplified."""
 
@@ -35,8 +39,12 @@ class Constraints:
         self.example: dict[Any, int] = {}
         #: The free sizes that turned out to follow from the others.
         self.aliases: dict[Any, Any] = {}
-        #: Each condition, with the message for when it is 0.
+        #: Each condition, with the message for when it is 0, or none if it is only preferred.
         self.conditions: dict[Any, str] = {}
+        #: How many requirements depend on the data, and so are left to the back end's checks.
+        self.num_deferred = 0
+        #: What `assume` has made of each condition, or is to.
+        self.assumed: dict[Any, bool] = {}
         #: What the requirements to come are for, such as a node of the source.
         self.subject = "the model"
 
@@ -104,6 +112,8 @@ class Constraints:
         """
         condition = self.simplify(condition)
         holds = bool(self.get_typical(condition))
+        if not is_static(condition):
+            holds = self.assumed.setdefault(condition, holds)
         self.require(condition if holds else 1 - condition, needs[holds])
         return holds
 
@@ -126,21 +136,26 @@ class Constraints:
         condition = normalize(condition)
         if is_static(condition):
             if not condition:
-                raise Error(f"it needs {need}")
+                raise SizeError(f"it needs {need}")
         elif isinstance(condition, NotNegative):
             self.require_at_most(0, condition.args[0])
         else:
             self.add(condition, f"{self.subject} needs {need}")
 
     def add(self, condition: Any, message: str) -> None:
-        # The rest is left to the back end's own checks.
-        if self.follows_from_inputs(condition):
-            self.conditions.setdefault(condition, message)
+        if not self.follows_from_inputs(condition):
+            self.num_deferred += 1
+        elif not self.conditions.get(condition):
+            self.conditions[condition] = message
+
+    def prefer(self, condition: Any) -> None:
+        """Has the seeded inputs of the import's check meet `condition`, which calls need not."""
+        self.add(condition, "")
 
     def require_at_most(self, first: Size, second: Size) -> None:
         answer = self.decide(second - first)
         if answer is False:
-            raise Error(f"it needs a size of at least {first}, but got {second}")
+            raise SizeError(f"it needs a size of at least {first}, but got {second}")
         if answer:
             return
         margin = self.simplify(normalize(second - first))
@@ -166,7 +181,7 @@ class Constraints:
             return first
         gap = normalize(first - second)
         if self.decide(gap) is False or self.decide(-gap) is False:
-            raise Error(f"the sizes {first} and {second} do not fit together")
+            raise SizeError(f"the sizes {first} and {second} do not fit together")
         if not self.require_unclipped(gap):
             self.add(self.is_equal(first, second), self.describe_equality(first, second))
             self.learn_alias(gap)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ..._error import Error
@@ -15,37 +16,20 @@ MAX_UNROLLED_STEPS = 16
 Step = Callable[[g.Size, Sequence[Any]], Sequence[Any]]
 
 
-def get_types(values: Sequence[Value]) -> list[Any]:
-    return [(x.shape, x.dtype) if isinstance(x, g.Tensor) else x for x in values]
-
-
 @register("If")
 def branch(node: Node) -> tuple[Value, ...]:
-    """Unless the condition is a constant, both branches are computed."""
     builder, condition = g.get_builder(), g.reshape(node[0], ())
     graphs = node.attribute("else_branch"), node.attribute("then_branch")
-
-    def compute_both() -> tuple[Value, ...]:
-        sides: list[Any] = [node.scope.call(graph, []) for graph in graphs]
-        if get_types(sides[0]) != get_types(sides[1]):
-            raise Error("the shapes of its results depend on the data")
-        return tuple(g.each(g.where, condition, b, a) for a, b in zip(*sides, strict=True))
-
+    sides = [partial(node.scope.call, graph, []) for graph in graphs]
     if condition.known is None:
-        return compute_both()
+        return tuple(g.choose(condition, *sides))
     holds = g.normalize(condition.known.item())
     if not g.is_static(holds):
-        # A branch on sizes may be the only one that works for them, as around a Squeeze.
-        before = builder.constraints.copy()
-        with builder.region() as lines, suppress(Error):
-            results = compute_both()
-            holds = None if builder.constraints.conditions == before.conditions else holds
-        if holds is None:
-            builder.lines += lines
-            return results
-        builder.constraints = before
+        # The sides may give different ranks, as around a Squeeze. Then the sizes have to take one.
+        with suppress(Error):
+            return tuple(g.choose(condition, *sides))
     needs = "sizes that take its else branch", "sizes that take its then branch"
-    return tuple(node.scope.call(graphs[builder.constraints.assume(holds, needs)], []))
+    return tuple(sides[builder.constraints.assume(holds, needs)]())
 
 
 def run_steps(count: g.Size, initial: Sequence[Any], step: Step) -> list[Any]:
@@ -100,11 +84,14 @@ def loop(node: Node) -> tuple[Value, ...]:
 
     def guarded_step(number: g.Size, carried: Sequence[Any]) -> Sequence[Any]:
         """Once it has stopped, the steps change nothing."""
-        goes_on, *results = advance(number, carried[1:])
-        following = [g.reshape(goes_on, ()), *results]
-        if len(following) > len(carried) or get_types(following) != get_types(carried):
-            raise Error("the shapes of its results depend on the data")
-        return [g.each(g.where, carried[0], *pair) for pair in zip(following, carried, strict=True)]
+
+        def go_on() -> list[Any]:
+            goes_on, *results = advance(number, carried[1:])
+            if len(results) >= len(carried):
+                raise Error("the shapes of its results depend on the data")
+            return [g.reshape(goes_on, ()), *results]
+
+        return g.choose(carried[0], lambda: carried, go_on)
 
     with suppress(StopsEarlyError):
         return tuple(run_steps(count, initial, counted_step))

@@ -1,7 +1,7 @@
 """Translates the nodes of a graph, or of a function's body, in order."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -83,8 +83,12 @@ class Scope:
         """A subgraph sees the values around it."""
         weights = {tensor.name: tensor for tensor in graph.initializer}
         weights |= {tensor.values.name: tensor for tensor in graph.sparse_initializer}
-        inner = replace(self, values=self.values.new_child(weights | dict(inputs)))
-        return inner.run_nodes(graph.node, [value.name for value in graph.output], tap)
+
+        def write() -> list[Value]:
+            inner = replace(self, values=self.values.new_child(weights | dict(inputs)))
+            return inner.run_nodes(graph.node, [value.name for value in graph.output], tap)
+
+        return revise_assumptions(write)
 
     def call(self, graph: Any, inputs: Sequence[Value]) -> list[Value]:
         names = [value.name for value in graph.input]
@@ -181,6 +185,30 @@ class Scope:
         wanted = [name for index, name in enumerate(body.output) if node.wants(index)]
         results = dict(zip(wanted, inner.run_nodes(body.node, wanted, None), strict=True))
         return [results.get(name) for name in body.output]
+
+
+def revise_assumptions(write: Callable[[], list[Value]]) -> list[Value]:
+    """Runs `write`, and after an error runs it again with its last assumption turned around.
+
+    Exporters guard a Squeeze with an If on sizes, though what follows takes only one of the ranks.
+    """
+    builder = g.get_builder()
+    start, errors = builder.constraints.copy(), []
+    num_lines, num_results = len(builder.lines), len(builder.results)
+    while True:
+        try:
+            return write()
+        except Error as error:
+            errors.append(error)
+        made = [
+            pair for pair in builder.constraints.assumed.items() if pair[0] not in start.assumed
+        ]
+        if not made:
+            raise errors[0]
+        condition, holds = made[-1]
+        start.assumed[condition] = not holds
+        builder.constraints = start.copy()
+        del builder.lines[num_lines:], builder.results[num_results:]
 
 
 def list_reads(node: Any) -> list[str]:
