@@ -73,14 +73,24 @@ static void makePortsInteger(ModuleOp module) {
     }
     for (OpOperand &result :
          function.front().getTerminator()->getOpOperands()) {
-      auto cast = result.get().getDefiningOp<DequantizeOp>();
+      // A result's type may have sizes that only later ops have fixed.
+      auto refined = result.get().getDefiningOp<tensor::CastOp>();
+      auto cast = (refined ? refined.getSource() : result.get())
+                      .getDefiningOp<DequantizeOp>();
       if (!cast || cast.getParams().getBits() > 16)
         continue;
       unsigned index = result.getOperandNumber();
       function.setResultAttrs(index,
                               withParams(function.getResultAttrDict(index),
                                          cast.getParams(), context));
-      result.set(cast.getInput());
+      Value codes = cast.getInput();
+      if (refined) {
+        OpBuilder builder(refined);
+        codes = tensor::CastOp::create(
+            builder, refined.getLoc(),
+            refined.getType().clone(getElementTypeOrSelf(codes)), codes);
+      }
+      result.set(codes);
     }
     updateType(function);
   }
