@@ -267,6 +267,23 @@ def test_tensors_without_names(tmp_path):
     assert relative_error(actual, run_all(model.compile())) < 0.04
 
 
+def test_integer_results_whose_size_a_later_operator_fixes(tmp_path):
+    graph = Subgraph()
+    y = connect(graph, graph.port([-1, 8]), RNG.normal(size=(8, 8)), np.zeros(8))
+    graph.record.outputs = [
+        y,
+        graph.operate("PACK", [y, graph.port([2, 8])], FLOAT, "Pack", valuesCount=2),
+    ]
+    (source := tmp_path / "m.tflite").write_bytes(graph.serialize())
+    samples = list(map(tuple, np.float32(RNG.normal(size=(16, 2, 2, 8)))))
+    quantized = quantopt.load(source, check=False).quantize(
+        samples, deploy="tflite", integer_io=True
+    )
+    quantized.export(path := tmp_path / "q.tflite")
+    assert list_types(path) == {np.int8, np.int32}
+    assert {port.element_type for port in quantized.compile().results} == {"int8"}
+
+
 def test_integers_only(tmp_path):
     source = write_model(tmp_path / "m.tflite", classify)
     with zipfile.ZipFile(source, "a") as archive:

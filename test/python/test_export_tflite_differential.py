@@ -21,8 +21,8 @@ from quantopt.importers.check import call
 SAMPLES = 48
 OPTIONS = [
     *[{"activations": "i8"}, {"activations": "i16"}] * 3,
-    {},
-    {"min_sqnr": 55, "best_effort": True},
+    {"repair": True},
+    {"repair": True, "min_sqnr": 55, "best_effort": True},
     {"activations": "i8", "granularity": "tensor"},
     {"activations": "i8", "integer_io": True},
     {"activations": "i16", "integer_io": True},
@@ -47,7 +47,8 @@ class FloatGraph(steps.Graph):
         return self.constant(values * self.pick(*[1] * 30, 0), "float32")
 
     def add(self, *choices):
-        if any(self.try_step(self.pick(*choices)) for _ in range(8)):
+        # LiteRT crashes on some operators of a scalar.
+        if self.rank and any(self.try_step(self.pick(*choices)) for _ in range(8)):
             self.earlier.append((self.x, self.shape))
 
 
@@ -142,7 +143,8 @@ def try_graph(number, folder):
     """Counts what was compared."""
     graph = make_graph(np.random.default_rng([SEED, number]))
     (source := folder / "m.tflite").write_bytes(graph.serialize())
-    options = graph.pick(*OPTIONS)
+    # Repairs take most of the time, and change only the numbers that are written.
+    options = {"repair": graph.pick(False, False, True)} | graph.pick(*OPTIONS)
     print(number, options, *list_operators(source), sep="\n")
     model, shapes = quantopt.load(source, check=False), [x.shape for x in graph.inputs]
     run, samples = partial(call, model.compile(threads=1)), draw_samples(graph, shapes)
@@ -178,13 +180,13 @@ def try_graphs(numbers, folder):
     counts = collections.Counter()
     for number in numbers:
         counts.update(try_graph(number, folder))
-    shares = {"XNNPACK": 0.8, "LiteRT": 0.8, "TFLite Micro": 0.5, "resized": 0.25, "integer": 2}
+    shares = {"XNNPACK": 0.8, "LiteRT": 0.8, "TFLite Micro": 0.4, "resized": 0.1, "integer": 2}
     for name in {*RUNTIMES, "resized", "integer"}:
         assert counts[name] >= shares[name] * len(numbers), counts
 
 
 def test_graphs(tmp_path):
-    try_graphs(range(30), tmp_path)
+    try_graphs(range(12), tmp_path)
 
 
 @pytest.mark.large

@@ -12,10 +12,10 @@ import numpy as np
 from ... import _core
 from ...execution.arrays import Array
 from ...importers import graph as g
-from ...importers.source import translate
+from ...importers.source import Tap, translate
 from ...importers.tflite import TfliteSource
 from ...importers.tflite.model import read
-from ...importers.tflite.variable import File, decode
+from ...importers.tflite.variable import File, Variable, decode
 from ..exporter import Exporter, make_unique, mark
 from ..plan import Plan
 from .choosing import Choice
@@ -23,16 +23,29 @@ from .graph import Graph
 from .kernels import FIXED, FREE, LAYERS, ONLY_BYTES, SHARING
 from .preparing import prepare
 from .saving import serialize
-from .writing import CODES_SUFFIX, Writer
+from .writing import Writer
 
 
 class MarkedSource(TfliteSource):
-    """Also marks inputs and constants."""
+    """Also marks the tensors that no integer operator writes."""
 
     exporter: "TfliteExporter"
 
     def enter(self, index: int, tensor: g.Tensor) -> g.Tensor:
         return self.exporter.tap(str(index), tensor)
+
+    def write_operator(self, record: Any, get_variable: Any, tap: Tap) -> None:
+        choice = self.exporter.choice
+        is_integer = not choice.results.isdisjoint(record.outputs)
+
+        def get_cast(index: int) -> Variable:
+            variable: Variable = get_variable(index)
+            if is_integer and index in choice.leaders and index not in choice.rounded:
+                value, variable = variable.value, copy.copy(variable)
+                variable.value = value and self.exporter.mark(index, value)
+            return variable
+
+        super().write_operator(record, get_cast, tap)
 
 
 class WrittenSource(TfliteSource):
@@ -120,9 +133,10 @@ class TfliteExporter(Exporter):
         return f"{decode(self.graph.tensors[leader].name)}.{leader}"
 
     def tap(self, name: str, tensor: g.Tensor) -> g.Tensor:
-        if (leader := self.choice.leaders.get(index := int(name))) is None:
-            return tensor
-        sizes = g.refine(tensor).shape
+        return self.mark(int(name), tensor) if int(name) in self.choice.rounded else tensor
+
+    def mark(self, index: int, tensor: g.Tensor) -> g.Tensor:
+        leader, sizes = self.choice.leaders[index], g.refine(tensor).shape
         self.shapes[index] = [int(size) if g.is_static(size) else None for size in sizes]
         return mark(tensor, self.get_mark(index), self.choice.ranges.get(leader, ""))
 
@@ -148,7 +162,7 @@ class TfliteExporter(Exporter):
         shown = {}
         for name in names:
             if (own := decode(self.graph.tensors[int(name)].name)) in written:
-                shown[name] = written.get(own + CODES_SUFFIX, written[own])
+                shown[name] = written[own]
         records = [graph.tensors[tensor] for tensor in shown.values()]
         graph.record.outputs, graph.model.signatureDefs = list(shown.values()), None
         with tempfile.TemporaryDirectory() as folder:

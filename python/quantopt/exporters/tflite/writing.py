@@ -14,8 +14,6 @@ from ..plan import Grid, LayerPlan, Plan, Weights
 from .graph import Graph
 from .kernels import LAYERS, MAX_STEPS, Call, Codes, get_first_version, get_peak
 
-#: For the name of a tensor's codes, where the file also has its floats.
-CODES_SUFFIX = ".codes"
 #: Half of a 32-bit sum is for the products. The 64-bit sums of 16x8 keep this limit too: kernels
 #: take a multiplier below 2**-32 for 0, and such a bias is then less than a step of the result.
 MAX_BIAS_STEPS = 2**30
@@ -75,7 +73,7 @@ class Writer:
 
     def add_twin(self, tensor: int) -> int:
         grid = self.grids[tensor]
-        twin = self.twins[tensor] = self.graph.add_tensor(tensor, CODES_SUFFIX)
+        twin = self.twins[tensor] = self.graph.add_tensor(tensor, ".codes")
         if (values := self.graph.read(tensor)) is not None:
             self.graph.fill(twin, grid.quantize(values))
         self.graph.set_params(twin, grid.dtype, grid.scale, grid.zero_point)
