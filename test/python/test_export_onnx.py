@@ -298,6 +298,16 @@ def test_tensors_follow_their_layers_into_float(tmp_path, options, least):
     assert get_sqnr(run_optimized(path, x)[0], run_onnx(source, x)[0]) > least
 
 
+def test_a_layer_with_a_float_input_keeps_its_weights_in_int8(tmp_path):
+    graph = "g (float[N, 32, 16] x) => (float[N, 64, 14] y) { y = Conv (x, w) }"
+    source = save_onnx(tmp_path / "m.onnx", graph, {"w": weights(64, 32, 3)})
+    x = draw(32, 32, 16) * np.abs(draw(32, 32, 16, seed=1)) ** 3
+    path, kinds, error = export(quantopt.load(source), tmp_path, x, min_sqnr=38)
+    assert kinds.keys() == {"Conv"}
+    assert error < 10 ** (-38 / 20)
+    assert path.stat().st_size < source.stat().st_size / 3
+
+
 def test_a_last_concat_keeps_small_values_beside_large_ones(tmp_path):
     graph = """g (float[N, 8, 16, 16] x) => (float[N, 7, 16, 16] y) {
         boxes = Conv (x, w1, offsets)

@@ -9,10 +9,12 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// The time of a multiply-add at each level. A float convolution also changes
-/// the layout of its images, and keeps its neighbours from being fused.
-static constexpr double kCosts[] = {1, 1.5, 3, 3};
-static constexpr double kFloatConvCost = 12;
+/// The time of a multiply-add at each level. A wide layer runs in float, but
+/// counts for less as its weights keep a quarter of their size.
+static constexpr double kCosts[] = {1, 1.5, 2.25, 3};
+/// A float convolution also changes the layout of its images, and keeps its
+/// neighbours from being fused.
+static constexpr double kFloatConvFactor = 4;
 
 /// Bytes with static ranges, and nothing else.
 static DeploymentProfile getPlainProfile() {
@@ -22,9 +24,9 @@ static DeploymentProfile getPlainProfile() {
                                CodeType) { return std::optional<Runs>(); },
           .predictCost =
               [](const Contraction &layer, Level level, Workload work) {
-                return work.products * (level == Level::Float && layer.isConv()
-                                            ? kFloatConvCost
-                                            : kCosts[static_cast<int>(level)]);
+                bool isFloatConv = level >= Level::Wide && layer.isConv();
+                return work.products * kCosts[static_cast<int>(level)] *
+                       (isFloatConv ? kFloatConvFactor : 1);
               }};
 }
 
@@ -46,6 +48,8 @@ llvm::Expected<DeploymentProfile> quantopt::getExportProfile(StringRef name) {
     profile.transformsInputs = profile.addsBias = profile.roundsGroupInputs =
         true;
     profile.getWeightBound = getONNXBound;
+    // The exporter leaves such an input in float, which 16 bits stand for.
+    profile.getWideBits = [](const Contraction &) { return 16u; };
     // Most of the error is in the images between the layers, which stay codes.
     profile.promotesConvs = false;
     // Those of `MatMulNBits`.

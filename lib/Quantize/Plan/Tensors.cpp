@@ -61,7 +61,7 @@ static llvm::StringSet<> findFloatTensors(func::FuncOp function,
                                           ArrayRef<Attribute> plans) {
   llvm::StringSet<> floatLayers, names;
   for (auto plan : llvm::map_range(plans, llvm::CastTo<LayerPlanAttr>))
-    if (!plan.getInput() || !plan.getWeights())
+    if (!plan.getInput() || !plan.getWeights() || plan.getInput().getBits() > 8)
       floatLayers.insert(plan.getName());
   DenseMap<Operation *, bool> isFloatLayer;
   for (const Layer &layer : layers) {

@@ -528,7 +528,7 @@ LogicalResult Repairer::promoteHarmfulLayers(double minInt8) {
 
 /// An exported layer may round its own result, which a layer's measured effect
 /// leaves out. That matters most where no further layer follows.
-LogicalResult Repairer::tryFloatLastLayers() {
+LogicalResult Repairer::tryWideLastLayers() {
   DenseMap<Operation *, size_t> numbers;
   for (auto [number, tuner] : llvm::enumerate(tuners))
     numbers[tuner.layer.contraction.op] = number;
@@ -540,10 +540,9 @@ LogicalResult Repairer::tryFloatLastLayers() {
     auto [op, isRounded] = ops[next];
     if (auto layer = numbers.find(op); layer != numbers.end()) {
       Level &level = candidate.levels[layer->second];
-      if (isRounded &&
-          llvm::is_contained(tuners[layer->second].listPromotions(level),
-                             Level::Float))
-        level = Level::Float;
+      for (Level to : tuners[layer->second].listPromotions(level))
+        if (isRounded && level < Level::Wide)
+          level = to;
       continue;
     }
     for (Value operand :
@@ -551,7 +550,7 @@ LogicalResult Repairer::tryFloatLastLayers() {
       if (Operation *producer = operand.getDefiningOp())
         ops.insert({producer, isRounded || isa<CalibrateOp>(op)});
   }
-  return consider(candidate, "the last layers in float", kMaxLossForSpeed);
+  return consider(candidate, "unrounded results", kMaxLossForSpeed);
 }
 
 LogicalResult Repairer::meetBudget() {
@@ -563,7 +562,7 @@ LogicalResult Repairer::meetBudget() {
                       (options.isForExport() && !options.hasOwnSQNR &&
                        best.verdict.error > kMaxLossForSpeed * getBudget());
   if (paysAnyPrice && !isMet() &&
-      ((options.isForExport() && failed(tryFloatLastLayers())) ||
+      ((options.isForExport() && failed(tryWideLastLayers())) ||
        failed(promoteHarmfulLayers(/*minInt8=*/0))))
     return failure();
   return isMet() ? success() : tryFloatTables(1);

@@ -69,7 +69,7 @@ private:
   /// Raises layers until the budget is met. With a `minInt8` of 0, no layer is
   /// spared for the sake of speed.
   LogicalResult promoteHarmfulLayers(double minInt8);
-  LogicalResult tryFloatLastLayers();
+  LogicalResult tryWideLastLayers();
   LogicalResult meetBudget();
 
   /// Runs `body` under a name that timers and progress bars show.

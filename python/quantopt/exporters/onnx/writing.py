@@ -78,6 +78,16 @@ class Writer:
         inputs += self.add_params(name, scales, zeros.astype(codes.dtype))
         return self.add_node("DequantizeLinear", inputs, f"{name}.rounded", axis=axis)
 
+    def add_folded_codes(self, name: str, codes: Array, scales: Array, zeros: Any = 0) -> str:
+        """For operators in float. Runtimes compute this when they load a file, unlike a cast."""
+        inputs = [self.graph.add_constant(f"{name}.codes", codes)]
+        steps = self.add_node("Cast", inputs, f"{name}.steps", to=onnx.TensorProto.FLOAT)
+        if np.any(zeros):
+            inputs = [steps, self.graph.add_constant(f"{name}.zero_point", np.float32(zeros))]
+            steps = self.add_node("Sub", inputs, f"{name}.centered")
+        inputs = [steps, self.graph.add_constant(f"{name}.scale", scales)]
+        return self.add_node("Mul", inputs, f"{name}.rounded")
+
     def find_bias(self, node: Any, is_needed: bool) -> tuple[Any, int] | None:
         """The node and the input that hold the bias of a layer, or can."""
         if node.op_type != "MatMul":
@@ -128,18 +138,23 @@ class Writer:
         weights, steps = weights.join_bias(bias, plan.input.scale, MAX_BIAS_STEPS)
         scales = weights.scales * np.float32(plan.input.scale)
         if plan.input.dtype == np.int8:
-            # TensorRT wants a float bias. ONNX Runtime finds the same steps again.
+            # Every cast then has int8 codes, for TensorRT. ONNX Runtime finds the same steps again.
             set_input(*place, self.graph.add_constant(name, np.float32(steps * scales)))
         else:
             set_input(*place, self.add_codes(name, steps.astype(np.int32), scales, 0 * scales, 0))
         return weights
 
-    def write_weights(self, node: Any, weights: Weights) -> None:
+    def write_weights(self, node: Any, weights: Weights, is_integer: bool) -> None:
         name, is_conv = node.input[1], node.op_type == "Conv"
         shape, groups = self.graph.constants[name].dims, get_attribute(node, "group", 1)
         is_depthwise = groups > 1 and groups == shape[0] and shape[1] == 1
         # Its kernels for unsigned weights are slower, and exact.
-        if weights.codes.dtype == np.int8 and not is_depthwise and can_saturate(weights.codes):
+        if (
+            is_integer
+            and weights.codes.dtype == np.int8
+            and not is_depthwise
+            and can_saturate(weights.codes)
+        ):
             codes = weights.codes.view(np.uint8) ^ 128
             weights = replace(weights, codes=codes, zero_points=weights.zero_points + 128)
         codes, axis = weights.codes, 1
@@ -147,13 +162,21 @@ class Writer:
             codes = np.moveaxis(codes.reshape(*shape[2:], shape[1], shape[0]), (-1, -2), (0, 1))
         if is_conv or get_attribute(node, "transB", 0):
             codes, axis = codes if is_conv else codes.T, 0
-        node.input[1] = self.add_codes(name, codes, weights.scales, weights.zero_points, axis)
+        params = weights.scales, weights.zero_points
+        if is_integer:
+            node.input[1] = self.add_codes(name, codes, *params, axis)
+        else:
+            sizes = [-1 if own == axis else 1 for own in range(codes.ndim)]
+            node.input[1] = self.add_folded_codes(name, codes, *(p.reshape(sizes) for p in params))
 
     def write_layer(self, node: Any, plan: LayerPlan) -> None:
         for kind, role, values in (("Sub", "shift", plan.shift), ("Mul", "factor", plan.factor)):
             if values is not None:
                 inputs = node.input[0], self.graph.add_constant(f"{node.name}.{role}", values)
                 node.input[0] = self.add_node(kind, inputs, f"{node.name}.{kind.lower()}")
+        # ONNX Runtime has no kernels for wider codes, and floats are nearer still.
+        if plan.input and plan.input.dtype.itemsize > 1:
+            plan = replace(plan, input=None)
         if plan.input:
             node.input[0] = self.round(node.input[0], plan.input)
         if isinstance(plan.weights, Grid):
@@ -163,10 +186,9 @@ class Writer:
             bias = add_arrays(own, plan.bias, plan.weights.codes.shape[-1]).ravel()
             self.write_groups(node, plan.weights, bias)
         elif plan.weights:
-            self.write_weights(node, self.write_bias(node, plan.weights, plan))
+            self.write_weights(node, self.write_bias(node, plan.weights, plan), bool(plan.input))
 
     def write_stored(self, alias: str, stored: StoredWeights) -> None:
-        """Runtimes fold a Cast and a Mul when they load a file, but not a DequantizeLinear."""
         if (scales := self.plan.scales.get(stored.name)) is None:
             return
         node = self.graph.makers[alias]
@@ -174,10 +196,7 @@ class Writer:
         shape = [size if axis in stored.axes else 1 for axis, size in enumerate(values.shape)]
         scales = scales.reshape(shape) if scales.size > 1 else scales
         codes = np.rint(values / scales).clip(-127, 127).astype(np.int8)
-        inputs = [self.graph.add_constant(f"{name}.codes", codes)]
-        node.op_type = "Mul"
-        node.input[0] = self.add_node("Cast", inputs, f"{name}.steps", to=onnx.TensorProto.FLOAT)
-        node.input.append(self.graph.add_constant(f"{name}.scale", scales))
+        node.input[0] = self.add_folded_codes(name, codes, scales)
 
     def list_shown(self, grids: Mapping[str, Grid]) -> dict[str, str]:
         """The tensors that can be made results and leave ONNX Runtime's fusions as they are."""
