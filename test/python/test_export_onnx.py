@@ -451,6 +451,17 @@ def test_a_wrong_file_never_takes_its_name(cnn, tmp_path, monkeypatch, change, m
     assert path.exists()
 
 
+def test_the_noise_of_float_functions_fails_no_check(tmp_path):
+    graph = """g (float[N, 8] x) => (float[N, 4] y) {
+        a = Gemm (x, w, bias)
+        y = Sigmoid (a)
+    }"""
+    arrays = {"w": weights(8, 4), "bias": np.float32([0, 0, -16, -30])}
+    source, x = save_onnx(tmp_path / "m.onnx", graph, arrays), draw(32, 8)
+    quantopt.load(source).quantize(x, deploy="onnx", min_sqnr=90).export(tmp_path / "q.onnx")
+    np.testing.assert_allclose(run_onnx(tmp_path / "q.onnx", x), run_onnx(source, x), atol=1e-6)
+
+
 def test_without_samples_the_check_takes_seeded_inputs(mlp, tmp_path, monkeypatch):
     quantized = quantopt.load(mlp).quantize(deploy="onnx", scheme="dynamic", bits=5)
     quantized.export(tmp_path / "q.onnx")

@@ -18,7 +18,7 @@ from ..execution.arrays import Array, Port
 from ..execution.function import Function
 from ..execution.jit import JitCode
 from ..importers import graph as g
-from ..importers.check import call, get_gaps, get_magnitude
+from ..importers.check import MAX_TYPICAL, call, get_gaps, get_magnitude
 from ..importers.source import RejectedError, UnavailableError, translate
 from ..importers.trials import list_trials
 from ..quantization.options import format_pass
@@ -32,6 +32,8 @@ MAX_SHORTFALL = 3
 # These bound the time and the memory: the samples that are run, and the values of their results.
 MAX_SAMPLES = 64
 MAX_VALUES = 16 << 20
+# Runtimes' float functions differ by this share of a tensor's largest value.
+FLOAT_NOISE = 4 * np.finfo(np.float32).eps
 
 
 def are_labels(port: Port) -> bool:
@@ -49,6 +51,15 @@ def measure(exact: Sequence[Array], actual: Sequence[Array], labels: bool = Fals
     return _core.measure_sqnr(first, second, labels) if first else math.inf
 
 
+def drop_float_noise(actual: Sequence[Array], planned: Sequence[Array]) -> list[Array]:
+    """ONNX Runtime's Sigmoid gives 6e-8 for 1e-14, which ruins a channel that is always off."""
+    if [x.shape for x in actual] != [x.shape for x in planned] or not g.is_float(planned[0].dtype):
+        return list(actual)
+    peak = max(np.max(x, where=x < MAX_TYPICAL, initial=0) for x in map(np.abs, planned))
+    pairs = zip(actual, planned, strict=True)
+    return [np.where(get_gaps(x, own) <= FLOAT_NOISE * peak, own, x) for x, own in pairs]
+
+
 def encode(arrays: Sequence[Array], ports: Sequence[Port]) -> list[Array]:
     return [
         Grid(port.scale, port.zero_point or 0, port.dtype).quantize(x) if port.scale else x
@@ -60,7 +71,9 @@ def decode(arrays: Sequence[Array], ports: Sequence[Port]) -> list[Array]:
     if len(arrays) != len(ports):
         raise RejectedError(f"it has {len(arrays)} results instead of {len(ports)}")
     return [
-        np.asarray((x.astype(np.float32) - port.zero_point) * port.scale) if port.scale else x
+        np.asarray((x.astype(np.float32) - (port.zero_point or 0)) * port.scale)
+        if port.scale
+        else x
         for x, port in zip(arrays, ports, strict=True)
     ]
 
@@ -108,6 +121,7 @@ class ExportCheck:
             raise Error(f"{runtime} cannot {verb} the exported model: {error}") from error
         for index, port in enumerate(ports):
             exact, planned, written = ([r[index] for r in run] for run in (self.exact, own, actual))
+            written = drop_float_noise(written, planned)
             expected = min(measure(exact, planned, are_labels(port)), self.exporter.max_sqnr)
             if not math.isnan(reported := self.quantized.sqnr()):
                 expected = min(expected, reported)
@@ -156,7 +170,10 @@ class ExportCheck:
         exact, planned = (call(Function(JitCode(m, "")), inputs) for m in self.apply_plan(module))
         for name, wanted, own in zip(shown, exact, planned, strict=False):
             expected = min(measure([wanted], [own]), exporter.max_sqnr)
-            if measure([wanted], [traced[name]]) < expected - MAX_SHORTFALL:
+            if (
+                measure([wanted], drop_float_noise([traced[name]], [own]))
+                < expected - MAX_SHORTFALL
+            ):
                 return subjects[name]
         return None
 
