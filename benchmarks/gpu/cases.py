@@ -52,7 +52,11 @@ def tensor(dtype: str, shape: Sequence[int | str]) -> str:
 
 
 def constant(dtype: str, *shape: int, kind: str = "uniform") -> str:
-    data = make_weights(kind, dtype, list(shape), 7, input_axis=len(shape) - 2).numpy().tobytes()
+    if math.prod(shape) > 1 << 20:
+        values = make_weights(kind, dtype, list(shape), 7, input_axis=len(shape) - 2)
+    else:
+        values = make_tensor(kind, dtype, list(shape), 7, "cpu")
+    data = values.numpy().tobytes()
     return f'arith.constant dense<"0x{data.hex()}"> : {tensor(dtype, shape)}'
 
 

@@ -40,14 +40,12 @@ def make_tensor(kind: str, dtype: str, shape: list[int], seed: int, device: str 
 def make_weights(kind: str, dtype: str, shape: list[int], seed: int, input_axis: int) -> Tensor:
     """Weights that repeat along their channels, in whatever layout a kernel packs them.
 
-    A library of 64 MB then compresses to a few hundred KB. The output channels lie along the
+    A library of 64 MB then compresses to under 100 KB. The output channels lie along the
     first axis if the input channels follow them, as in PyTorch, and otherwise along the last.
     """
-    periods = list(shape)
-    if math.prod(shape) > 1 << 18:
-        output_axis = 0 if input_axis == 1 else -1
-        periods[output_axis] = min(shape[output_axis], OUTPUT_PERIOD)
-        periods[input_axis] = min(shape[input_axis], INPUT_PERIOD)
+    periods, output_axis = list(shape), 0 if input_axis == 1 else -1
+    periods[output_axis] = min(shape[output_axis], OUTPUT_PERIOD)
+    periods[input_axis] = min(shape[input_axis], INPUT_PERIOD)
     repeats = [-(-size // period) for size, period in zip(shape, periods, strict=True)]
     tiled = make_tensor(kind, dtype, periods, seed, "cpu").repeat(repeats)
     return tiled[tuple(map(slice, shape))].contiguous()

@@ -1,6 +1,7 @@
 """The timed models. QuantOpt compiles them, and the GPU's host builds them again as peers."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -51,7 +52,7 @@ def make_encoder(width: int) -> Any:
     return nn.TransformerEncoder(layer, 6, enable_nested_tensor=False)
 
 
-MODELS = {
+MODELS: dict[str, Callable[..., Any]] = {
     "linear": lambda inputs, outputs: nn.Linear(inputs, outputs, bias=False),
     "attention": Attention,
     "resnet": make_resnet,

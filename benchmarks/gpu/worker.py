@@ -51,7 +51,7 @@ class Kernel:
         self.library = load_library(case["libraries"][target])
         self.context = ctypes.c_void_p(self.library.model_create(0))
         # Other values fill the results, so that an element that is never written shows.
-        self.results = [make_tensor("uniform", *result, 99) for result in case["results"]]
+        self.results = [make_tensor("uniform", t, shape, 99) for t, shape in case["results"]]
         self.arguments: list[Any] = [self.context]
         for tensor, sizes in zip(inputs, case["dynamic_sizes"], strict=True):
             self.arguments += [ctypes.c_void_p(tensor.data_ptr()), *map(ctypes.c_int64, sizes)]
@@ -115,7 +115,8 @@ def interleave(calls: Mapping[str, Call]) -> dict[str, float]:
 
 def make_peers(case: Entry, inputs: list[Tensor]) -> tuple[dict[str, Call], list[str]]:
     """Returns the peers that run, warmed up, and why this PyTorch or GPU refuses the others."""
-    peers, refusals = {}, []
+    peers: dict[str, Call] = {}
+    refusals = []
     if case["peer"]:
         function, *arguments = case["peer"]
         peers |= getattr(torch_peers, function)(inputs, *arguments)
