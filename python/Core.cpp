@@ -492,7 +492,12 @@ NB_MODULE(_core, m) {
         try {
           std::rethrow_exception(thrown);
         } catch (const Error &error) {
-          PyErr_SetString(static_cast<PyObject *>(type), error.what());
+          // A message may quote a damaged file, and so not be UTF-8.
+          nb::object message =
+              nb::bytes(error.what()).attr("decode")("utf-8", "replace");
+          PyErr_SetObject(static_cast<PyObject *>(type), message.ptr());
+        } catch (const std::bad_alloc &) {
+          PyErr_SetString(static_cast<PyObject *>(type), "out of memory");
         }
       },
       errorType.release().ptr());

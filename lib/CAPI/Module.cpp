@@ -19,7 +19,9 @@
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
+#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/SourceMgr.h"
+#include "llvm/Support/xxhash.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -94,8 +96,32 @@ QuantOptModule::create(const std::shared_ptr<Workspace> &workspace,
   return error;
 }
 
+// Upstream's reader can crash on damaged bytecode, and cannot tell a damaged
+// weight from a sound one. So the name of the producer, which follows the magic
+// number and the version, ends in a checksum of the rest of the file.
+static constexpr StringLiteral kProducer = "QuantOpt xxh3=";
+static constexpr size_t kProducerOffset = 5, kChecksumDigits = 16;
+static constexpr size_t kChecksumOffset = kProducerOffset + kProducer.size();
+
+static std::string computeChecksum(StringRef bytecode) {
+  return llvm::formatv("{0:x-16}", llvm::xxh3_64bits(bytecode.substr(
+                                       kChecksumOffset + kChecksumDigits)));
+}
+
+static bool isDamaged(StringRef contents) {
+  return contents.starts_with("ML\xEFR") &&
+         contents.substr(kProducerOffset).starts_with(kProducer) &&
+         contents.substr(kChecksumOffset, kChecksumDigits) !=
+             computeChecksum(contents);
+}
+
 static QuantOptError *parse(std::unique_ptr<llvm::MemoryBuffer> buffer,
                             QuantOptModule **result) {
+  if (isDamaged(buffer->getBuffer()))
+    return new QuantOptError{
+        ("'" + buffer->getBufferIdentifier() +
+         "' is damaged or cut short: its checksum does not match")
+            .str()};
   auto workspace = std::make_shared<Workspace>();
   // A parser that shares the buffer leaves the resources of bytecode in it.
   auto sources = std::make_shared<llvm::SourceMgr>();
@@ -196,11 +222,14 @@ static std::string serialize(const QuantOptModule *module, bool asBytecode) {
   std::scoped_lock lock(module->workspace->mutex);
   std::string contents;
   llvm::raw_string_ostream os(contents);
-  if (asBytecode)
-    (void)writeBytecodeToFile(module->get(),
-                              os); // Fails only for old versions.
-  else
+  if (!asBytecode) {
     module->get().print(os); // Unlike `<<`, this includes the resources.
+    return contents;
+  }
+  std::string producer = kProducer.str() + std::string(kChecksumDigits, '0');
+  // This fails only for old versions.
+  (void)writeBytecodeToFile(module->get(), os, BytecodeWriterConfig(producer));
+  contents.replace(kChecksumOffset, kChecksumDigits, computeChecksum(contents));
   return contents;
 }
 

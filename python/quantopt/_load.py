@@ -29,19 +29,19 @@ def load(path: str | os.PathLike[str], *, check: bool = True) -> Model:
 
     Unless `check` is false, an import is compared with ONNX Runtime or LiteRT.
     """
-    suffix, failure = Path(path).suffix.lower(), f"could not import '{path}'"
+    suffix = Path(path).suffix.lower()
     if suffix == ".so":
         raise Error(f"'{path}' is a library, not a model; quantopt.load_compiled runs it")
     if suffix == ".tflite":
         with needs_extra("tflite"):
             from .importers.tflite import TfliteSource
-        return import_model(lambda: TfliteSource(Path(path), check), check, failure)
+        return import_file(TfliteSource, path, check)
     if suffix != ".onnx":
         module = read_mlir(lambda: _core.load(os.fspath(path)), Path(path).read_bytes)
         return Model(module, origin=Path(path).absolute())
     with needs_extra("onnx"):
         from .importers.onnx import OnnxSource
-    return import_model(lambda: OnnxSource(Path(path), check), check, failure)
+    return import_file(OnnxSource, path, check)
 
 
 def from_torch(
@@ -86,6 +86,17 @@ def read_mlir(read: Callable[[], _core.Module], get_text: Callable[[], bytes]) -
     return _core.parse(convert(get_text().removeprefix(codecs.BOM_UTF8)))
 
 
+def import_file(
+    kind: Callable[[Path, bool], "Source"], path: str | os.PathLike[str], check: bool
+) -> Model:
+    failure = f"could not import '{path}'"
+    try:
+        return import_model(lambda: kind(Path(path), check), check, failure)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # The importers do not check each field of a file before they use it.
+        raise Error(f"{failure}: it is damaged, or its sizes are too large ({error})") from error
+
+
 def import_model(open_source: Callable[[], "Source"], check: bool, failure: str) -> Model:
     # These need SymPy, which comes with the extras.
     from .importers.check import Checker
@@ -102,6 +113,8 @@ def import_model(open_source: Callable[[], "Source"], check: bool, failure: str)
                 checker.check_now()
     except (Error, OSError) as error:
         raise Error(f"{failure}: {error}") from error
+    except MemoryError as error:
+        raise Error(f"{failure}: its sizes need more memory than there is ({error})") from error
     if checkers[0].is_done:
         return Model(module, origin=origin, compiled=checkers[0].function)
     return Model(module, origin=origin, check=checkers[0].check_on)

@@ -86,12 +86,16 @@ def to_memory(array: Array, port: Port) -> Array:
     """Lays `array` out as compiled code reads it, copying only if it has to."""
     dtype = np.dtype(port.element_type)
     if not (array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned):
-        array = np.array(array, dtype, order="C")
+        array, source = allocate(array.shape, port).view(dtype), array
+        array[...] = source
     return array.view(np.uint16) if dtype == BFLOAT16 else array
 
 
 def allocate(shape: Sequence[int], port: Port) -> Array:
-    return np.empty(shape, np.uint16 if port.element_type == "bfloat16" else port.dtype)
+    try:
+        return np.empty(shape, np.uint16 if port.element_type == "bfloat16" else port.dtype)
+    except (MemoryError, ValueError) as error:
+        raise Error(f"out of memory for '{port.name}', {describe(port.dtype, shape)}") from error
 
 
 def from_memory(array: Array, port: Port) -> Array:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from ..._error import Error
 from ...execution.arrays import Array
@@ -37,6 +37,23 @@ from .scope import Scope, list_reads, read_opsets
 MIN_OPSET = 7
 
 
+def check_text(message: Any) -> None:
+    """Protobuf gives a string that is not UTF-8 as bytes."""
+    if isinstance(message, onnx.TensorProto):
+        # Listing the fields would copy the weights.
+        fields = [(message.DESCRIPTOR.fields_by_name["name"], message.name)]
+    else:
+        fields = message.ListFields()
+    for field, value in fields:
+        if field.type == field.TYPE_MESSAGE:
+            for inner in [value] if isinstance(value, Message) else value:
+                check_text(inner)
+        elif field.type == field.TYPE_STRING and field.name != "doc_string":
+            for text in [value] if isinstance(value, str | bytes) else value:
+                if isinstance(text, bytes):
+                    raise Error(f"it is damaged: the {field.name} {text!r} is not UTF-8")
+
+
 def read(path: Path) -> Any:
     try:
         model = onnx.load(path, "protobuf", load_external_data=False)
@@ -44,6 +61,8 @@ def read(path: Path) -> Any:
         raise Error(f"it is truncated, damaged or no ONNX model ({error})") from error
     if not model.graph.output:
         raise Error("it holds no graph")
+    for part in (model.graph, *model.functions, *model.opset_import):
+        check_text(part)
     opset = read_opsets(model).get("", MIN_OPSET)
     if opset > onnx.defs.onnx_opset_version():
         raise Error(f"its opset, {opset}, is too new for onnx {onnx.__version__}")
