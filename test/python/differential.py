@@ -1,5 +1,6 @@
 """What the differential tests of the three front ends share. They run with the check off."""
 
+import collections
 import os
 
 import numpy as np
@@ -57,6 +58,24 @@ def assert_same(results, expected, steps=0, tolerance=2e-4):
             np.testing.assert_allclose(np.int64(actual), np.int64(wanted), 0, steps)
         else:
             np.testing.assert_array_equal(actual, wanted)
+
+
+def assert_floors(try_case, cases, **floors):
+    """Tries each case, and requires that enough were compared, so that refusing does not pass.
+
+    `try_case` yields a name for each comparison that it has made. `floors` has the least number of
+    each name, as a share of the cases.
+    """
+    counts = collections.Counter()
+    for case in cases:
+        try:
+            counts.update(try_case(case))
+        except Exception as error:
+            error.add_note(f"in the case {case!r} of the seed {SEED}")
+            raise
+    print(f"compared in {len(cases)} cases: {dict(counts)}")
+    for name, floor in floors.items():
+        assert counts[name] >= floor * len(cases), f"only {counts[name]} comparisons of '{name}'"
 
 
 def is_refusal(error):

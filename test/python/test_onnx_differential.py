@@ -5,11 +5,12 @@ import collections
 import numpy as np
 import onnx
 import pytest
-from differential import SEED, assert_same, draw
+from differential import SEED, assert_floors, assert_same, draw
 from onnx_graphs import make_graph, run_model
 
 import quantopt
 
+BATCH = 120
 TIES_IN_RESIZE = [4611, 4847]
 
 
@@ -24,6 +25,7 @@ def try_graph(number, folder):
     function = quantopt.load(folder / "m.onnx", check=False).compile(threads=1)
     try:
         assert_same(function(**graph.inputs), run_model(model, graph.inputs), steps)
+        yield "own_sizes"
     except quantopt.Error as error:
         # A free size is not broadcast, even if it is 1.
         assert "to equal" in str(error)
@@ -43,16 +45,22 @@ def try_graph(number, folder):
             print(dict(sizes))
             try:
                 assert_same(function(**inputs), expected, steps)
+                yield "other_sizes"
             except quantopt.Error as error:
                 assert "do not fit" in str(error)
 
 
-@pytest.mark.parametrize("number", [*range(120), *TIES_IN_RESIZE])
-def test_graph(number, tmp_path):
-    try_graph(number, tmp_path)
+def try_graphs(numbers, folder):
+    assert_floors(
+        lambda number: try_graph(number, folder), numbers, own_sizes=0.94, other_sizes=1.6
+    )
+
+
+def test_graphs(tmp_path):
+    try_graphs([*range(BATCH), *TIES_IN_RESIZE], tmp_path)
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("number", range(120, 6000))
-def test_more_graphs(number, tmp_path):
-    try_graph(number, tmp_path)
+@pytest.mark.parametrize("first", range(BATCH, 6000, BATCH))
+def test_more_graphs(first, tmp_path):
+    try_graphs(range(first, first + BATCH), tmp_path)

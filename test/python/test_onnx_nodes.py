@@ -15,7 +15,8 @@ def outcomes():
 def test_node_tests(outcomes):
     assert not [outcome for outcome in outcomes if outcome.verdict == "wrong"]
     counted = [outcome.verdict for outcome in outcomes if outcome.counts]
-    assert counted.count("passed") >= 0.85 * len(counted)
+    assert counted.count("passed") >= 0.91 * len(counted)
+    assert sum(outcome.verdict == "passed" for outcome in outcomes) >= 0.86 * len(outcomes)
     for name, operator, _, verdict, detail in outcomes:
         if verdict == "refused":
             assert operator in detail, name

@@ -4,11 +4,13 @@ import collections
 
 import numpy as np
 import pytest
-from differential import SEED, assert_same, draw
+from differential import SEED, assert_floors, assert_same, draw
 from tflite_graphs import make_graph, run_model
 
 import quantopt
 from quantopt.importers.tflite.model import OPERATOR_NAMES
+
+BATCH = 120
 
 
 def describe(graph):
@@ -27,6 +29,7 @@ def try_graph(number, folder):
     steps = int(bool(graph.params))
     try:
         assert_same(function(*graph.inputs), run_model(content, graph.inputs), steps)
+        yield "own_sizes"
     except quantopt.Error as error:
         # A free size is not broadcast, and free channels are not split into groups.
         assert "to equal" in str(error)
@@ -50,14 +53,20 @@ def try_graph(number, folder):
         if expected := run_model(content, inputs):
             print(dict(sizes))
             assert_same(results, expected, steps)
+            yield "other_sizes"
 
 
-@pytest.mark.parametrize("number", range(120))
-def test_graph(number, tmp_path):
-    try_graph(number, tmp_path)
+def try_graphs(numbers, folder):
+    assert_floors(
+        lambda number: try_graph(number, folder), numbers, own_sizes=0.94, other_sizes=1.3
+    )
+
+
+def test_graphs(tmp_path):
+    try_graphs(range(BATCH), tmp_path)
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("number", range(120, 4000))
-def test_more_graphs(number, tmp_path):
-    try_graph(number, tmp_path)
+@pytest.mark.parametrize("first", range(BATCH, 4000, BATCH))
+def test_more_graphs(first, tmp_path):
+    try_graphs(range(first, first + BATCH), tmp_path)

@@ -7,7 +7,15 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from differential import EDGE_VALUES, NOT_FINITE, SEED, assert_same, is_refusal, with_edges
+from differential import (
+    EDGE_VALUES,
+    NOT_FINITE,
+    SEED,
+    assert_floors,
+    assert_same,
+    is_refusal,
+    with_edges,
+)
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo import core
 from torch.utils import _pytree as pytree
@@ -31,6 +39,7 @@ OTHER_TYPES = [
     torch.float64,
 ]
 OPS = {op.full_name: op for op in op_db if not LEFT_OUT.search(op.full_name)}
+NUM_PARTS = 4
 QUICK = [
     *("add", "argmax", "cat", "clamp", "cumsum", "div.floor_rounding", "fmod", "gather"),
     *("index_put", "log1p", "matmul", "nn.functional.avg_pool2d", "nn.functional.conv_transpose2d"),
@@ -81,16 +90,16 @@ def resize(rng, arrays, ports):
 
 
 def try_sample(op, dtype, is_dynamic, rng):
-    """Returns why it was not compared, if it was not."""
+    """Yields a name for each comparison."""
     torch.manual_seed(rng.integers(1 << 30))
     samples = list(op.sample_inputs("cpu", dtype))
     if not samples:
-        return "no sample"
+        return
     module = Call(op, samples[rng.integers(len(samples))])
     try:
         arrays = [tensor.detach().numpy().copy() for tensor in module.list_tensors()]
     except (RuntimeError, TypeError):
-        return "no sample"
+        return
     if dtype == torch.uint8 and not op.name.startswith(("nn.", "index", "scatter", "masked")):
         arrays = [x * np.uint8(29) if x.dtype == np.uint8 else x for x in arrays]
     if isinstance(op, core.UnaryUfuncInfo | core.BinaryUfuncInfo) and dtype.is_floating_point:
@@ -98,7 +107,7 @@ def try_sample(op, dtype, is_dynamic, rng):
         arrays = [with_edges(rng, x, edges) if x.dtype.kind == "f" else x for x in arrays]
     arrays = list(map(np.asarray, arrays))
     if (expected := run_eagerly(module, arrays)) is None:
-        return "no sample"
+        return
     # PyTorch interpolates bytes in fixed point.
     steps = 2 * bool(re.search("interpolate|upsample", op.name))
     free = (
@@ -113,7 +122,9 @@ def try_sample(op, dtype, is_dynamic, rng):
         assert_same(function(*arrays), expected, steps)
     except quantopt.Error as error:
         assert is_refusal(error)
-        return str(error)
+        print(op.full_name, error)
+        return
+    yield "own_sizes"
     # Values that are drawn again would repeat, offsets would be out of order, and
     # unpooling would write two values to one place.
     can_resize = not re.search(f"{FOR_DISTINCT_VALUES.pattern}|embedding_bag|unpool", op.name)
@@ -122,9 +133,9 @@ def try_sample(op, dtype, is_dynamic, rng):
         if (expected := run_eagerly(module, others)) is not None:
             try:
                 assert_same(function(*others), expected, steps)
+                yield "other_sizes"
             except quantopt.Error as error:
                 assert "do not fit" in str(error) or "index" in str(error)
-    return None
 
 
 def try_operator(name):
@@ -135,16 +146,17 @@ def try_operator(name):
     first = torch.float32 if torch.float32 in supported else torch.int64
     second = others[rng.integers(len(others))] if others else first
     is_dynamic = bool(rng.integers(2))
-    return [try_sample(op, first, is_dynamic, rng), try_sample(op, second, not is_dynamic, rng)]
+    names = [*try_sample(op, first, is_dynamic, rng), *try_sample(op, second, not is_dynamic, rng)]
+    return names + ["operators"] * bool(names)
 
 
-@pytest.mark.parametrize("name", QUICK)
-def test_common_operator(name):
-    assert None in try_operator(name)
+def test_common_operators():
+    assert_floors(try_operator, QUICK, operators=1, own_sizes=1.7, other_sizes=1.5)
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("name", OPS)
-def test_any_operator(name):
-    if None not in (reasons := try_operator(name)):
-        pytest.skip(reasons[0][:200])
+@pytest.mark.parametrize("part", range(NUM_PARTS))
+def test_all_operators(part):
+    assert_floors(
+        try_operator, list(OPS)[part::NUM_PARTS], operators=0.68, own_sizes=1.3, other_sizes=1.6
+    )
