@@ -42,7 +42,7 @@ def list_places(kept: Array) -> list[str]:
 
 def compute_logits(model: Any, padding: Padding) -> Any:
     """Those of the last position, for the same tokens whatever the padding."""
-    tokens = torch.arange(4, 4 + NUM_TOKENS)[None]
+    tokens = torch.arange(4, 4 + NUM_TOKENS)[None] % len(model.get_output_embeddings().weight)
     pads, cut = NUM_PADS * bool(padding.place), PLACES.get(padding.place, 0)
     mask = torch.tensor([[1] * cut + [0] * pads + [1] * (NUM_TOKENS - cut)])
     inputs = {"decoder_input_ids": tokens} if model.config.is_encoder_decoder else {}
@@ -62,7 +62,7 @@ def list_droppable(model: Any) -> Iterator[Padding]:
     """The paddings with which `model` gives the logits of the bare tokens."""
     parameters = inspect.signature(model.forward).parameters
     has_encoder = model.config.is_encoder_decoder
-    masks = ["attention_mask"] * (model.main_input_name == "input_ids")
+    masks = ["attention_mask"] * (not has_encoder or model.main_input_name == "input_ids")
     for mask in masks + ["decoder_attention_mask"] * has_encoder:
         bare = Padding(mask, "", False)
         expected = compute_logits(model, bare)
