@@ -19,7 +19,12 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 REFUSED = {
     *("assistant_early_exit", "assistant_model", "prompt_lookup_num_tokens", "custom_generate"),
     *("cache", "past_key_values", "encoder_outputs", "inputs_embeds", "token_type_ids", "labels"),
-    *("output_attentions", "output_hidden_states", "return_token_timestamps"),
+    *(
+        "output_attentions",
+        "output_hidden_states",
+        "return_token_timestamps",
+        "encoder_attention_mask",
+    ),
     *("attention_mask", "decoder_attention_mask", "position_ids", "decoder_position_ids"),
 }
 #: Inputs of the model, with the arguments from which `generate` makes them.
@@ -96,7 +101,7 @@ def try_draw(kind, names, seed):
 def try_draws(kind, count):
     """Draws each argument alone, and then several of those that are not bound to fail."""
     names, verdicts = list_names(load(kind)[0]), collections.Counter()
-    usable = [name for name in names if "mask" in name]
+    usable = [name for name in names if "mask" in name and "encoder" not in name]
     rng = np.random.default_rng(SEED)
     for number in range(count):
         chosen = names[number : number + 1] or rng.choice(usable, rng.integers(2, 7)).tolist()

@@ -332,3 +332,28 @@ def test_a_model_that_takes_images_says_that_it_loses_them():
     assert run.generate(prompt, max_new_tokens=5).equal(source.generate(prompt, max_new_tokens=5))
     with pytest.raises(quantopt.Error, match="'pixel_values'"):
         run.generate(prompt, pixel_values=torch.zeros(1, 3, 224, 224))
+
+
+def test_an_import_encodes_few_clips():
+    source, clips = make("whisper"), []
+
+    def count(_, inputs):
+        # The exporter's own tensors hold no data.
+        if type(inputs[0]) is torch.Tensor:
+            clips.append(len(inputs[0]))
+
+    source.model.encoder.conv1.register_forward_pre_hook(count)
+    assert quantopt.from_transformers(source, check=False).max_length == 448
+    assert 0 < sum(clips) <= 5
+
+
+def test_whisper_finds_silence_by_the_logits_of_its_first_token():
+    source, _, run = load("whisper")
+    clip = torch.randn(1, 8, 40, generator=torch.Generator().manual_seed(0))
+    no_speech = source.generation_config.no_timestamps_token_id - 1
+    chance = source(clip, decoder_input_ids=torch.tensor([[1]])).logits.softmax(-1)[0, 0, no_speech]
+    for factor in (0.99, 1.01):
+        options = {"no_speech_threshold": factor * chance.item(), "logprob_threshold": 0.0}
+        expected, actual = (x.generate(clip, temperature=0.0, **options) for x in (source, run))
+        assert actual.equal(expected)
+        assert bool(actual.numel()) == (factor > 1)
