@@ -135,6 +135,29 @@ def test_a_model_inside_the_users_module(llama, tmp_path):
         quantized.export(tmp_path / "q")
 
 
+def test_experts_and_their_router_stay_in_float(tmp_path):
+    """To vLLM, a target of "Linear" would say that the experts are quantized too."""
+    sizes = ("hidden_size", "moe_intermediate_size", "shared_expert_intermediate_size")
+    config = transformers.Qwen2MoeConfig(
+        **dict.fromkeys(sizes, 32),
+        vocab_size=200,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        num_experts=4,
+        use_cache=False,
+    )
+    torch.manual_seed(0)
+    module = transformers.Qwen2MoeForCausalLM(config).eval()
+    module.set_experts_implementation("batched_mm")
+    model = quantopt.from_torch(module, torch.tensor(TOKENS[0]), check=False)
+    with pytest.raises(quantopt.Error, match="float experts beside integers; give scheme=fp8"):
+        model.quantize(deploy="safetensors")
+    model.quantize(deploy="safetensors", scheme="fp8").export(tmp_path / "q")
+    assert len(assert_loads_in_vllm(tmp_path / "q", module)) == 7
+    assert '"Linear"' not in (tmp_path / "q" / "config.json").read_text()
+
+
 def test_it_needs_a_model_of_transformers():
     model = quantopt.from_torch(torch.nn.Linear(8, 8), torch.ones(1, 8))
     with pytest.raises(quantopt.Error, match="needs a model of transformers"):

@@ -13,6 +13,7 @@ import torch
 import transformers
 from compressed_tensors.compressors import pack_to_int32
 from compressed_tensors.quantization import QuantizationConfig, preset_name_to_scheme
+from transformers.conversion_mapping import get_model_conversion_mapping
 
 from .. import _core, fp8
 from .._error import Error
@@ -59,6 +60,15 @@ class SafetensorsExporter(Exporter):
         self.module, self.model = module, self.parts[paths[0]]
         self.prefix = paths[0] and f"{paths[0]}."
         self.is_fp8 = options.get("scheme") == "fp8"
+        # transformers would drop experts from a folder of integers, where it looks for packed ones.
+        if not self.is_fp8 and any(
+            "experts.*" in pattern
+            for conversion in get_model_conversion_mapping(self.model)
+            for pattern in conversion.source_patterns
+        ):
+            raise self.refuse(
+                "cannot store this model's float experts beside integers; give scheme=fp8"
+            )
         self.versions = self.read_versions()
         self.fused = vllm.find_fused(origin.program)
         self.layers = self.list_layers()

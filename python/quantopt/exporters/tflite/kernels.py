@@ -120,7 +120,8 @@ class Call:
         if self.kind in FIXED:
             is_squashing = self.kind in ("LOGISTIC", "TANH") and not self.is_wide
             limit = MAX_BYTE_ARGUMENT if is_squashing else MAX_ARGUMENT
-            return not MIN_ARGUMENT <= get_peak(first) * getattr(self.options, "beta", 1) <= limit
+            beta: float = getattr(self.options, "beta", 1.0)
+            return not MIN_ARGUMENT <= beta * get_peak(first) <= limit
         # Their sums have 32 bits.
         if self.kind in ("MEAN", "SUM") and self.count_terms() * get_peak(first) >= (
             2**31 * first.scale

@@ -119,7 +119,8 @@ class TfliteExporter(Exporter):
 
     def list_wider(self) -> Sequence[Mapping[str, Any]]:
         """16x8, and then 16x8 for the layers alone, as a mask of -1e9 ruins any grid."""
-        given, wider = self.options.get("activations"), []
+        given = self.options.get("activations")
+        wider: list[dict[str, Any]] = []
         if given == "i8" or (self.is_integer_only and self.list_float_kinds(self.choose(True))):
             return []
         if not given:
