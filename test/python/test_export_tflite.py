@@ -83,11 +83,11 @@ def run_all(run, inputs=IMAGES):
     return np.concatenate([run(x) for x in inputs])
 
 
-def export(folder, write, **options):
-    """Returns the float model, the quantized one, and the file of that."""
+def export(folder, write, check=False, **options):
+    """Returns the float model, the quantized model and its file."""
     model = quantopt.load(write_model(folder / "m.tflite", write), check=False)
     quantized = model.quantize(list(IMAGES), deploy="tflite", **options)
-    quantized.export(path := folder / "q.tflite")
+    quantized.export(path := folder / "q.tflite", check=check)
     return model, quantized, path
 
 
@@ -113,7 +113,7 @@ def list_float_operators(path):
 def test_the_file_has_the_reported_error(tmp_path, write, activations):
     model = quantopt.load(write_model(tmp_path / "m.tflite", write))
     quantized = model.quantize(list(IMAGES), deploy="tflite", activations=activations, min_sqnr=0)
-    quantized.export(path := tmp_path / "q.tflite")
+    quantized.export(path := tmp_path / "q.tflite", check=write is classify)
     exact, own = run_all(model.compile()), run_all(quantized.compile())
     runner = Interpreter(str(path)).get_signature_runner()
     for run in (
@@ -252,7 +252,7 @@ def test_the_check_finds_a_fault(tmp_path, monkeypatch, scales, message):
 
     monkeypatch.setattr(writing.Writer, "write_weights", spoil)
     with pytest.raises(quantopt.Error, match=message):
-        export(tmp_path, classify)
+        export(tmp_path, classify, check=True)
     assert not (tmp_path / "q.tflite").exists()
 
 

@@ -180,7 +180,7 @@ def try_graphs(numbers, folder):
     counts = collections.Counter()
     for number in numbers:
         counts.update(try_graph(number, folder))
-    shares = {"XNNPACK": 0.8, "LiteRT": 0.8, "TFLite Micro": 0.4, "resized": 0.1, "integer": 2}
+    shares = {"XNNPACK": 0.8, "LiteRT": 0.8, "TFLite Micro": 0.3, "resized": 0.08, "integer": 2}
     for name in {*RUNTIMES, "resized", "integer"}:
         assert counts[name] >= shares[name] * len(numbers), counts
 

@@ -114,7 +114,7 @@ class Call:
         """Whether some kernel wraps around, aborts or refuses the grids."""
         first, scale = self.operands[0].grid, self.result.grid.scale
         if scale < MIN_SCALE and (
-            self.kind == "RELU6" or getattr(self.options, "fusedActivationFunction", 0)
+            self.kind == "RELU6" or getattr(self.options, "fusedActivationFunction", False)
         ):
             return True
         if self.kind in FIXED:
