@@ -186,7 +186,7 @@ def compare(number, folder):
 @pytest.mark.parametrize(
     "numbers",
     [
-        range(12),
+        [*range(9), 80, 118, 123],
         *(pytest.param(range(n, n + 50), marks=pytest.mark.large) for n in range(12, 1000, 50)),
     ],
     ids=str,

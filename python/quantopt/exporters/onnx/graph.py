@@ -58,6 +58,9 @@ class Graph:
         nodes = [node for graph in list_graphs(proto) for node in graph.node]
         self.names = {name for node in nodes for name in (node.name, *node.input, *node.output)}
         self.names |= self.constants.keys() | {value.name for value in proto.input}
+        values = *proto.input, *proto.value_info, *proto.output
+        shapes = {value.name: value.type.tensor_type.shape for value in values}
+        self.vectors = {name for name, shape in shapes.items() if len(shape.dim) == 1}
         #: The tensors that depend on the inputs.
         self.varying = {value.name for value in proto.input}
         for node in order_nodes(proto.node, list(self.results)):
@@ -135,8 +138,11 @@ def is_layer(graph: Graph, node: Any) -> bool:
         weights and weights.data_type != onnx.TensorProto.FLOAT
     ):
         return False
+    if kind == "MatMul" and weights:
+        return len(weights.dims) == 2
     if kind == "MatMul":
-        return len(weights.dims) == 2 if weights else node.input[1] in graph.varying
+        # In a product with a vector, the plan's input may be either operand.
+        return node.input[1] in graph.varying and graph.vectors.isdisjoint(node.input)
     bias = graph.constants.get(get_input(node, 2))
     has_plain_bias = not get_input(node, 2) or (bias and all(n == 1 for n in bias.dims[:-1]))
     return bool(weights and has_plain_bias and not get_attribute(node, "transA", 0))

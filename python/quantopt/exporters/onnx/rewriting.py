@@ -79,6 +79,9 @@ def split_fused_layers(graph: Graph) -> None:
 
 
 def fold_gemm_factors(graph: Graph, node: Any) -> None:
+    # `beta` would apply to a bias that the layer gets later.
+    if not get_input(node, 2):
+        set_attribute(node, "beta", None)
     for index, name in ((1, "alpha"), (2, "beta")):
         factor = get_attribute(node, name, 1)
         if factor != 1 and (values := graph.read(get_input(node, index))) is not None:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from ...execution.arrays import Array
+from ...importers.onnx.scope import read_opsets
 from ..exporter import add_arrays
 from ..plan import Grid, LayerPlan, Plan, Weights
 from .graph import CONTRIB, Graph, get_attribute, get_input, set_input
@@ -139,7 +140,11 @@ class Writer:
         scales = weights.scales * np.float32(plan.input.scale)
         if plan.input.dtype == np.int8:
             # Every cast then has int8 codes, for TensorRT. ONNX Runtime finds the same steps again.
-            set_input(*place, self.graph.add_constant(name, np.float32(steps * scales)))
+            bias = (steps * scales).astype(np.float32)
+            # From opset 21, it cannot load the Gemm that it makes of a MatMul and a flat bias.
+            is_added = place[0] is not node and place[0].output[0] not in self.graph.vectors
+            bias = bias[np.newaxis] if is_added and read_opsets(self.model)[""] >= 21 else bias
+            set_input(*place, self.graph.add_constant(name, bias))
         else:
             set_input(*place, self.add_codes(name, steps.astype(np.int32), scales, 0 * scales, 0))
         return weights
