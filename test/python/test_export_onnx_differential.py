@@ -144,6 +144,8 @@ def compare(number, folder):
     """Returns whether the case was compared, and not refused."""
     rng = np.random.default_rng([SEED, number])
     g, model = make_model(rng)
+    if not g.nodes:
+        return False
     onnx.save(model, folder / "m.onnx")
     options = g.pick(*OPTIONS)
     print(number, onnx.printer.to_text(model.graph), g.opset, options)
