@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 REFUSED = {
     *("assistant_early_exit", "assistant_model", "prompt_lookup_num_tokens", "custom_generate"),
     *("cache", "past_key_values", "encoder_outputs", "inputs_embeds", "token_type_ids", "labels"),
+    "cache_implementation",
     *(
         "output_attentions",
         "output_hidden_states",
@@ -30,9 +31,9 @@ REFUSED = {
 #: Inputs of the model, with the arguments from which `generate` makes them.
 ORIGINS = {
     "attention_mask": {"input_ids", "negative_prompt_attention_mask"},
+    "guidance_scale": {"negative_prompt_ids", "negative_prompt_attention_mask"},
     "cache": {"past_key_values"},
     "position_ids": {"token_healing"},
-    "decoder_attention_mask": {"condition_on_prev_tokens"},
 }
 #: Of all draws. Most of the others are refused by transformers itself.
 MIN_COMPARED = 0.7
@@ -91,7 +92,7 @@ def try_draw(kind, names, seed):
         print(error)
         named = set(re.findall(r"'(\w+)'", str(error).partition(":")[0]))
         given = {source.main_input_name, *names}
-        assert named & REFUSED
+        assert named & REFUSED or (named == {"guidance_scale"} and kind in WITH_ENCODERS)
         assert any(given & {name, *ORIGINS.get(name, ())} for name in named)
         return "refused"
     assert_equal(actual, expected)
@@ -139,6 +140,15 @@ def test_padding_is_refused_only_where_it_counts(kind, honoured):
         else:
             with pytest.raises(quantopt.Error, match=f"'attention_mask': padding {place}"):
                 run.generate(**arguments)
+
+
+def test_padding_of_whispers_decoder_takes_no_room():
+    """For a static cache, Whisper pads the earlier text to more than the `max_length` here."""
+    source, _, run = load("whisper")
+    clips = torch.randn(2, 8, 100, generator=torch.Generator().manual_seed(0))
+    arguments = {"attention_mask": torch.ones(2, 100, dtype=torch.long), "max_new_tokens": 4}
+    arguments |= {"condition_on_prev_tokens": True, "cache_implementation": "static"}
+    assert_equal(run.generate(clips, **arguments), source.generate(clips, **arguments))
 
 
 @pytest.mark.large

@@ -65,6 +65,8 @@ def check_arguments(model: Any, arguments: Mapping[str, Any]) -> Any:
     if (mode := config.get_generation_mode(settings.get("assistant_model"))) not in MODES:
         names = "', '".join(name for name in OTHER_MODES if settings.get(name) is not None)
         refuse(names, f"{mode.value} is unsupported; greedy search, sampling and beams work")
+    if model.config.is_encoder_decoder and config.guidance_scale not in (None, 1):
+        refuse("guidance_scale", "it is for models without an encoder")
     if config.cache_implementation in ("quantized", "paged"):
         refuse("cache_implementation", "the 'cache' of from_transformers chooses the cache's type")
     for name in INNER_RESULTS if config.return_dict_in_generate else INNER_RESULTS[:1]:

@@ -21,13 +21,16 @@ if TYPE_CHECKING:
 class CompiledGeneration(GenerationMixin):  # type: ignore[misc]
     """Comes between a model's own `generate`, such as Whisper's, and the common one."""
 
-    #: The longest that a row may get, with its padding.
+    #: The most tokens that a context holds, and the longest that a row may get with its padding.
+    capacity: int
     most_tokens: int
     #: Whether `most_tokens` is less than a call has asked for.
     is_limited = False
 
     def generate(self, inputs: Any = None, **options: Any) -> Any:
         config = check_arguments(self, options)
+        mask = options.get(f"{'decoder_' * self.config.is_encoder_decoder}attention_mask")
+        self.most_tokens = self.capacity + (0 if mask is None else int((mask == 0).sum(-1).min()))
         # These say how to keep keys and values, which the compiled model does in its own way.
         if not config.use_cache:
             options["use_cache"] = True
@@ -78,14 +81,12 @@ def generate(shell: Shell, run: "LanguageFunction", *args: Any, **options: Any) 
     model.__class__ = derive_class(model.__class__)
     # `generate` chooses what to pass by the signature.
     model.forward = functools.wraps(shell.model.forward)(functools.partial(forward))
-    model.most_tokens = shell.max_length
+    model.capacity = shell.max_length
     if shell.has_encoder:
         # The compiled model does the encoding, so the source has to reach it as it is.
         encoder = copy.copy(shell.model.get_encoder())
         encoder.forward = lambda **inputs: BaseModelOutput(inputs[shell.model.main_input_name])
         model.get_encoder = lambda *_, **__: encoder
-    elif (mask := options.get("attention_mask")) is not None:
-        model.most_tokens += int((mask == 0).sum(-1).min())
 
     result = model.generate(**options)
     if model.is_limited and forward.longest + 1 >= shell.max_length:
