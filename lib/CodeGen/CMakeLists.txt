@@ -13,6 +13,7 @@ quantopt_add_library(QuantOptCodeGen IR
   CPU/Outliers.cpp
   CPU/Rotation.cpp
   CPU/RowKernel.cpp
+  CPU/Speculation.cpp
   CPU/Strategy.cpp
   CPU/WinogradKernel.cpp
   Emit/BlockFrame.cpp
@@ -55,6 +56,7 @@ quantopt_add_library(QuantOptCodeGen IR
   Select/PackWeights.cpp
   Select/Scores.cpp
   Select/ShapeChecks.cpp
+  Select/SpeculateScales.cpp
   Select/StageInputs.cpp
   Target.cpp
 

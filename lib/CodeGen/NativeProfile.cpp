@@ -65,6 +65,7 @@ DeploymentProfile quantopt::getNativeProfile() {
   return {.transformsInputs = true,
           .transformsImages = true,
           .hasRowScales = true,
+          .fitsRanges = true,
           .hasTables = true,
           .addsBias = true,
           .roundsGroupInputs = true,

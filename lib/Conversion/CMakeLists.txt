@@ -19,6 +19,7 @@ quantopt_add_library(QuantOptConversion IR
   ToLinalg/DropAttributes.cpp
   ToLinalg/ExpandBlockCasts.cpp
   ToLinalg/ExpandCasts.cpp
+  ToLinalg/ExpandFits.cpp
   ToLinalg/ExpandLayers.cpp
   ToLinalg/Groups.cpp
   ToLinalg/NamedLayers.cpp

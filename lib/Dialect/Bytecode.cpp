@@ -16,7 +16,12 @@ using namespace mlir::quantopt;
 namespace {
 
 /// These numbers are part of the saved format.
-enum class Code : uint8_t { LayerPlan = 0, Plan = 1 };
+enum class Code : uint8_t {
+  /// Ends before `least_fill`.
+  ShortLayerPlan = 0,
+  Plan = 1,
+  LayerPlan = 2
+};
 
 struct QuantOptBytecodeInterface : BytecodeDialectInterface {
   explicit QuantOptBytecodeInterface(Dialect *dialect)
@@ -43,7 +48,8 @@ QuantOptBytecodeInterface::readAttribute(DialectBytecodeReader &reader) const {
   if (failed(reader.readVarInt(code)) || failed(reader.readBool(flag)))
     return {};
 
-  if (code == llvm::to_underlying(Code::LayerPlan)) {
+  bool isShort = code == llvm::to_underlying(Code::ShortLayerPlan);
+  if (isShort || code == llvm::to_underlying(Code::LayerPlan)) {
     LayerPlan plan = {};
     plan.sharesInput = flag;
     if (failed(reader.readAttribute(plan.name)) ||
@@ -51,6 +57,9 @@ QuantOptBytecodeInterface::readAttribute(DialectBytecodeReader &reader) const {
                       plan.codes, plan.scales, plan.zeroPoints, plan.bias) ||
         failed(reader.readSignedVarInt(plan.rotation)) ||
         failed(reader.readBool(plan.isTied)))
+      return {};
+    if (!isShort && (!readOptional(reader, plan.leastFill) ||
+                     failed(reader.readBool(plan.isPromoted))))
       return {};
     return LayerPlanAttr::getChecked(emitError, plan);
   }
@@ -87,6 +96,8 @@ QuantOptBytecodeInterface::writeAttribute(Attribute attr,
            plan.scales, plan.zeroPoints, plan.bias});
     writer.writeSignedVarInt(plan.rotation);
     writer.writeOwnedBool(plan.isTied);
+    writer.writeOptionalAttribute(plan.leastFill);
+    writer.writeOwnedBool(plan.isPromoted);
     return success();
   }
   if (auto plan = dyn_cast<PlanAttr>(attr)) {

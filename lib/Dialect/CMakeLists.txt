@@ -13,6 +13,7 @@ quantopt_add_library(QuantOptDialect IR
   CastOps.cpp
   Constants.cpp
   EncodingAttr.cpp
+  FitOps.cpp
   LayerGeometry.cpp
   LayerOps.cpp
   Migration/Format1.cpp

@@ -16,7 +16,8 @@ using EmitErrorFn = function_ref<InFlightDiagnostic()>;
 LayerPlanAttr LayerPlanAttr::get(const LayerPlan &plan) {
   return get(plan.name.getContext(), plan.name, plan.input, plan.weights,
              plan.shift, plan.factor, plan.rotation, plan.codes, plan.scales,
-             plan.zeroPoints, plan.bias, plan.sharesInput, plan.isTied);
+             plan.zeroPoints, plan.bias, plan.sharesInput, plan.isTied,
+             plan.leastFill, plan.isPromoted);
 }
 
 LayerPlanAttr LayerPlanAttr::getChecked(EmitErrorFn emitError,
@@ -24,13 +25,15 @@ LayerPlanAttr LayerPlanAttr::getChecked(EmitErrorFn emitError,
   return getChecked(emitError, plan.name.getContext(), plan.name, plan.input,
                     plan.weights, plan.shift, plan.factor, plan.rotation,
                     plan.codes, plan.scales, plan.zeroPoints, plan.bias,
-                    plan.sharesInput, plan.isTied);
+                    plan.sharesInput, plan.isTied, plan.leastFill,
+                    plan.isPromoted);
 }
 
 LayerPlan LayerPlanAttr::getValue() const {
   return {getName(),       getInput(),    getWeights(),     getShift(),
           getFactor(),     getRotation(), getCodes(),       getScales(),
-          getZeroPoints(), getBias(),     getSharesInput(), getTied()};
+          getZeroPoints(), getBias(),     getSharesInput(), getTied(),
+          getLeastFill(),  getPromoted()};
 }
 
 /// The shapes depend on the layer, so applying the plan checks those.
@@ -52,7 +55,7 @@ LogicalResult LayerPlanAttr::verify(EmitErrorFn emitError, StringAttr,
                                     int64_t rotation, ElementsAttr codes,
                                     ElementsAttr scales,
                                     ElementsAttr zeroPoints, ElementsAttr bias,
-                                    bool, bool) {
+                                    bool, bool, FloatAttr leastFill, bool) {
   // layer_plan_c1
   for (ElementsAttr vector : {shift, factor, bias})
     if (vector && (vector.getShapedType().getRank() != 1 ||
@@ -66,6 +69,11 @@ LogicalResult LayerPlanAttr::verify(EmitErrorFn emitError, StringAttr,
   // layer_plan_c3
   if (rotation != 0 && !RotateOp::isValidBlock(rotation))
     return emitError() << "cannot rotate blocks of " << rotation;
+  // layer_plan_c4
+  if (leastFill &&
+      !(leastFill.getType().isF32() && leastFill.getValueAsDouble() >= 0 &&
+        leastFill.getValueAsDouble() <= 1))
+    return emitError() << "expected a least_fill that is an f32 from 0 to 1";
   // layer_plan_c2
   if (scales || zeroPoints)
     return areGroups(weights, codes, scales, zeroPoints)
@@ -84,7 +92,8 @@ LogicalResult LayerPlanAttr::verify(EmitErrorFn emitError, StringAttr,
 
 LogicalResult MeasurementAttr::verify(EmitErrorFn emitError, FloatAttr,
                                       FloatAttr, uint64_t, ArrayAttr outputs,
-                                      FloatAttr, FloatAttr) {
+                                      FloatAttr, FloatAttr, FloatAttr,
+                                      FloatAttr, FloatAttr, FloatAttr) {
   // measurement_c1
   if (outputs && !llvm::all_of(outputs, llvm::IsaPred<StringAttr>))
     return emitError() << "expected outputs that are strings, but got "

@@ -65,6 +65,8 @@ BlockFormat::Block BlockFormat::chooseBlock(Extent extent) const {
     float zeroPoint = std::min(extent.below / decodeScale(scale), max);
     return {scale, static_cast<uint8_t>(std::lrint(zeroPoint))};
   }
+  if (usesReciprocal() && element.isInteger() && !extent.isFinite)
+    return {std::bit_cast<uint32_t>(NAN)};
   if (getScaleBits() > 8)
     return {roundScaleUp(std::max(largest, ByteFormat::kMinMagnitude) / max)};
   if (!extent.isFinite)
@@ -79,6 +81,8 @@ BlockFormat::Block BlockFormat::chooseBlock(Extent extent) const {
 }
 
 uint8_t BlockFormat::encode(float value, Extent extent, Block block) const {
+  if (usesReciprocal() && element.isInteger() && !extent.isFinite)
+    return 0;
   if (usesReciprocal())
     return element.encode(
         value * (element.max /

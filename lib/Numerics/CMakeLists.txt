@@ -5,6 +5,7 @@ quantopt_add_library(QuantOptNumerics
   ByteFormat.cpp
   Choices.cpp
   ErrorModels.cpp
+  Fit.cpp
   FixedPoint.cpp
   Grid.cpp
   GroupRounding.cpp

@@ -80,8 +80,29 @@ Choices::Choices(llvm::ArrayRef<ResultView> exact, bool areLogits)
                         kMinInformation);
 }
 
-void Choices::add(Sums &sums, size_t sample,
-                  llvm::ArrayRef<float> actual) const {
+bool Choices::haveWinners() const {
+  constexpr double kMinShare = 0.75;
+  int64_t length = exact.front().shape.back();
+  auto forEachRow = [&](auto visit) {
+    for (const ResultView &view : exact) {
+      const Rows rows = getRows(view.values, length);
+      for (Array row : rows.colwise())
+        if (row.allFinite())
+          visit(row);
+    }
+  };
+  Array mean = Array::Zero(length);
+  float count = 0, winners = 0;
+  forEachRow([&](const Array &row) { mean += (row - mean) / ++count; });
+  forEachRow([&](const Array &row) {
+    Array scores = row - mean;
+    winners += scores.maxCoeff() + scores.minCoeff() > 2 * scores.mean();
+  });
+  return winners >= kMinShare * count;
+}
+
+void Choices::add(Sums &sums, size_t sample, llvm::ArrayRef<float> actual,
+                  llvm::ArrayRef<float> targets) const {
   int64_t length = exact[sample].shape.back();
   Rows wanted = getRows(exact[sample].values, length);
   Rows given = getRows(actual, length);
@@ -99,6 +120,12 @@ void Choices::add(Sums &sums, size_t sample,
     given.col(row).maxCoeff(&top);
     sums.changes += wanted(top, row) < wanted.col(row).maxCoeff();
     ++sums.rows;
+    if (row < std::ssize(targets)) {
+      auto target = static_cast<Eigen::Index>(targets[row]);
+      sums.loss -= others[target];
+      sums.exactLoss -= logs[target];
+      ++sums.targets;
+    }
   }
 }
 

@@ -53,6 +53,10 @@ static std::vector<Variation::Cut> listCuts(llvm::ArrayRef<ResultView> exact,
 
 OutputError::OutputError(llvm::ArrayRef<ResultView> views, ResultKind kind)
     : exact(views), kind(kind), fills(views) {
+  auto holdsFlags = [](const ResultView &view) {
+    return llvm::all_of(view.values, [](float v) { return v == 0 || v == 1; });
+  };
+  areFlags = kind == ResultKind::Labels && llvm::all_of(exact, holdsFlags);
   if (kind == ResultKind::Labels || exact.empty())
     return;
   // Axes of one element at the end would hide the rows.
@@ -68,7 +72,7 @@ OutputError::OutputError(llvm::ArrayRef<ResultView> views, ResultKind kind)
   llvm::ArrayRef<int64_t> shape = exact.front().shape;
   bool hasRows = !shape.empty() && shape.back() > 1 && haveLast(shape.back());
   bool areProbabilities = hasRows && Choices::areProbabilities(exact);
-  if (areProbabilities || (hasRows && kind == ResultKind::Logits))
+  if (areProbabilities || (hasRows && kind != ResultKind::Quantities))
     choices.emplace(exact, !areProbabilities);
   for (Variation::Cut cut : listCuts(exact, /*isPooled=*/areProbabilities))
     variations.emplace_back(exact, cut, fills);
@@ -91,10 +95,13 @@ void OutputError::add(Sums &sums, size_t sample, llvm::ArrayRef<float> actual,
   for (auto [variation, own] : llvm::zip_equal(variations, sums.variations))
     variation.add(own, sample, actual);
   if (choices)
-    choices->add(sums.choices, sample, actual);
+    choices->add(sums.choices, sample, actual,
+                 tokens.empty() ? llvm::ArrayRef<float>()
+                                : llvm::ArrayRef(tokens[sample]).drop_front());
   for (auto [want, got] : llvm::zip_equal(exact[sample].values, actual)) {
     if (kind == ResultKind::Labels) {
       sums.choices.changes += want != got;
+      sums.raised += want != 0;
       ++sums.choices.rows;
     } else if (!fills.contains(want)) {
       sums.energy += std::pow(double{want} - got, 2);
@@ -104,10 +111,14 @@ void OutputError::add(Sums &sums, size_t sample, llvm::ArrayRef<float> actual,
 }
 
 double OutputError::getRatio(const Sums &sums) const {
-  if (kind == ResultKind::Labels)
+  if (kind == ResultKind::Labels) {
+    // Flags count against the rarer of their two values.
+    double rows = sums.choices.rows;
+    if (areFlags)
+      rows = 2 * std::min(sums.raised, rows - sums.raised);
     return boundRatio(std::pow(
-        sums.choices.changes / std::max(sums.choices.rows, 1.0) / kRuinedLabels,
-        2));
+        sums.choices.changes / std::max(rows, 1.0) / kRuinedLabels, 2));
+  }
   // A result that never varies has only its size to be judged by.
   bool varies = llvm::any_of(variations, std::mem_fn(&Variation::varies));
   double worst = boundRatio(
@@ -115,6 +126,37 @@ double OutputError::getRatio(const Sums &sums) const {
   for (auto [own, variation] : llvm::zip_first(sums.variations, variations))
     worst = std::max(worst, boundRatio(variation.getRatio(own)));
   return std::max(worst, boundRatio(Choices::getRatio(sums.choices)));
+}
+
+double OutputError::getTotal(const Sums &sums) const {
+  double total = 0;
+  for (auto [own, variation] : llvm::zip_first(sums.variations, variations))
+    total += variation.getTotal(own);
+  return total;
+}
+
+bool OutputError::makesChoices() const {
+  if (!choices)
+    return kind == ResultKind::Labels;
+  return kind != ResultKind::Sums || !choices->hasLogits() || !tokens.empty() ||
+         choices->haveWinners();
+}
+
+void OutputError::setTokens(std::vector<std::vector<float>> given) {
+  if (!choices)
+    return;
+  auto length = static_cast<float>(exact.front().shape.back());
+  Choices::Sums sums;
+  for (auto [sample, view, own] : llvm::enumerate(exact, given)) {
+    if (own.empty() || own.size() * view.shape.back() != view.values.size() ||
+        llvm::any_of(own, [&](float id) { return id < 0 || id >= length; }))
+      return;
+    if (sums.targets == 0)
+      choices->add(sums, sample, view.values, llvm::ArrayRef(own).drop_front());
+  }
+  // A model that does not predict the next token does no better than chance.
+  if (sums.exactLoss < sums.targets * std::log(length / 2))
+    tokens = std::move(given);
 }
 
 double mlir::quantopt::boundRatio(double errorRatio) {

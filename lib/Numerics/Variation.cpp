@@ -283,6 +283,13 @@ void Variation::add(Sums &sums, size_t sample,
 
 bool Variation::varies() const { return llvm::sum_of(signals) > 0; }
 
+double Variation::getTotal(const Sums &sums) const {
+  double total = 0;
+  for (auto [sum, signal] : llvm::zip_first(sums, signals))
+    total += sum.second > 0 ? sum.first / signal : 0;
+  return total / static_cast<double>(numParts);
+}
+
 double Variation::getRatio(const Sums &sums) const {
   double worst = 0;
   for (auto [sum, signal] : llvm::zip_first(sums, signals)) {

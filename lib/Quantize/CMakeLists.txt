@@ -8,6 +8,7 @@ quantopt_add_library(QuantOptQuantize IR
   Plan/ApplyPlan.cpp
   Plan/EmbeddingTables.cpp
   Plan/ExportProfiles.cpp
+  Plan/FittedOperand.cpp
   Plan/FoldQParams.cpp
   Plan/Groups.cpp
   Plan/Layer.cpp

@@ -27,7 +27,7 @@ function(embed_runtime name language)
 endfunction()
 
 embed_runtime(CPU mlir Context.c CPU/BackEnd.c CPU/Chains.c CPU/Cores.c CPU/Features.c
-  CPU/Team.c)
+  CPU/Scales.c CPU/Team.c)
 embed_runtime(GPU mlir Context.c GPU/BackEnd.c GPU/Driver.c)
 # This part joins later, once the targets of a library are LLVM IR.
 embed_runtime(Library ll Library/Library.c CPU/Features.c)

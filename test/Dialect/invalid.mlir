@@ -1000,3 +1000,48 @@ func.func @append_c2(%x: tensor<1x4xf32>) {
   %0 = quantopt.append %x to @keys capacity 8 : tensor<1x4xf32> to tensor<?x4xf32>
   return
 }
+
+// -----
+
+func.func @fit_c1(%x: tensor<2x8xf32>) {
+  // expected-error @+1 {{have same shape}}
+  %0:2 = quantopt.fit %x <u8, scale = 0.5> axes [0] least_fill 0.5 : tensor<2x8xf32> to tensor<2x4xi8>, tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @fit_c2(%x: tensor<2x8xf32>) {
+  // expected-error @+1 {{expected one scale}}
+  %0:2 = quantopt.fit %x <u8, axes = [0], scale = [0.5, 1.0]> axes [0] least_fill 0.5 : tensor<2x8xf32> to tensor<2x8xi8>, tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @fit_c3_axes(%x: tensor<2x8xf32>) {
+  // expected-error @+1 {{expected distinct axes}}
+  %0:2 = quantopt.fit %x <u8, scale = 0.5> axes [2] least_fill 0.5 : tensor<2x8xf32> to tensor<2x8xi8>, tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @fit_c3_scales(%x: tensor<2x8xf32>) {
+  // expected-error @+1 {{expected scales of 'tensor<8xf32>'}}
+  %0:2 = quantopt.fit %x <u8, scale = 0.5> axes [1] least_fill 0.5 : tensor<2x8xf32> to tensor<2x8xi8>, tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @guess_scales_c1(%x: tensor<2x8xf32>) {
+  // expected-error @+1 {{expected a size}}
+  %0 = quantopt.guess_scales 0.5 : tensor<?xf32>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{least_fill that is an f32 from 0 to 1}}
+func.func private @layer_plan_c4() attributes {value = #quantopt.layer_plan<name = "fc", least_fill = 2.0 : f32>}

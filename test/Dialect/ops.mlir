@@ -84,6 +84,18 @@ func.func @fp8(%x: tensor<?x130xi8>, %rows: tensor<?x2xf32>, %w: tensor<130x4xi8
   return %y : tensor<?x4xf32>
 }
 
+// CHECK-LABEL: @fit
+func.func @fit(%x: tensor<?x8xf32>, %count: index, %value: f32) {
+  // CHECK: quantopt.fit %arg0 <u8, scale = 5.000000e-01> axes [0] least_fill 2.500000e-01
+  %codes, %scales = quantopt.fit %x <u8, scale = 0.5> axes [0] least_fill 0.25
+      : tensor<?x8xf32> to tensor<?x8xi8>, tensor<?xf32>
+  // CHECK: quantopt.guess_scales 5.000000e-01 (%arg1) : tensor<?xf32>
+  %guess = quantopt.guess_scales 0.5 (%count) : tensor<?xf32>
+  // CHECK: quantopt.to_steps %arg2, %arg2 <u8, scale = 5.000000e-01> least_fill 2.500000e-01 : f32
+  %steps = quantopt.to_steps %value, %value <u8, scale = 0.5> least_fill 0.25 : f32
+  return
+}
+
 // CHECK-LABEL: @packed_conv
 func.func @packed_conv(%x: tensor<?x8x8x6xi8>, %w: tensor<3x3x3x40xi8>, %skip: tensor<40xi32>) -> tensor<?x4x4x40xi32> {
   // CHECK: quantopt.pack {{.*}} -> tensor<2x2x3x3x2x16x2xi8>, tensor<40xi32>

@@ -9,14 +9,14 @@
 // CHECK-NOT: quantopt.samples
 // CHECK-SAME: quantopt.sqnr
 // CHECK-NOT: quantopt.calibrate
-// CHECK: %[[WEIGHTS:.*]] = quantopt.dequantize %
+// CHECK: %[[WEIGHTS:.*]] = quantopt.dequantize %cst
 // CHECK: linalg.matmul {quantopt.name = "sturdy"{{.*}} ins(%{{.*}}, %[[WEIGHTS]] :
 // ALL: linalg.matmul {quantopt.name = "fragile"} ins(%arg0, %cst{{[_0-9]*}} :
 
 // It is quantized if its result does not count, or if nothing may be repaired.
 // RUN: quant-opt %t.mlir --quantopt-repair=outputs=scores | FileCheck %s --check-prefixes=CHECK,KEPT
 // RUN: quant-opt %t.mlir --quantopt-repair=repair=false | FileCheck %s --check-prefixes=CHECK,KEPT
-// KEPT: %[[OTHERS:.*]] = quantopt.dequantize %
+// KEPT: %[[OTHERS:.*]] = quantopt.dequantize %cst
 // KEPT: linalg.matmul {quantopt.name = "fragile"{{.*}} ins(%{{.*}}, %[[OTHERS]] :
 
 // RUN: not quant-opt %t.mlir --quantopt-repair=outputs=logits 2>&1 | FileCheck %s --check-prefix=NAME

@@ -103,7 +103,7 @@ def test_a_mask_hides_nothing(rng, tmp_path, fill, rule):
         for n in (500, 2000)
     )
     check(model, samples, unseen)
-    with pytest.warns(UserWarning, match="misses min-sqnr.*top choice changes"):
+    with pytest.warns(UserWarning, match="misses min-sqnr"):
         assert model.quantize(samples, repair=False).sqnr < 10
 
 
@@ -186,9 +186,7 @@ SEEDS = [
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_default_is_no_worse_and_no_better_than_it_says(tmp_path, seed, request):
-    if seed == 111:
-        request.applymarker(pytest.mark.xfail(reason="one new value is 2.7 times any sample's"))
+def test_the_default_is_no_worse_and_no_better_than_it_says(tmp_path, seed):
     net, samples, unseen, is_like_the_samples = draw_problem(np.random.default_rng(seed))
     model = net.load(tmp_path)
     default = model.quantize(samples)
@@ -217,10 +215,30 @@ def test_no_simpler_setting_beats_the_default(rng, tmp_path, activation, length)
     assert 10 * np.log10(default / min(others)) < 1
 
 
+def load_classifier(rng, folder, ending):
+    """Each sample is near one of ten prototypes, which are the weights."""
+    prototypes = np.float32(rng.standard_normal((32, 10)))
+    graph = f"net (float[N, 32] x) => (float[N, 10] y) {{ scores = MatMul(x, w) {ending} }}"
+    model = quantopt.load(save_onnx(folder / "net.onnx", graph, {"w": prototypes / 4}))
+    return model, prototypes.T[rng.integers(10, size=1000)] + np.float32(
+        rng.standard_normal((1000, 32))
+    )
+
+
+def test_the_summary_of_a_regression_has_no_choices(rng, tmp_path, capsys):
+    net = Net(rng)
+    model, x = net.load(tmp_path), net.draw(400)
+    quantized = model.quantize(x, overrides={"fc1": "float"})
+    layers, size, error = capsys.readouterr().err.splitlines()
+    assert layers == "quantopt: 1 of 2 layers in int8, 1 in float by the options or the format"
+    assert "from 10.8 kB of weights in f32" in size and "choice" not in error
+    typical, worst = map(float, re.search(r"(\S+) dB typically, (\S+) at worst", error).groups())
+    assert worst < quantized.sqnr < typical + 1
+
+
 @pytest.mark.parametrize("ending", ["y = Identity(scores)", "y = Softmax(scores)"])
 def test_the_summary_says_how_often_the_top_choice_changes(rng, tmp_path, capsys, ending):
-    net = Net(rng, gain=2, ending=ending)
-    model, x = net.load(tmp_path), net.draw(1000)
+    model, x = load_classifier(rng, tmp_path, ending)
     quantized = model.quantize(x, weights="i4", min_sqnr=0)
     pattern = r"the top choice changes (\S+)% of the time \(KL divergence (\S+)\)"
     changes, divergence = map(float, re.search(pattern, capsys.readouterr().err).groups())

@@ -27,13 +27,17 @@ def spread(scales, block, shape):
 def quantize(x, block, format="e4m3"):
     dtype, limit = FORMATS[format]
     x, limit = np.float32(x), np.float32(limit)
-    largest = np.where(np.isfinite(x), np.abs(x), np.float32(0))
+    # Integers have no code for NaN or infinity, so those make the scale NaN.
+    skipped = np.float32("nan" if format == "int8" else 0)
+    largest = np.where(np.isfinite(x), np.abs(x), skipped)
     for axis, extent in enumerate(block):
         largest = np.maximum.reduceat(largest, np.arange(0, x.shape[axis], extent), axis)
     largest = np.maximum(largest, np.float32(1e-8))
     values = np.clip(x * spread(limit / largest, block, x.shape), -limit, limit)
     codes = (np.rint(values) if format == "int8" else values).astype(dtype).view(np.uint8)
-    return np.where(np.isnan(x), np.uint8(0 if format == "int8" else 0x7F), codes), largest / limit
+    return np.where(
+        np.isnan(values), np.uint8(0 if format == "int8" else 0x7F), codes
+    ), largest / limit
 
 
 @np.errstate(invalid="ignore", over="ignore")

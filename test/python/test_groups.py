@@ -301,7 +301,7 @@ def test_named_formats(options, bits, most, tmp_path, capsys):
     w, x, new = normal(256, 1024), correlated(2000, 256, 1), correlated(50, 256, 5)
     model = quantopt.parse(linear(w, rows=None))
     quantized = model.quantize(x, **options)
-    assert f"1 with weights of {bits:.2f} bits" in capsys.readouterr().err
+    assert f"1 of 1 layers with weights of {bits:.2f} bits" in capsys.readouterr().err
     y = quantized.compile()(new)
     assert relative_error(y, new @ w) < most
     assert relative_error(quantized.to_fake_quant().compile()(new), y) < 1e-3

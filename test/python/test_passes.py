@@ -20,7 +20,7 @@ NEEDS_EARLIER_PASSES = re.compile(
 #: These change a model's interface, need its casts and scales expanded first, or form ops that
 #: only the emitter takes.
 ENDS_THE_MODEL = re.compile(
-    "expand-layers|entry-points|fuse-rows|to-loops|to-[cg]pu|ports|select-kernels"
+    "expand-layers|entry-points|fuse-rows|speculate|to-loops|to-[cg]pu|ports|select-kernels"
 )
 UNUSUAL = Path(__file__).with_name("unusual.mlir").read_text()
 
@@ -48,8 +48,9 @@ def test_a_pass_succeeds_or_says_why(name):
 def quantized():
     """Convolutions, a pool and a linear layer that has a scale for each token."""
     x = np.random.default_rng(0).random((16, 1, 1, 28, 28), np.float32)
-    model = quantopt.load(ROOT / "examples/fashion_mnist/model.mlir").quantize(list(x))
-    assert "quantopt.encode " in str(model)
+    model = quantopt.load(ROOT / "examples/fashion_mnist/model.mlir")
+    model = model.quantize(list(x), overrides={"matmul_0": "dynamic"})
+    assert "quantopt.encode " in str(model) and "quantopt.fit " in str(model)
     return model, x[0], model.compile()(x[0])
 
 

@@ -74,7 +74,8 @@ def test_conv(layout, strides, dilations, low, high):
             ins(%image, %w : {image}, {type_of(w)}) outs(%init : {type_of(y)}) -> {type_of(y)}"""
     quantized = check(function({"x": type_of(x)}, type_of(y), body), [x], y)
     assert "tensor.pad" not in str(quantized)
-    assert "bias(" in str(quantized)
+    # The bias and the scales are in the epilogue.
+    assert "linalg.generic" not in str(quantized)
 
 
 @pytest.mark.parametrize(

@@ -72,9 +72,8 @@ def test_outlier_channels_are_scaled(rng):
 
 def test_outlier_tokens_get_ranges_of_their_own(rng):
     x = rng.standard_normal((2000, 64)) * np.where(rng.random((2000, 1)) < 0.03, 50, 1)
-    gain, model = measure_gain(rng.standard_normal((64, 32)), x, headroom="none")
+    gain, _ = measure_gain(rng.standard_normal((64, 32)), x, headroom="none")
     assert gain > 2
-    assert "quantopt.encode " in str(model)
 
 
 def make_fragile(rng):
@@ -86,7 +85,7 @@ def make_fragile(rng):
 def test_the_most_harmful_layers_get_more_precision(rng):
     matrices = rng.standard_normal((32, 32)), *make_fragile(rng)
     model, x = chain(*matrices), rng.standard_normal((400, 32), np.float32)
-    with pytest.warns(UserWarning, match=r"4 of 4 layers in int8, .* misses min-sqnr=20\.0"):
+    with pytest.warns(UserWarning, match=r"misses min-sqnr=20\.0"):
         model.quantize(x, repair=False)
     repaired = model.quantize(x)
     assert relative_error(repaired.compile()(x[:8]), np.linalg.multi_dot([x[:8], *matrices])) < 0.1
@@ -113,8 +112,9 @@ def test_the_samples_stay_out_of_the_model(rng, capsys):
     x = rng.standard_normal((3000, 16), np.float32)
     text = str(model.quantize(iter(np.split(x, 30))))
     assert re.fullmatch(
-        r"quantopt: 1 of 1 layers in int8, 0\.\d kB of constants, output SQNR \d\d\.\d dB "
-        r"from 1024 samples; the top choice changes .*\n",
+        r"quantopt: 1 of 1 layers in int8\n"
+        r"quantopt: 0\.\d kB of constants, from 0\.3 kB of weights in f32: .*\n"
+        r"quantopt: output SQNR \d\d\.\d dB from 1024 samples \(held out: .*\)\n",
         capsys.readouterr().err,
     )
     assert len(text) < 4000

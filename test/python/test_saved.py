@@ -42,6 +42,16 @@ def test_a_pipeline_upgrades_its_input(path, pipeline, tmp_path):
     assert relative_error(quantopt.load(tmp_path / "m").compile()(x), y) < 1e-2
 
 
+@pytest.mark.parametrize(
+    "path", sorted(FOLDER.with_name("format2").glob("*.mlir*")), ids=lambda p: p.stem
+)
+def test_a_module_of_format_2_gives_its_stored_results(path):
+    stored = np.load(path.with_name("results.npz"))
+    inputs = [stored[key] for key in sorted(stored) if key.startswith(f"{path.name}:x")]
+    result = quantopt.load(path).compile("avx2")(*inputs)
+    np.testing.assert_array_equal(result, stored[f"{path.name}:y"])
+
+
 def test_statistics_still_belong_to_their_model():
     model = quantopt.load(FOLDER / "cnn_float.mlirbc")
     x, y = get_case(FOLDER / "cnn_float.mlirbc")

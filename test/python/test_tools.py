@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -26,7 +27,8 @@ def shell(command):
 def succeed(command):
     process = shell(command)
     assert process.returncode == 0
-    assert all("output SQNR" in line for line in process.stderr.splitlines())
+    summary = "layers in|of constants|output SQNR"
+    assert all(re.search(summary, line) for line in process.stderr.splitlines())
     return process.stdout
 
 

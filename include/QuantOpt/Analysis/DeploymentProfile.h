@@ -37,6 +37,8 @@ struct DeploymentProfile {
   bool transformsInputs = false, transformsImages = false;
   /// Whether an input may have a scale for each token.
   bool hasRowScales = false;
+  /// Whether an input's range may follow each sample, through `quantopt.fit`.
+  bool fitsRanges = false;
   /// Whether embedding tables may be quantized.
   bool hasTables = false;
   /// Whether a layer may get a bias that it did not have.

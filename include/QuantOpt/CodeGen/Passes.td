@@ -115,6 +115,23 @@ def PackWeightsPass : Pass<"quantopt-pack-weights", "ModuleOp"> {
   let dependentDialects = CodeGenDialects;
 }
 
+def SpeculateScalesPass : Pass<"quantopt-speculate-scales", "ModuleOp"> {
+  let summary = "Has a fit round with its usual scale first, and check afterwards";
+  let description = [{
+    A `fit` reads its floats twice, so they would pass through memory. This makes it
+    one elementwise op, which can join the epilogue of the layer before it. The
+    kernel computes a sample again if the usual scale turns out not to suit it, so
+    the results stay the same.
+
+    It applies on a CPU, where the samples lie along the first axis, have at least 64
+    elements, and may keep the usual scale.
+  }];
+  let options = [
+    TargetOption
+  ];
+  let dependentDialects = CodeGenDialects;
+}
+
 def FallBackToLoopsPass : Pass<"quantopt-fall-back-to-loops", "ModuleOp"> {
   let summary = "Expands the packs, and the layers and casts that have no kernel";
   let description = [{

@@ -25,6 +25,9 @@ public:
   /// Where the search for a block's largest magnitude starts.
   Value getFloor();
   /// The magnitudes of `values`, or zero where they are not finite.
+  Value getFiniteMagnitude(Value values);
+  /// Integers have no code for NaN or infinity, so those stay in the
+  /// magnitudes, and make the scale NaN.
   Value getMagnitude(Value values);
   /// The larger of two magnitudes, and the largest in a vector of them.
   Value merge(Value lhs, Value rhs);

@@ -156,6 +156,15 @@ def ExpandLookupsPass : Pass<"quantopt-expand-lookups", "ModuleOp"> {
   let dependentDialects = GraphDialects;
 }
 
+def ExpandFitsPass : Pass<"quantopt-expand-fits", "ModuleOp"> {
+  let summary = "Replaces each fit with a search for its scales, and a quantize";
+  let description = [{
+    A reduction finds the scale that each sample needs. The `quantize` takes the
+    floats in steps of those scales.
+  }];
+  let dependentDialects = GraphDialects;
+}
+
 def ExpandCastsPass : Pass<"quantopt-expand-casts", "ModuleOp"> {
   let summary = "Replaces casts with the arith ops that define them";
   let description = [{

@@ -248,6 +248,8 @@ def QuantOpt_LayerPlanAttr : QuantOpt_Attr<"LayerPlan", "layer_plan"> {
     - `bias` has a value for each output channel.
     - `shares_input` lets a skip connection read the codes of the input.
     - With `tied`, an embedding table that equals the weights is read from `codes`.
+    - With `least_fill`, a `quantopt.fit` rounds the operands that are activations.
+    - `promoted` says that the layer left int8 to meet the error budget.
 
     ```mlir
     #quantopt.layer_plan<name = "fc", input = <u8, scale = 0.5>,
@@ -264,6 +266,7 @@ def QuantOpt_LayerPlanAttr : QuantOpt_Attr<"LayerPlan", "layer_plan"> {
       with one for each position on their last axis. Or they are a matrix of bytes,
       and have `scales`.
     - (C3) `rotation` is 0, or a block that `quantopt.rotate` takes.
+    - (C4) `least_fill` is an `f32` from 0 to 1.
   }];
   let parameters = (ins
     "::mlir::StringAttr":$name,
@@ -277,7 +280,9 @@ def QuantOpt_LayerPlanAttr : QuantOpt_Attr<"LayerPlan", "layer_plan"> {
     OptionalParameter<"::mlir::ElementsAttr">:$zero_points,
     OptionalParameter<"::mlir::ElementsAttr">:$bias,
     DefaultValuedParameter<"bool", "false">:$shares_input,
-    DefaultValuedParameter<"bool", "false">:$tied);
+    DefaultValuedParameter<"bool", "false">:$tied,
+    OptionalParameter<"::mlir::FloatAttr">:$least_fill,
+    DefaultValuedParameter<"bool", "false">:$promoted);
   let assemblyFormat = "`<` struct(params) `>`";
   let extraClassDeclaration = [{
     /// These convert from and to a form that can be changed.
@@ -302,6 +307,9 @@ def QuantOpt_MeasurementAttr : QuantOpt_Attr<"Measurement", "measurement"> {
     distinct samples, and cover the results that `outputs` names, or else all.
     For scores and labels, `changed_choices` is the share of the top choices that
     changed. For scores, `divergence` is the mean Kullback-Leibler divergence.
+    `typical_sqnr` and `worst_sqnr` are those of the median and of the worst sample
+    that was held out. A language model has its `perplexity`, and `float_perplexity`
+    from before.
 
     ```mlir
     #quantopt.measurement<sqnr = 25.2, min_sqnr = 20.0, samples = 64>
@@ -315,7 +323,11 @@ def QuantOpt_MeasurementAttr : QuantOpt_Attr<"Measurement", "measurement"> {
     "::mlir::FloatAttr":$sqnr, "::mlir::FloatAttr":$min_sqnr,
     "uint64_t":$samples, OptionalParameter<"::mlir::ArrayAttr">:$outputs,
     OptionalParameter<"::mlir::FloatAttr">:$changed_choices,
-    OptionalParameter<"::mlir::FloatAttr">:$divergence);
+    OptionalParameter<"::mlir::FloatAttr">:$divergence,
+    OptionalParameter<"::mlir::FloatAttr">:$typical_sqnr,
+    OptionalParameter<"::mlir::FloatAttr">:$worst_sqnr,
+    OptionalParameter<"::mlir::FloatAttr">:$perplexity,
+    OptionalParameter<"::mlir::FloatAttr">:$float_perplexity);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 

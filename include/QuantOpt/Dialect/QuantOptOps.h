@@ -48,6 +48,8 @@ struct LayerPlan {
   int64_t rotation = 0;
   ElementsAttr codes = {}, scales = {}, zeroPoints = {}, bias = {};
   bool sharesInput = false, isTied = false;
+  FloatAttr leastFill = {};
+  bool isPromoted = false;
 };
 
 /// The elements of a kind other than integers.

@@ -208,6 +208,112 @@ def QuantOpt_FakeQuantOp : QuantOpt_CastOp<"fake_quant", [
 }
 
 //===----------------------------------------------------------------------===//
+// Fitted ranges
+//===----------------------------------------------------------------------===//
+
+defvar LeastFill = ConfinedAttr<F32Attr, [AttrConstraint<
+    CPred<"llvm::cast<FloatAttr>($_self).getValueAsDouble() >= 0 && "
+          "llvm::cast<FloatAttr>($_self).getValueAsDouble() <= 1">,
+    "from 0 to 1">]>;
+
+def QuantOpt_FitOp : QuantOpt_Op<"fit", [
+    AllShapesMatch<["floats", "codes"]>, ReifiesShape]> {
+  let summary = "Rounds floats to codes, with a scale that suits each sample";
+  let description = [{
+    A *sample* is one position along `axes`, such as an image in a batch. It gets
+    the encoding's scale if it fits that range and fills at least `least_fill` of
+    it. Any other sample gets the smallest scale that clips nothing. The zero point
+    never changes. With `high` and `low` for the highest and the lowest code less
+    the zero point, it computes in `f32`:
+
+    ```
+    need  = largest x * (1 / high) or x * (1 / low) in the sample
+    scale = usual                 if least_fill * usual <= need <= usual, or need is 0
+            max(need, 2^-60)      otherwise
+    code  = clamp(roundeven(x * (1 / scale)) + zero_point)
+    ```
+
+    A side of zero that has no codes is left out of `need`, so its values become
+    zero. A sample that holds NaN or an infinity gets NaN for its scale, and its
+    codes are left to the target.
+
+    ```mlir
+    %codes, %scales = quantopt.fit %x <u8, scale = 0.02> axes [0] least_fill 0.25
+        : tensor<?x8x8x3xf32> to tensor<?x8x8x3xi8>, tensor<?xf32>
+    ```
+
+    Constraints:
+
+    - (C1) The floats and the codes have the same shape.
+    - (C2) The encoding lists one scale, and has integers of at most 16 bits, with
+      zero among their values.
+    - (C3) `axes` are distinct axes of the floats, and the scales have their sizes.
+  }];
+  let arguments = (ins RankedTensorOf<[F32]>:$floats, QuantOpt_EncodingAttr:$params,
+                       DenseI64ArrayAttr:$axes, LeastFill:$least_fill);
+  let results = (outs RankedTensorOf<[I8, I16]>:$codes, RankedTensorOf<[F32]>:$scales);
+  let builders = [
+    OpBuilder<(ins "Value":$floats, "EncodingAttr":$params, "ArrayRef<int64_t>":$axes,
+                   "FloatAttr":$leastFill)>
+  ];
+  let assemblyFormat = [{
+    $floats $params `axes` $axes `least_fill` $least_fill attr-dict `:`
+    type($floats) `to` type($codes) `,` type($scales)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Maps the indices of an element to those of its scale.
+    AffineMap getScaleMap();
+    /// The encoding with a scale of 1, for the codes without their scales.
+    EncodingAttr getStepParams();
+  }];
+}
+
+def QuantOpt_GuessScalesOp : Op<QuantOpt_Dialect, "guess_scales"> {
+  let summary = "The scales of a `fit`, which the kernel that uses them will settle";
+  let description = [{
+    The back end forms this op, so that a `fit` can join the epilogue of the layer
+    before it. The scales start as `usual`. One kernel passes them to a `to_steps`,
+    and has replaced the wrong ones by the time that it ends. All other readers
+    come after that kernel.
+
+    ```mlir
+    %scales = quantopt.guess_scales 0.02 (%batch) : tensor<?xf32>
+    ```
+
+    Constraints:
+
+    - (C1) The result has at most one axis, and a size if that axis is dynamic.
+  }];
+  let arguments = (ins F32Attr:$usual, Optional<Index>:$size);
+  let results = (outs Res<TensorRankOf<[F32], [0, 1]>, "", [MemAlloc]>:$scales);
+  let assemblyFormat = "$usual (` ` `(` $size^ `)`)? attr-dict `:` type($scales)";
+  let hasVerifier = 1;
+}
+
+def QuantOpt_ToStepsOp : QuantOpt_Op<"to_steps", [
+    Elementwise, Vectorizable, SameOperandsAndResultType]> {
+  let summary = "Divides one element of a `fit` by the scale of its sample";
+  let description = [{
+    The back end forms this op, in an epilogue or a generic. `scale` is an element
+    of a `guess_scales`. The kernel keeps the extremes of the values that pass
+    through the op. If a sample then needs another scale, as `fit` defines that, the
+    kernel computes the sample again.
+
+    ```mlir
+    %steps = quantopt.to_steps %x, %scale <u8, scale = 0.02> least_fill 0.25 : f32
+    ```
+  }];
+  defvar Lanes = AnyTypeOf<[F32, FixedVectorOfAnyRank<[F32]>]>;
+  let arguments = (ins Lanes:$value, Lanes:$scale, QuantOpt_EncodingAttr:$params,
+                       LeastFill:$least_fill);
+  let results = (outs Lanes:$steps);
+  let assemblyFormat = [{
+    $value `,` $scale $params `least_fill` $least_fill attr-dict `:` type($steps)
+  }];
+}
+
+//===----------------------------------------------------------------------===//
 // Scaled blocks
 //===----------------------------------------------------------------------===//
 
@@ -246,8 +352,9 @@ def QuantOpt_EncodeOp : QuantOpt_BlockCastOp<"encode"> {
     ```
 
     `max` is 448 for `e4m3`, 57344 for `e5m2`, and the highest code for
-    integers. Ties go to even, and infinities saturate. NaN becomes `0x7F` in
-    FP8, and 0 in the others. Folds on constants.
+    integers. Ties go to even. In FP8, infinities saturate and NaN becomes `0x7F`.
+    Signed integers have no code for either, so there a block that holds one gets NaN
+    for its scale, and 0 for its codes. Folds on constants.
 
     Other encodings have `code = round(x / scale)`, and these scales:
 

@@ -18,6 +18,8 @@ public:
   /// Over rows. The divergence is Kullback and Leibler's, in nats.
   struct Sums {
     double divergence = 0, changes = 0, rows = 0, ratio = 0;
+    /// The cross-entropies over the rows that have a target.
+    double loss = 0, exactLoss = 0, targets = 0;
   };
 
   /// Whether each row is never negative, and adds up to 1.
@@ -26,8 +28,15 @@ public:
   /// All rows have one length. Their values have to outlive this.
   Choices(llvm::ArrayRef<ResultView> exact, bool areLogits);
 
-  /// Adds the error of `actual`, which stands for `exact[sample]`.
-  void add(Sums &sums, size_t sample, llvm::ArrayRef<float> actual) const;
+  /// Adds the error of `actual`, which stands for `exact[sample]`. `targets`
+  /// has the right column for each of the first rows, if that is known.
+  void add(Sums &sums, size_t sample, llvm::ArrayRef<float> actual,
+           llvm::ArrayRef<float> targets = {}) const;
+
+  /// Whether most rows have one score that stands out upwards. The outputs of a
+  /// regression stray as far down as up.
+  bool haveWinners() const;
+  bool hasLogits() const { return areLogits; }
   /// False if the top choices lead by far.
   bool hasDivergence() const { return weight > 0; }
   /// The mean divergence, over that of the exact rows from their mean. For

@@ -17,6 +17,8 @@ namespace mlir::quantopt {
 enum class ResultKind : uint8_t {
   /// These may still turn out to be probabilities.
   Quantities,
+  /// Those of a layer, which may be logits or a regression's outputs.
+  Sums,
   Logits,
   /// Class numbers, indices or flags, which are either the same or wrong.
   Labels
@@ -41,6 +43,8 @@ public:
     Choices::Sums choices;
     /// The energy of the error, and the elements that it is from.
     double energy = 0, count = 0;
+    /// Of labels: how many are not zero in the exact result.
+    double raised = 0;
   };
 
   /// Takes the result for each sample. The values have to outlive this.
@@ -51,6 +55,14 @@ public:
            Focus focus = Focus::Worst) const;
   /// The error's energy over the signal's, between 1e-20 and 1e20.
   double getRatio(const Sums &sums) const;
+  /// A measure of the error that adds up over samples, and so tells their
+  /// shares.
+  double getTotal(const Sums &sums) const;
+  /// Whether the result is for choosing among classes.
+  bool makesChoices() const;
+  /// Gives the tokens that each sample's rows follow. If they are the right
+  /// columns for the rows before them, `add` then sums the cross-entropies.
+  void setTokens(std::vector<std::vector<float>> given);
 
 private:
   std::vector<ResultView> exact;
@@ -60,6 +72,9 @@ private:
   /// The mean square of the values that are no fills.
   double power = 0;
   Fills fills;
+  /// Whether all labels are 0 or 1.
+  bool areFlags = false;
+  std::vector<std::vector<float>> tokens;
 };
 
 /// Keeps a ratio between 1e-20 and 1e20, and takes NaN for the worst.

@@ -60,6 +60,9 @@ public:
   void add(Sums &sums, size_t sample, llvm::ArrayRef<float> actual) const;
   /// The energy of the error over that of the variation, in the worst part.
   double getRatio(const Sums &sums) const;
+  /// The same on average over the parts, times the number of items. It thus
+  /// adds up over samples.
+  double getTotal(const Sums &sums) const;
   /// Whether there is any variation to judge by.
   bool varies() const;
 

@@ -17,9 +17,12 @@ namespace mlir::quantopt {
 using Sample = SmallVector<TensorRef>;
 
 /// Keeps a bounded part of a stream of samples. It takes those with the
-/// lowest hashes, so their order makes no difference.
+/// lowest hashes, so their order makes no difference. Where samples follow on
+/// from each other, it takes the first ones.
 class KeptSamples {
 public:
+  explicit KeptSamples(bool keepsOrder) : keepsOrder(keepsOrder) {}
+
   void add(ArrayRef<Port> ports, ArrayRef<TensorRef> tensors);
 
   /// Stores the samples, by hash, in an attribute of `module`.
@@ -35,6 +38,7 @@ private:
     std::string bytes;
   };
   std::map<uint64_t, std::vector<Tensor>> samples;
+  bool keepsOrder;
   size_t totalBytes = 0;
   /// The lowest hash that has been dropped.
   uint64_t threshold = UINT64_MAX;

@@ -103,11 +103,12 @@ def FoldQParamsPass : Pass<"quantopt-fold-qparams", "ModuleOp"> {
 }
 
 def SummarizePass : Pass<"quantopt-summarize", "ModuleOp"> {
-  let summary = "Says in one line what quantization did";
+  let summary = "Says what quantization did";
   let description = [{
-    Gives the number of layers in int8, the size of the constants and the error
-    that `--quantopt-plan` measured. That is a warning if the error missed its
-    budget, and otherwise a remark.
+    One remark counts the layers by their precision, and says why any are in float.
+    The next gives the size before and after. The last has the error that
+    `--quantopt-plan` measured. It is a warning if the error missed its budget, if
+    few-bit weights have ruined the model, or if they were rounded without samples.
   }];
 }
 

@@ -8,6 +8,7 @@
 #include "Emit/Closure.h"
 #include "Emit/Twins.h"
 #include "Kernels.h"
+#include "Speculation.h"
 
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Support/NumPy.h"
@@ -78,6 +79,21 @@ static Value countOperations(LayerOpInterface layer, int64_t products) {
   return e.mul(count, 2);
 }
 
+static LogicalResult emitPlainLoops(linalg::LinalgOp op) {
+  // Only a task can run again.
+  if (containsOp<ToStepsOp>(op)) {
+    Emitter e(op);
+    e.tasks({}, [&](ArrayRef<Value>) {
+      op->moveBefore(e.getBlock(), e.getInsertionPoint());
+    });
+  }
+  IRRewriter rewriter(op);
+  if (failed(linalg::linalgOpToLoops(rewriter, op)))
+    return failure();
+  rewriter.eraseOp(op);
+  return success();
+}
+
 namespace {
 
 class CPUBackEnd : public BackEnd {
@@ -111,6 +127,8 @@ public:
     profile(op, getLayerName(op) + "\trotation");
     emitOnce(op, [&] { cpu::emitRotation(op); });
   }
+
+  void emitGuess(GuessScalesOp op) override { cpu::emitGuess(op, runtime); }
 
   void finishTensorOps() override { twins.clear(); }
 
@@ -149,13 +167,12 @@ public:
   LogicalResult emitLoops(linalg::LinalgOp op) override {
     if (profiles)
       profile(op, describeLoops(op));
-    if (!target.isReference() && succeeded(cpu::emitLoops(op, target)))
-      return success();
-    IRRewriter rewriter(op);
-    if (failed(linalg::linalgOpToLoops(rewriter, op)))
-      return failure();
-    rewriter.eraseOp(op);
-    return success();
+    LogicalResult result = success();
+    speculate(op, [&] {
+      if (target.isReference() || failed(cpu::emitLoops(op, target)))
+        result = emitPlainLoops(op);
+    });
+    return result;
   }
 
   void outlineKernels(func::FuncOp function) override {
@@ -163,6 +180,9 @@ public:
   }
 
 private:
+  void speculate(Operation *op, function_ref<void()> emit) {
+    cpu::emitSpeculatively(op, target, runtime, emit);
+  }
   void emitOnce(Operation *op, function_ref<void()> emit);
   void outlineAll(Operation *root, Value context);
   void outline(scf::ParallelOp tasks, Value context);
@@ -183,11 +203,13 @@ void CPUBackEnd::profile(Operation *op, const Twine &label, Value operations) {
   runtime.call(e, kProfileSymbol, {text, operations ? operations : e.index(0)});
 }
 
-/// Any op between two layers may need the first, so only neighbours count.
+/// Any op between two layers may need the first, so only neighbours count. A
+/// layer that settles scales cannot be held back.
 static bool canRunWithNext(Operation *op, ArrayRef<Operation *> earlier) {
   auto layer = dyn_cast<MatmulOp>(op);
   auto next = dyn_cast<MatmulOp>(op->getNextNode());
   return layer && next && layer.getInput() == next.getInput() &&
+         !containsOp<ToStepsOp>(layer) && !containsOp<ToStepsOp>(next) &&
          llvm::none_of(next->getOperands(), [&](Value operand) {
            return llvm::is_contained(earlier, operand.getDefiningOp());
          });
@@ -222,15 +244,15 @@ void CPUBackEnd::emitLayer(LayerOpInterface layer) {
                 formatShape(layer.getOutput().getType().getShape()),
             countOperations(layer, static_cast<int64_t>(strategy.products)));
   if (strategy.kernel == cpu::Strategy::Kernel::Depthwise)
-    cpu::emitDepthwiseLayer(layer, target, strategy);
+    speculate(layer, [&] { cpu::emitDepthwiseLayer(layer, target, strategy); });
   else if (strategy.kernel == cpu::Strategy::Kernel::Winograd)
-    cpu::emitWinogradLayer(layer, target, strategy);
+    speculate(layer, [&] { cpu::emitWinogradLayer(layer, target, strategy); });
   else if (strategy.kernel == cpu::Strategy::Kernel::Groups)
     emitOnce(layer, [&] { cpu::emitGroupedLayer(layer, target, strategy); });
   // Such a kernel depends on the values of its weights, or on its user.
   else if (strategy.instruction.saturates() ||
            llvm::any_of(layer->getUsers(), llvm::IsaPred<tensor::PadOp>))
-    cpu::emitPanelLayer(layer, target, strategy);
+    speculate(layer, [&] { cpu::emitPanelLayer(layer, target, strategy); });
   else
     emitOnce(layer, [&] { cpu::emitPanelLayer(layer, target, strategy); });
 }
@@ -240,7 +262,9 @@ void CPUBackEnd::emitOnce(Operation *op, function_ref<void()> emit) {
   if (op->getNumOperands() == 0)
     return emit();
   Value context = getContextArgument(op);
-  twins.replace(op, emit, [&](Operation *made) { outlineAll(made, context); });
+  twins.replace(
+      op, [&] { speculate(op, emit); },
+      [&](Operation *made) { outlineAll(made, context); });
 }
 
 void CPUBackEnd::outlineAll(Operation *root, Value context) {

@@ -32,6 +32,7 @@ public:
   virtual void emitAttention(AttentionOp op) {}
   virtual void emitRows(RowsOp op) {}
   virtual void emitRotation(RotateOp op) {}
+  virtual void emitGuess(GuessScalesOp op) {}
 
   /// Follows the last of those.
   virtual void finishTensorOps() {}

@@ -79,6 +79,8 @@ struct EmitCodePass : quantopt::impl::EmitCodePassBase<EmitCodePass> {
                                     {}, function.getLoc());
     if (failed(lowerState(module, backEnd->runtime)))
       return failure();
+    for (auto op : collect<GuessScalesOp>(module))
+      backEnd->emitGuess(op);
     // These come first, as they hold casts and rotations.
     for (auto op : collect<RowsOp>(module))
       backEnd->emitRows(op);

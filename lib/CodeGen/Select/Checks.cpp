@@ -39,7 +39,8 @@ static WalkResult checkLowerable(Operation *op) {
            << op->getName()
            << "' inside a loop or a branch; carry the value through it";
   // These have no shape checks, so only the back end itself may form them.
-  if (op->getNumSuccessors() == 0 && !isa<AttentionOp, RowsOp>(op) &&
+  if (op->getNumSuccessors() == 0 &&
+      !isa<AttentionOp, GuessScalesOp, RowsOp, ToStepsOp>(op) &&
       (isa<UnrealizedConversionCastOp>(op) || isLocalBufferOp(op) ||
        isa<ml_program::GlobalOp>(op) || isStateAccess(op) ||
        isa_and_present<affine::AffineDialect, arith::ArithDialect,
@@ -62,7 +63,8 @@ static WalkResult checkIsKernel(Operation *op, const Target &target) {
             : hasBlockKernel(op, target) ||
                   !isa_and_present<QuantOptDialect>(op->getDialect()) ||
                   isa<AppendOp, CalibrateOp, YieldOp>(op) ||
-                  (isa<AttentionOp, RowsOp>(op) && target.vectorBits > 0);
+                  (isa<AttentionOp, GuessScalesOp, RowsOp, ToStepsOp>(op) &&
+                   target.vectorBits > 0);
   if (isKernel)
     return WalkResult::advance();
   return emitError(op->getLoc(), "no kernel has been selected for '")

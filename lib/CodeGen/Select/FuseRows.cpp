@@ -54,6 +54,7 @@ static bool fillsVectors(ArrayRef<int64_t> shape) {
 
 static bool canVectorize(linalg::GenericOp op) {
   return op.hasPureTensorSemantics() && Emitter::canVectorize(*op.getBody()) &&
+         !containsOp<ToStepsOp>(op) &&
          llvm::all_of(op->getOpOperands(), [&](OpOperand &operand) {
            return isa<TensorType>(operand.get().getType()) &&
                   getElementSize(getElementTypeOrSelf(operand.get())) != 0 &&

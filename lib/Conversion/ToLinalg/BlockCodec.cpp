@@ -35,13 +35,15 @@ Value BlockCodec::getExtent(Value values, bool isBelow) {
   // By their bits, NaN and infinity are the largest magnitudes.
   if (blocks.getScaleBits() == 8)
     return create<math::AbsFOp>(values);
-  if (!blocks.hasZeroPoints())
+  if (blocks.usesReciprocal())
     return getMagnitude(values);
+  if (!blocks.hasZeroPoints())
+    return getFiniteMagnitude(values);
   Value zero = floatsLike(values, 0);
   Value counts = create<arith::CmpFOp>(isBelow ? arith::CmpFPredicate::OLT
                                                : arith::CmpFPredicate::OGT,
                                        values, zero);
-  return create<arith::SelectOp>(counts, getMagnitude(values), zero);
+  return create<arith::SelectOp>(counts, getFiniteMagnitude(values), zero);
 }
 
 Value BlockCodec::roundScaleUp(Value scale) {

@@ -65,6 +65,11 @@ Value ByteCodec::getFloor() {
 }
 
 Value ByteCodec::getMagnitude(Value values) {
+  return format.isInteger() ? create<math::AbsFOp>(values)
+                            : getFiniteMagnitude(values);
+}
+
+Value ByteCodec::getFiniteMagnitude(Value values) {
   Value size = create<math::AbsFOp>(values);
   Value isFinite = create<arith::CmpFOp>(CmpFPredicate::OLT, size,
                                          floatsLike(size, INFINITY));
@@ -85,7 +90,12 @@ Value ByteCodec::reduce(Value magnitudes) {
 }
 
 Value ByteCodec::getScale(Value largest) {
-  return create<arith::DivFOp>(largest, floatsLike(largest, format.max));
+  Value scale = create<arith::DivFOp>(largest, floatsLike(largest, format.max));
+  if (!format.isInteger())
+    return scale;
+  Value isFinite = create<arith::CmpFOp>(CmpFPredicate::OLT, largest,
+                                         floatsLike(largest, INFINITY));
+  return create<arith::SelectOp>(isFinite, scale, floatsLike(scale, NAN));
 }
 
 Value ByteCodec::getFactor(Value largest) {

@@ -139,7 +139,8 @@ static MeasurementAttr readMeasurement(ModuleOp module) {
   if (!sqnr || !budget || !samples)
     return {};
   return MeasurementAttr::get(module.getContext(), sqnr, budget,
-                              samples.getValue().getLimitedValue(), {}, {}, {});
+                              samples.getValue().getLimitedValue(), {}, {}, {},
+                              {}, {}, {}, {});
 }
 
 static void upgradePlan(FunctionOpInterface function, MeasurementAttr error) {

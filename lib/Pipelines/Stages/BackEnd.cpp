@@ -31,6 +31,8 @@ static void buildFastKernels(OpPassManager &pm, const std::string &target) {
   pm.addPass(createSinkTransposesPass());
   buildFusion(pm, {.padding = true});
   buildPack(pm, {target});
+  pm.addPass(createSpeculateScalesPass({target}));
+  pm.addPass(createExpandFitsPass());
   pm.addPass(createExpandCastsPass());
   pm.addPass(createFallBackToLoopsPass({target}));
   pm.addPass(createStageInputsPass({target}));
@@ -54,6 +56,7 @@ void quantopt::buildSelectKernels(OpPassManager &pm,
   pm.addPass(createInsertShapeChecksPass());
   pm.addPass(createFallBackFromFP8Pass({target}));
   if (target == "reference") {
+    pm.addPass(createExpandFitsPass());
     pm.addPass(createExpandCastsPass());
     pm.addPass(createExpandLayersPass());
     pm.addPass(createExpandBlockCastsPass());

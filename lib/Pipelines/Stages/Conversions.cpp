@@ -91,6 +91,7 @@ void quantopt::buildToFP8(OpPassManager &pm, bool splitsMeans) {
 
 void quantopt::buildToFakeQuant(OpPassManager &pm) {
   buildNormalize(pm);
+  pm.addPass(createExpandFitsPass());
   pm.addPass(createFactorScalesPass());
   pm.addPass(createSimulateLayersPass());
   pm.addPass(createFormFakeQuantPass());
@@ -102,6 +103,7 @@ void quantopt::buildLowerToLinalg(OpPassManager &pm, bool quantTypes) {
   pm.addPass(createEraseMarksPass());
   pm.addPass(createExpandAppendsPass());
   pm.addPass(createExpandLookupsPass());
+  pm.addPass(createExpandFitsPass());
   pm.addPass(createFactorScalesPass());
   if (quantTypes) {
     pm.addPass(createSimulateLayersPass());

@@ -40,7 +40,7 @@ Calibrator::Calibrator(Executable compiled, StringRef function,
                        Statistics empty, int threads)
     : executable(std::move(compiled)),
       entry(executable.getEntryPoint(function)), session(executable, threads),
-      statistics(std::move(empty)) {}
+      statistics(std::move(empty)), samples(executable.carriesState()) {}
 
 llvm::Error Calibrator::add(ArrayRef<TensorRef> batch) {
   auto observe = [&](StringRef name) -> Histogram & {

@@ -32,7 +32,7 @@ void KeptSamples::add(ArrayRef<Port> ports, ArrayRef<TensorRef> tensors) {
                std::to_string(llvm::xxh3_64bits(tensor.bytes));
     size += tensor.bytes.size();
   }
-  uint64_t hash = llvm::xxh3_64bits(digests);
+  uint64_t hash = keepsOrder ? samples.size() : llvm::xxh3_64bits(digests);
   if (hash >= threshold || !samples.emplace(hash, std::move(sample)).second)
     return;
   totalBytes += size;

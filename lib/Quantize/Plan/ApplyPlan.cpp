@@ -30,20 +30,24 @@ static LogicalResult applyPlan(func::FuncOp function, PlanAttr plan) {
     if (failed(layer.checkFits(byName[layer.getName()])))
       return failure();
 
-  SetVector<Operation *> unshared;
+  // What skip connections read, if not the mark itself.
+  llvm::MapVector<Operation *, Value> skipped;
   for (const Layer &layer : layers) {
     LayerPlanAttr own = byName[layer.getName()];
+    CalibrateOp mark = layer.getInputMark();
     if (!own.getSharesInput())
-      unshared.insert(layer.getInputMark());
+      skipped[mark] = mark.getInput();
+    else if (own.getLeastFill() && own.getInput() && !skipped.contains(mark))
+      skipped[mark] = layer.buildSharedInput(own);
     if (own.getTied())
       if (arith::ConstantOp table = findTiedTable(layer, findTables(function)))
         tieTable(table, own.getValue());
     layer.apply(own);
   }
   // A skip connection reads a convolution's codes only while that does.
-  for (Operation *mark : unshared)
+  for (auto [mark, value] : skipped)
     mark->getResult(0).replaceUsesWithIf(
-        mark->getOperand(0), [](OpOperand &use) { return !findReader(use); });
+        value, [](OpOperand &use) { return !findReader(use); });
   // This removes the marks that are no longer used, and the float weights.
   IRRewriter rewriter(function);
   (void)runRegionDCE(rewriter, function->getRegions());

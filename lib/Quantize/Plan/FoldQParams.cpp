@@ -155,8 +155,12 @@ static LogicalResult foldMarks(func::FuncOp function, RangePolicy &policy,
     return failure();
   PlanAttr plan = PlanAttr::of(function);
   DenseMap<std::pair<Operation *, Attribute>, Value> casts;
-  for (const Decision &decision : *decisions) {
+  for (Decision &decision : *decisions) {
     auto mark = decision.use->get().getDefiningOp<CalibrateOp>();
+    // A plan has no entry for a layer in a loop, or with quantized weights.
+    if (plan && policy.mayFit(decision.precision) && decision.layer &&
+        allowsPerToken(*decision.layer) && !policy.isCodedPort(mark))
+      decision.precision.kind = Precision::Kind::PerToken;
     if (decision.precision.kind == Precision::Kind::PerToken) {
       const Contraction &layer = *decision.layer;
       OpBuilder builder(layer.op);

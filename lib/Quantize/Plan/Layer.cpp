@@ -6,6 +6,7 @@
 
 #include "Layer.h"
 
+#include "FittedOperand.h"
 #include "Groups.h"
 #include "QuantOpt/Analysis/Groups.h"
 #include "QuantOpt/Analysis/Model.h"
@@ -227,7 +228,15 @@ LogicalResult Layer::checkFits(LayerPlanAttr plan) const {
       !plan.getTied() || plan.isGrouped() ||
       (plan.getCodes() && weights.getBits() <= 8 && weights.getIsSigned() &&
        weights.getZeroPoints() == ArrayRef<int64_t>{0});
-  if (inputFits && weightsFit && tieFits &&
+  auto holdsZero = [](EncodingAttr params) {
+    return !params ||
+           (params.isPerTensor() && !params.hasScaleTensor() &&
+            params.getGrid().quantize(0) == params.getGrid().zeroPoint);
+  };
+  bool canFit =
+      !plan.getLeastFill() ||
+      (holdsZero(input) && (hasConstantWeights() || holdsZero(weights)));
+  if (inputFits && weightsFit && tieFits && canFit &&
       (!plan.transformsInput() || canScale()) &&
       (plan.getRotation() == 0 ||
        (getRotation() > 0 && getInputChannels() % plan.getRotation() == 0)) &&
@@ -267,11 +276,23 @@ Value Layer::apply(LayerPlanAttr plan, Value flag) const {
   CalibrateOp inputMark = getInputMark(), weightMark = getWeightMark();
   OpBuilder builder(weights->getOwner());
   TensorBuilder b(builder, contraction.op->getLoc());
+  bool fitsInput = plan.getLeastFill() && plan.getInput();
+  bool fitsWeights =
+      plan.getLeastFill() && plan.getWeights() && !hasConstantWeights();
   Value plain = weightMark.getInput();
-  weights->set(choose(b, hasConstantWeights() ? Value() : flag,
-                      roundWeights(builder, plan, weightMark), plain));
-
+  weights->set(fitsWeights
+                   ? plain
+                   : choose(b, hasConstantWeights() ? Value() : flag,
+                            roundWeights(builder, plan, weightMark), plain));
   input->set(inputMark.getInput());
+  // The mean error of the weights grows with the input. Ahead of a sample's
+  // scale, its correction does too.
+  bool scalesBias = fitsInput && !flag && !plan.getShift() &&
+                    plan.getLeastFill().getValueAsDouble() < 1;
+  std::vector<float> bias = readVector(plan.getBias());
+  if (!bias.empty() && !scalesBias)
+    shiftBias(bias, flag);
+
   // Without scaling, the cast goes where others can share it.
   if (!plan.transformsInput() && !plan.isPerToken())
     site = input;
@@ -279,17 +300,47 @@ Value Layer::apply(LayerPlanAttr plan, Value flag) const {
   Value scaled = site->get();
   if (plan.transformsInput())
     scaled = transformInput(b, scaled, axes[0], plan);
-
   Value rounded = scaled;
   if (plan.isPerToken())
     rounded = buildPerTokenCast(builder, scaled, contraction,
                                 getGroupSize(contraction, plan.getInput()));
-  else if (plan.getInput())
+  else if (plan.getInput() && !fitsInput)
     rounded = b.create<FakeQuantOp>(scaled, plan.getInput(), Rounding::HalfEven,
                                     inputMark.getNameAttr());
   site->set(choose(b, flag, rounded, site->get()));
 
-  if (plan.getBias())
-    shiftBias(readVector(plan.getBias()), flag);
+  auto fit = [&](const Contraction::Operand &operand, OpOperand *first,
+                 EncodingAttr params) {
+    FittedOperand fitted(contraction, operand, first, params,
+                         plan.getLeastFill());
+    if (!flag)
+      return fitted.factorOut();
+    OpOperand *use = fitted.getSite();
+    builder.setInsertionPoint(use->getOwner());
+    use->set(choose(b, flag, fitted.buildRounded(b), use->get()));
+  };
+  if (fitsInput)
+    fit(contraction.input, site, plan.getInput());
+  if (fitsWeights)
+    fit(contraction.weights, weights, plan.getWeights());
+  if (!bias.empty() && scalesBias) {
+    for (float &value : bias)
+      value /= static_cast<float>(plan.getInput().getGrid().scale);
+    shiftBias(bias, flag);
+  }
   return scaled;
+}
+
+Value Layer::buildSharedInput(LayerPlanAttr plan) const {
+  // The mark stays out of the way of the search for a pool.
+  CalibrateOp mark = getInputMark();
+  input->set(mark.getInput());
+  FittedOperand fitted(contraction, contraction.input, input, plan.getInput(),
+                       plan.getLeastFill());
+  input->set(mark);
+  if (fitted.getSite() != input)
+    return mark.getInput();
+  OpBuilder builder(mark);
+  TensorBuilder b(builder, mark.getLoc());
+  return fitted.buildRounded(b);
 }

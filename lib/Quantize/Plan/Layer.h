@@ -53,6 +53,9 @@ struct Layer {
   /// rounding of constant weights is only where the `i1` is set. Returns the
   /// input as it is about to be rounded.
   Value apply(LayerPlanAttr plan, Value flag = {}) const;
+  /// The input as a skip connection reads it, for a plan with a `least_fill`
+  /// that is still to be applied.
+  Value buildSharedInput(LayerPlanAttr plan) const;
 
 private:
   /// Where the input is scaled and rounded, and the axes of its channels there.

@@ -61,6 +61,17 @@ public:
                            : getProfile().transformsInputs) &&
            !options.powerOfTwo;
   }
+  /// Whether an activation's range may follow each input. The user must have
+  /// left it open.
+  bool mayFit(const Precision &precision) const {
+    return getProfile().fitsRanges && options.repair && !options.integerOnly &&
+           precision.kind == Precision::Kind::Static && precision.isAutomatic &&
+           !precision.isPinned && !options.symmetric && options.minScale == 0;
+  }
+  /// Whether `mark` is on an argument that arrives as codes.
+  bool isCodedPort(CalibrateOp mark) const {
+    return options.integerIO && isa<BlockArgument>(mark.getInput());
+  }
   bool quantizesTables() const {
     return options.tables && getProfile().hasTables;
   }

@@ -36,6 +36,10 @@ struct OutputEffect {
   bool isEstimated = false;
 };
 
+/// How many calls a function with state is judged over, if each takes so many
+/// multiply-adds.
+size_t getStreamLength(double products);
+
 /// How many times the whole model may run: as often as `seconds` allow on a
 /// typical core, but from 64 to 512 times however many layers it has.
 size_t countAffordableRuns(ArrayRef<LayerPlanAttr> plans, double products,

@@ -11,6 +11,8 @@
 
 #include <cmath>
 
+#include <random>
+
 using namespace mlir;
 using namespace mlir::quantopt;
 
@@ -19,7 +21,7 @@ static constexpr size_t kHoldOutPeriod = 4;
 static constexpr size_t kMinSamplesToHoldOut = 8;
 
 Evidence::Evidence(ArrayRef<Sample> all, ArrayRef<Port> ports, size_t limit,
-                   size_t numTensors) {
+                   size_t numTensors, bool isStream) {
   all = all.take_front(std::max(limit, kMinSamplesToHoldOut));
   Likeness likeness;
   for (const Sample &sample : all) {
@@ -31,13 +33,37 @@ Evidence::Evidence(ArrayRef<Sample> all, ArrayRef<Port> ports, size_t limit,
   // The samples come by their hashes, so any part of them is a fair one. Where
   // they are alike, only one that holds whole neighbourhoods is a test.
   Likeness::Finding finding = likeness.find();
+  if (isStream)
+    llvm::sort(finding.order);
   for (size_t number : finding.order)
     samples.push_back(all[number]);
+  numDistinct = samples.size();
   alike = finding.areAlike;
   worth = finding.worth;
   if (samples.size() >= kMinSamplesToHoldOut)
     numHeldOut = samples.size() / kHoldOutPeriod;
   peaks.resize(numTensors, std::vector<float>(samples.size()));
+}
+
+void Evidence::lengthen(size_t length) {
+  size_t times = length / samples.size();
+  if (times < 2)
+    return;
+  std::vector<Sample> stream;
+  for (ArrayRef<Sample> part : {ArrayRef(samples).take_front(numHeldOut),
+                                ArrayRef(samples).drop_front(numHeldOut)}) {
+    // In one order, they would be a periodic signal that a filter may reject.
+    std::vector<Sample> shuffled = part;
+    std::mt19937_64 random(part.size());
+    for (size_t round = 0; round < times; ++round) {
+      llvm::append_range(stream, shuffled);
+      llvm::shuffle(shuffled.begin(), shuffled.end(), random);
+    }
+  }
+  samples = std::move(stream);
+  numHeldOut *= times;
+  for (std::vector<float> &own : peaks)
+    own.resize(samples.size());
 }
 
 bool Evidence::isEarly(size_t sample) const {

@@ -20,10 +20,15 @@ public:
   /// Takes at most `limit` of the samples, which are for `ports`, and will hear
   /// of the peaks of `numTensors`.
   Evidence(ArrayRef<Sample> all, ArrayRef<Port> ports, size_t limit,
-           size_t numTensors);
+           size_t numTensors, bool isStream);
+
+  /// Repeats the samples until a stream of them has `length` calls, so that an
+  /// error that feeds on itself has time to show.
+  void lengthen(size_t length);
 
   /// Those that are held out come first.
   ArrayRef<Sample> getSamples() const { return samples; }
+  size_t countDistinct() const { return numDistinct; }
   bool isHeldOut(size_t sample) const { return sample < numHeldOut; }
   void holdOutAtMost(size_t count) { numHeldOut = std::min(numHeldOut, count); }
   /// Whether a sample is in the first half of those that are not.
@@ -42,7 +47,7 @@ public:
 
 private:
   std::vector<Sample> samples;
-  size_t numHeldOut = 0;
+  size_t numHeldOut = 0, numDistinct = 0;
   bool alike = false;
   double worth = 0;
   /// By tensor, and then by sample.

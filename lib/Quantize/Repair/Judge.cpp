@@ -10,9 +10,12 @@
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Execution/Steps.h"
+#include "QuantOpt/Numerics/Quantile.h"
 #include "QuantOpt/Support/Parallel.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringExtras.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -21,6 +24,8 @@ using namespace mlir::quantopt;
 static constexpr size_t kMaxValues = 48 << 20;
 /// The bulk of a result leaves out one row in this many.
 static constexpr size_t kBulkPeriod = 20;
+/// Follows the name of a flag in that of its score.
+static constexpr StringLiteral kScoreSuffix = " score ";
 
 /// Whether `op` at most shifts, scales or masks the elements that it reads.
 static bool keepsLogits(linalg::GenericOp op) {
@@ -62,10 +67,56 @@ static ResultKind classify(Value result, const Port &port) {
     return type.getWidth() == 8 || type.getWidth() == 16 || port.scale != 0
                ? ResultKind::Quantities
                : ResultKind::Labels;
-  return StringRef(port.name).contains_insensitive("logit") ||
-                 isFromLayer(result)
-             ? ResultKind::Logits
-             : ResultKind::Quantities;
+  if (StringRef(port.name).contains_insensitive("logit"))
+    return ResultKind::Logits;
+  return isFromLayer(result) ? ResultKind::Sums : ResultKind::Quantities;
+}
+
+static void findScores(Value flags, SetVector<Value> &scores) {
+  Operation *op = flags.getDefiningOp();
+  auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
+  if (movesData(op))
+    return findScores(op->getOperand(0), scores);
+  if (!generic || !isElementwise(generic))
+    return;
+  bool givesFlags = getElementTypeOrSelf(flags).isInteger(1);
+  for (Value input : generic.getInputs()) {
+    Type element = getElementTypeOrSelf(input);
+    if (element.isInteger(1) && (givesFlags || generic.getNumDpsInputs() == 1))
+      findScores(input, scores);
+    else if (givesFlags && element.isF32() &&
+             isa<TensorType>(input.getType()) && !isa<BlockArgument>(input) &&
+             !isKnownAtCompileTime(input))
+      scores.insert(input);
+  }
+}
+
+FlagScores::FlagScores(func::FuncOp function)
+    : function(function), numResults(function.getNumResults()) {
+  auto end = cast<func::ReturnOp>(function.front().getTerminator());
+  for (unsigned index = 0; index < numResults; ++index) {
+    SetVector<Value> scores;
+    findScores(end.getOperand(index), scores);
+    auto name = function.getResultAttrOfType<StringAttr>(
+        index, QuantOptDialect::kNameAttr);
+    for (Value score : scores) {
+      unsigned last = function.getNumResults();
+      (void)function.insertResult(last, score.getType(), {});
+      end.getOperandsMutable().append(score);
+      if (name)
+        function.setResultAttr(
+            last, QuantOptDialect::kNameAttr,
+            StringAttr::get(name.getContext(),
+                            name.getValue() + kScoreSuffix + Twine(last)));
+    }
+  }
+}
+
+FlagScores::~FlagScores() {
+  llvm::BitVector added(function.getNumResults());
+  added.set(numResults, added.size());
+  (void)function.eraseResults(added);
+  function.front().getTerminator()->eraseOperands(added);
 }
 
 FailureOr<Judge> Judge::create(func::FuncOp function, ArrayRef<Port> ports,
@@ -79,7 +130,9 @@ FailureOr<Judge> Judge::create(func::FuncOp function, ArrayRef<Port> ports,
   Judge judge;
   Operation *terminator = function.front().getTerminator();
   for (auto [index, port] : llvm::enumerate(ports))
-    if (outputs.empty() || llvm::is_contained(outputs, port.name))
+    if (outputs.empty() ||
+        llvm::is_contained(outputs,
+                           StringRef(port.name).split(kScoreSuffix).first))
       judge.outputs.push_back(
           {index, port, classify(terminator->getOperand(index), port)});
   return judge;
@@ -99,12 +152,22 @@ void Judge::addSample(const Sample &sample, ArrayRef<HostTensor> exact,
   }
 }
 
-void Judge::prepare() {
+void Judge::prepare(ArrayRef<Port> inputs) {
+  const Port *ids = llvm::find_if(inputs, [](const Port &port) {
+    return isa<IntegerType>(port.type.getElementType());
+  });
   for (Output &output : outputs) {
     std::vector<ResultView> views;
     for (auto [values, type] : llvm::zip_equal(output.values, output.types))
       views.push_back({values, type.getShape()});
     output.error.emplace(views, output.kind);
+    if (ids != inputs.end()) {
+      std::vector<std::vector<float>> tokens;
+      for (const Sample &sample : samples)
+        tokens.push_back(toFloats(sample[ids - inputs.begin()], *ids));
+      output.error->setTokens(std::move(tokens));
+    }
+    output.makesChoices = output.error->makesChoices();
   }
 }
 
@@ -163,31 +226,62 @@ double Judge::getRatio(const Sums &sums) const {
   return worst;
 }
 
+/// `totals` has each output's total after each sample. The worst output's error
+/// is shared out among the samples by those.
+void Judge::describeSamples(Verdict &verdict, const Sums &sums,
+                            ArrayRef<std::vector<double>> totals) const {
+  auto getError = [&](size_t i) { return outputs[i].error->getRatio(sums[i]); };
+  size_t worst = std::ranges::max(llvm::to_vector(llvm::seq(outputs.size())),
+                                  {}, getError);
+  std::vector<double> shares = totals[worst];
+  double mean = shares.back() / static_cast<double>(shares.size());
+  std::adjacent_difference(shares.begin(), shares.end(), shares.begin());
+  if (!(mean > 0))
+    return;
+  verdict.typicalError =
+      boundRatio(getError(worst) * getQuantile(shares, 0.5) / mean);
+  verdict.worstError =
+      boundRatio(getError(worst) * getQuantile(shares, 1) / mean);
+}
+
 FailureOr<Verdict> Judge::judge(Runner &runner) const {
   Verdict verdict;
   Sums sums, bulk;
+  std::vector<std::vector<double>> totals(outputs.size());
+  runner.restart();
   for (auto [number, sample] : llvm::enumerate(samples)) {
     FailureOr<Results> actual = runner.run(sample);
     if (failed(actual) ||
         failed(compare(sums, number, *actual, Focus::Worst, &bulk)) ||
         failed(reportProgress(runner.getContext(), number + 1, samples.size())))
       return failure();
+    for (auto [total, own, output] : llvm::zip_equal(totals, sums, outputs))
+      total.push_back(output.error->getTotal(own));
+    if (number + 1 == numHeldOut && !outputs.empty())
+      describeSamples(verdict, sums, totals);
     if (number + 1 == numHeldOut || number + 1 == samples.size()) {
       verdict.error = std::max(verdict.error, getRatio(sums));
       verdict.bulkError = std::max(verdict.bulkError, getRatio(bulk));
+      for (const OutputError::Sums &own : sums)
+        if (own.choices.targets > 0 && !verdict.perplexity) {
+          verdict.perplexity = std::exp(own.choices.loss / own.choices.targets);
+          verdict.floatPerplexity =
+              std::exp(own.choices.exactLoss / own.choices.targets);
+        }
     }
   }
   for (auto [own, output] : llvm::zip_first(sums, outputs)) {
     if (own.count > 0)
       verdict.energy *= std::pow(boundRatio(own.energy / own.count),
                                  1 / static_cast<double>(outputs.size()));
-    auto [divergence, changes, rows, ratio] = own.choices;
-    if (rows == 0 || changes / rows < verdict.changedChoices)
+    double changes = own.choices.changes, rows = own.choices.rows;
+    if (rows == 0 || changes / rows < verdict.changedChoices ||
+        !output.makesChoices)
       continue;
     verdict.changedChoices = changes / rows;
     verdict.divergence.reset();
     if (output.kind != ResultKind::Labels)
-      verdict.divergence = divergence / rows;
+      verdict.divergence = own.choices.divergence / rows;
   }
   return verdict;
 }

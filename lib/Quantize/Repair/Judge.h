@@ -25,6 +25,10 @@ struct Verdict {
   /// The geometric mean of the results' mean squared errors, in which the rare
   /// large values have their full weight.
   double energy = 1;
+  /// The error ratios of the median and of the worst sample that was held out.
+  std::optional<double> typicalError = {}, worstError = {};
+  /// Those of a language model and of its float form.
+  std::optional<double> perplexity = {}, floatPerplexity = {};
 };
 
 /// Keeps the float results of some samples, and compares others with them.
@@ -42,7 +46,7 @@ public:
   void addSample(const Sample &sample, ArrayRef<HostTensor> exact,
                  bool isHeldOut);
   /// Goes between the last sample and the first comparison.
-  void prepare();
+  void prepare(ArrayRef<Port> inputs);
   ArrayRef<Sample> getSamples() const { return samples; }
   size_t countValues() const { return numValues; }
 
@@ -64,11 +68,29 @@ private:
     std::vector<std::vector<float>> values = {};
     std::vector<RankedTensorType> types = {};
     std::optional<OutputError> error = {};
+    bool makesChoices = false;
   };
+
+  void describeSamples(Verdict &verdict, const Sums &sums,
+                       ArrayRef<std::vector<double>> totals) const;
 
   std::vector<Output> outputs;
   std::vector<Sample> samples;
   size_t numHeldOut = 0, numValues = 0;
+};
+
+/// While this lives, `function` also returns the scores that its flags are
+/// comparisons of. A rare flag may be the same in all samples, however far off
+/// its score is.
+class FlagScores {
+public:
+  explicit FlagScores(func::FuncOp function);
+  ~FlagScores();
+  FlagScores(const FlagScores &) = delete;
+
+private:
+  func::FuncOp function;
+  unsigned numResults;
 };
 
 } // namespace mlir::quantopt

@@ -7,6 +7,7 @@
 #include "LayerTuner.h"
 
 #include "Plan/EmbeddingTables.h"
+#include "Plan/Tensors.h"
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Numerics/Rotation.h"
 
@@ -65,15 +66,18 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
   tuner.mayWidenWeights = tuner.profile->roundsFloatInputs &&
                           tuner.input.range.type.bits > 8 &&
                           !options.integerOnly;
+  // Nothing may come between codes that arrive as such and the layer.
+  bool keepsInput = options.integerOnly ||
+                    policy.isCodedPort(layer.getInputMark()) ||
+                    policy.isCodedPort(layer.getWeightMark());
+  tuner.fits = !keepsInput && policy.mayFit(tuner.input) &&
+               !tuner.wantsGroups() &&
+               (layer.hasConstantWeights() || policy.mayFit(tuner.weights));
   if (layer.hasConstantWeights()) {
     if (tuner.weights.kind != Precision::Kind::Float &&
         failed(layer.checkWeights()))
       return failure();
     tuner.scaleAxes.assign(policy.getScaleAxes(layer.getWeightMark()));
-    // Nothing may come between codes that arrive as such and the layer.
-    bool keepsInput = options.integerOnly ||
-                      (options.integerIO &&
-                       isa<BlockArgument>(layer.getInputMark().getInput()));
     // Scaling assumes a scale for each output channel.
     tuner.mayScale =
         !keepsInput && policy.allowsScaling(layer.contraction) &&
@@ -213,6 +217,7 @@ void LayerTuner::chooseRotation(const NoiseModel &model) {
 
 void LayerTuner::plan(Caution caution) {
   const Contraction &contraction = layer.contraction;
+  room = caution.room;
   if (!isTunable())
     return;
   bool hasRows = !sample.early.low.empty() &&
@@ -276,7 +281,7 @@ bool LayerTuner::wantsScaling() const {
 }
 
 bool LayerTuner::hasAutomaticRange(Repairs repairs) const {
-  return input.isAutomatic && input.kind == Precision::Kind::Static &&
+  return input.isAutomatic && input.kind == Precision::Kind::Static && !fits &&
          !(repairs.scales && scaling.isPerToken);
 }
 
@@ -297,6 +302,13 @@ void LayerTuner::study(const HostTensor &tensor, size_t number, double share) {
         number);
     covariance->add(rows);
   }
+  auto addPeaks = [&](Peaks &peaks, ArrayRef<float> values) {
+    int64_t count = layer.contraction.isConv() ? tensor.type.getDimSize(0) : 1;
+    for (int64_t i = 0; i < count; ++i)
+      peaks.add(values.slice(i * values.size() / count, values.size() / count));
+  };
+  if (fits && layer.hasConstantWeights())
+    addPeaks(plainPeaks, view.getValues());
   if (scaling.isIdentity() || wantsGroups())
     return;
   int64_t channels = layer.getInputChannels();
@@ -310,7 +322,10 @@ void LayerTuner::study(const HostTensor &tensor, size_t number, double share) {
   combine(scaling.shift, std::minus());
   combine(scaling.scale, std::divides());
   rotate(scaled, scaling.rotation);
-  histogram.add(scaled);
+  if (fits)
+    addPeaks(scaledPeaks, scaled);
+  else
+    histogram.add(scaled);
 }
 
 SmallVector<Level> LayerTuner::listPromotions(Level from) const {
@@ -343,6 +358,30 @@ double LayerTuner::predictCost(Level at) const {
   return profile->predictCost(layer.contraction, at, work);
 }
 
+/// Attention is two products of activations, of which one feeds the other. Its
+/// kernel has no scale for each row, and no fixed range suits the probabilities
+/// at every length.
+static void keepAttentionInFloat(MutableArrayRef<LayerTuner> tuners) {
+  DenseMap<Operation *, LayerTuner *> products;
+  for (LayerTuner &tuner : tuners) {
+    if (tuner.layer.hasConstantWeights())
+      continue;
+    SetVector<Value> sources;
+    sources.insert_range(
+        ArrayRef{tuner.layer.input->get(), tuner.layer.weights->get()});
+    for (size_t i = 0; i < sources.size(); ++i) {
+      Operation *op = sources[i].getDefiningOp();
+      if (LayerTuner *earlier = products.lookup(op)) {
+        earlier->stayInFloatIfFitted();
+        tuner.stayInFloatIfFitted();
+      } else if (op && isFloatTensor(sources[i]) && !matchContraction(op)) {
+        sources.insert_range(op->getOperands());
+      }
+    }
+    products[tuner.layer.contraction.op] = &tuner;
+  }
+}
+
 FailureOr<std::vector<LayerTuner>>
 quantopt::createTuners(func::FuncOp function, RangePolicy &policy,
                        const QuantizeOptions &options) {
@@ -359,6 +398,7 @@ quantopt::createTuners(func::FuncOp function, RangePolicy &policy,
     llvm::erase(tables, tuner->tiedTable);
     tuners.push_back(std::move(*tuner));
   }
+  keepAttentionInFloat(tuners);
   bool wantsGroups = options.bits > 0 || options.groupSize > 0 ||
                      GroupFormat::isName(options.weights);
   if (wantsGroups &&

@@ -9,6 +9,7 @@
 
 #include "Probe.h"
 
+#include "QuantOpt/Numerics/Fit.h"
 #include "QuantOpt/Numerics/Rounding.h"
 #include "QuantOpt/Quantize/Passes.h"
 
@@ -50,6 +51,9 @@ public:
   /// format, levels and repairs make no difference to the layer.
   bool wantsGroups() const { return weights.groups || weights.sharesBudget; }
   bool sharesBudget() const { return weights.sharesBudget; }
+  /// Whether the ranges of activations follow each sample.
+  bool fitsRanges() const { return fits; }
+  void stayInFloatIfFitted() { firstLevel = fits ? Level::Float : firstLevel; }
   bool canHoldTable() const;
   void tieTo(Operation *table);
   /// Takes the format that the options name, unless one is given.
@@ -101,6 +105,7 @@ private:
     EncodingAttr input, weights;
     ElementsAttr codes;
     std::vector<float> biasShift;
+    FloatAttr leastFill;
   };
 
   explicit LayerTuner(const Layer &layer) : layer(layer) {}
@@ -113,6 +118,9 @@ private:
   void chooseScaling(const NoiseModel &model, Caution caution);
   void chooseRotation(const NoiseModel &model);
   LayerPlan writeInGroups();
+  /// `seen` has the peaks of the operand behind `mark`, if samples showed them.
+  EncodingAttr fitRange(Draft &draft, CalibrateOp mark, const Peaks &seen,
+                        CodeType type) const;
   LogicalResult writeInput(Draft &draft, Level level, Repairs repairs) const;
   Weights roundWeights(const InputScaling &chosen, bool corrects,
                        bool hasHeadroom) const;
@@ -125,6 +133,8 @@ private:
   bool mayScale = false, mayTakeTokens = false;
   /// Whether the layer may rise to float although its input's type is pinned.
   bool mayWidenWeights = false;
+  bool fits = false;
+  double room = 1;
   /// The block in which the input may be rotated, or 0.
   int64_t rotation = 0;
   const DeploymentProfile *profile = nullptr;
@@ -139,6 +149,7 @@ private:
   double fixedNoise = 0;
   /// Of the scaled input.
   Histogram histogram;
+  Peaks plainPeaks, scaledPeaks;
   std::shared_ptr<Covariance> covariance;
   bool ownsCovariance = true;
   /// Rounding takes long, and most plans share their weights with another.

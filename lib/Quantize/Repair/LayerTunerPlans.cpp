@@ -13,6 +13,31 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
+EncodingAttr LayerTuner::fitRange(Draft &draft, CalibrateOp mark,
+                                  const Peaks &seen, CodeType type) const {
+  Peaks peaks = seen;
+  if (peaks.empty()) {
+    EncodingAttr spanning = chooseActivationParams(
+        mark, {.method = RangeMethod::MinMax, .type = type});
+    if (!spanning)
+      return {};
+    Histogram values = mark.getHistogramAttr().getValue();
+    peaks.add({values.getMin(), values.getMax()});
+  }
+  auto [grid, leastFill] = peaks.chooseRange(type, room);
+  // A histogram does not tell how quiet the samples were.
+  if (seen.empty())
+    leastFill = FittedRange::kMinFill;
+  // A second pass over a row costs less than its product with the weights.
+  SmallVector<int64_t> shape = layer.contraction.input.getLayerShape();
+  if (!layer.contraction.isConv() || !layer.hasConstantWeights() ||
+      llvm::all_of(ArrayRef(shape).drop_front().drop_back(),
+                   [](int64_t size) { return size == 1; }))
+    leastFill = 1;
+  draft.leastFill = Builder(mark).getF32FloatAttr(leastFill);
+  return EncodingAttr::get(mark.getContext(), type, grid);
+}
+
 LogicalResult LayerTuner::writeInput(Draft &draft, Level level,
                                      Repairs repairs) const {
   if (repairs.scales)
@@ -30,6 +55,12 @@ LogicalResult LayerTuner::writeInput(Draft &draft, Level level,
   if (draft.scaling.isPerToken || input.kind == Precision::Kind::Float)
     return success();
 
+  if (fits) {
+    draft.input = fitRange(
+        draft, layer.getInputMark(),
+        draft.scaling.isIdentity() ? plainPeaks : scaledPeaks, options.type);
+    return success(draft.input != nullptr);
+  }
   MLIRContext *context = layer.contraction.op->getContext();
   draft.input = draft.scaling.isIdentity()
                     ? chooseActivationParams(layer.getInputMark(), options)
@@ -177,8 +208,10 @@ void LayerTuner::roundAhead(Level level, Repairs repairs) {
 LogicalResult LayerTuner::writeWeights(Draft &draft, Level level,
                                        Repairs repairs) {
   if (!layer.hasConstantWeights()) {
-    draft.weights = chooseActivationParams(layer.getWeightMark(),
-                                           repairs.range.resolve(weights));
+    draft.weights =
+        fits ? fitRange(draft, layer.getWeightMark(), {}, weights.range.type)
+             : chooseActivationParams(layer.getWeightMark(),
+                                      repairs.range.resolve(weights));
     return success(draft.weights != nullptr);
   }
   MLIRContext *context = layer.contraction.op->getContext();
@@ -196,7 +229,7 @@ LogicalResult LayerTuner::writeWeights(Draft &draft, Level level,
 
   // Scaling straight to steps saves a division at run time.
   SmallVector<Grid> grids = own.grids;
-  if (draft.input && !draft.scaling.scale.empty() &&
+  if (draft.input && !fits && !draft.scaling.scale.empty() &&
       weights.range.minScale == 0) {
     Grid steps = draft.input.getGrid();
     auto step = static_cast<float>(std::exchange(steps.scale, 1));
@@ -250,7 +283,9 @@ FailureOr<LayerPlanAttr> LayerTuner::write(Level level, Repairs repairs) {
        .bias = makeVector(context, draft.biasShift),
        .sharesInput = (level < Level::Wide || profile->roundsFloatInputs) &&
                       draft.scaling.isIdentity(),
-       .isTied = tiedTable && repairs.tiesTables && draft.codes});
+       .isTied = tiedTable && repairs.tiesTables && draft.codes,
+       .leastFill = draft.leastFill,
+       .isPromoted = level >= Level::Wide && level > firstLevel});
 }
 
 FailureOr<SmallVector<Attribute>>

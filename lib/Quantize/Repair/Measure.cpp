@@ -26,12 +26,6 @@ Runner::Runner(Executable compiled, func::FuncOp function)
       session(executable, /*threads=*/0) {}
 
 FailureOr<Results> Runner::run(ArrayRef<TensorRef> inputs, Observer observer) {
-  // A sample has to give the same whatever ran before it. So it brings about
-  // its own state, in which the errors of earlier calls show too.
-  constexpr int kEarlierCalls = 3;
-  session.reset();
-  for (int call = 0; call < kEarlierCalls && executable.carriesState(); ++call)
-    llvm::consumeError(session.runSample(entry, inputs).takeError());
   Results results;
   if (failed(
           diagnose(session.runSample(entry, inputs, observer).moveInto(results),

@@ -19,6 +19,10 @@ class Runner {
 public:
   static std::unique_ptr<Runner>
   create(func::FuncOp function, KernelCache &cache, Hooks hooks = Hooks::None);
+  /// Whether each call goes on from the state that the last one left.
+  bool isStream() const { return executable.carriesState(); }
+  /// Comes before each pass over the samples.
+  void restart() { session.reset(); }
   FailureOr<Results> run(ArrayRef<TensorRef> inputs,
                          Observer observer = nullptr);
   const EntryPoint &getEntryPoint() const { return entry; }

@@ -24,14 +24,25 @@ static constexpr double kMinRuns = 64, kMaxRuns = 512;
 static constexpr size_t kMinSamples = 2, kMaxSamples = 64;
 /// One sample is enough if its results have this many values.
 static constexpr size_t kValuesOfLargeSample = 1 << 20;
+static constexpr double kMaxStreamCalls = 4096, kMaxStreamProducts = 4e9;
 static constexpr int kFittingRounds = 4;
 
-size_t quantopt::countAffordableRuns(ArrayRef<LayerPlanAttr> plans,
-                                     double products, double seconds) {
+static double countWeights(ArrayRef<LayerPlanAttr> plans) {
   double weights = 1;
   for (LayerPlanAttr plan : plans)
     weights +=
         plan.getCodes() ? static_cast<double>(plan.getCodes().size()) : 0;
+  return weights;
+}
+
+size_t quantopt::getStreamLength(double products) {
+  return static_cast<size_t>(
+      std::min(kMaxStreamCalls, kMaxStreamProducts / products));
+}
+
+size_t quantopt::countAffordableRuns(ArrayRef<LayerPlanAttr> plans,
+                                     double products, double seconds) {
+  double weights = countWeights(plans);
   double secondsPerRun =
       std::max(weights / kWeightsPerSecond, products / kProductsPerSecond);
   return static_cast<size_t>(
@@ -131,8 +142,12 @@ static FailureOr<Trials> runTrials(func::FuncOp annotated,
       numRuns / layers.size(), areLarge ? 1 : kMinSamples, kMaxSamples));
   size_t numTrials = std::min(numRuns / samples.size(), layers.size()),
          done = 0;
+  if (board->getRunner().isStream())
+    samples = judge.getSamples().take_front(
+        std::max(samples.size(), getStreamLength(countWeights(plans))));
   auto measure = [&](Group &group) {
     Judge::Sums sums;
+    board->getRunner().restart();
     for (auto [number, sample] : llvm::enumerate(samples)) {
       FailureOr<Results> results = board->run(sample, group.layers);
       if (failed(results) ||

@@ -47,7 +47,8 @@ static void addPlan(func::FuncOp function, PlanAttr plan) {
     error = MeasurementAttr::get(
         context, Builder(context).getF64FloatAttr(sqnr), error.getMinSqnr(),
         error.getSamples(), error.getOutputs(), error.getChangedChoices(),
-        error.getDivergence());
+        error.getDivergence(), /*typical_sqnr=*/{}, /*worst_sqnr=*/{},
+        /*perplexity=*/{}, /*float_perplexity=*/{});
   }
   function->setAttr(QuantOptDialect::kPlanAttr,
                     PlanAttr::get(context, ArrayAttr::get(context, layers),

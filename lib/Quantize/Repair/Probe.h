@@ -48,6 +48,7 @@ public:
     return ArrayRef(runner->getEntryPoint().results).take_front(numResults);
   }
 
+  Runner &getRunner() { return *runner; }
   /// The same for layers that read the same values.
   size_t getInputNumber(size_t layer) const { return inputNumbers[layer]; }
 

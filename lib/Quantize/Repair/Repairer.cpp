@@ -89,7 +89,10 @@ LogicalResult Repairer::start() {
       *kept, probe->getInputs(),
       std::llround((hasGroups() ? kMaxActivationsForGroups : kMaxActivations) /
                    llvm::sum_of(activations, 1.0)),
-      tuners.size() + probe->getResults().size());
+      tuners.size() + probe->getResults().size(),
+      probe->getRunner().isStream());
+  if (probe->getRunner().isStream())
+    evidence->lengthen(getStreamLength(products + 1));
   trusted.resize(countSamples(), true);
   best.hasTables = options.isForExport()
                        ? options.tables && !listStoredWeights(function).empty()
@@ -101,6 +104,7 @@ LogicalResult Repairer::start() {
 
 LogicalResult Repairer::survey(bool isFirst) {
   double share = 1.0 / static_cast<double>(countSamples());
+  probe->getRunner().restart();
   for (auto [number, sample] : llvm::enumerate(evidence->getSamples())) {
     if (isFirst && !judge.hasRoom())
       evidence->holdOutAtMost(number);
@@ -127,7 +131,7 @@ LogicalResult Repairer::survey(bool isFirst) {
       judge.addSample(sample, *results, isHeldOut);
   }
   if (isFirst)
-    judge.prepare();
+    judge.prepare(probe->getInputs());
   return success();
 }
 
@@ -201,6 +205,7 @@ LogicalResult Repairer::study() {
         !isNew)
       tuner.shareCovariance(*first->second);
   Storage::returnIdleMemory();
+  probe->getRunner().restart();
   for (unsigned number : trusted.set_bits()) {
     double share = evidence->isHeldOut(number)
                        ? 0
@@ -250,14 +255,20 @@ MeasurementAttr Repairer::describeError() const {
   auto toAttr = [&](std::optional<double> value) {
     return value ? builder.getF64FloatAttr(*value) : FloatAttr();
   };
+  auto toSQNR = [&](std::optional<double> ratio) {
+    return ratio ? toAttr(toDecibels(*ratio)) : FloatAttr();
+  };
   return MeasurementAttr::get(
       builder.getContext(), toAttr(toDecibels(best.verdict.error)),
-      toAttr(options.minSQNR), judge.getSamples().size(),
+      toAttr(options.minSQNR),
+      std::min(judge.getSamples().size(), evidence->countDistinct()),
       options.outputs.empty()
           ? ArrayAttr()
           : builder.getStrArrayAttr(
                 llvm::to_vector_of<StringRef>(options.outputs)),
-      toAttr(best.verdict.changedChoices), toAttr(best.verdict.divergence));
+      toAttr(best.verdict.changedChoices), toAttr(best.verdict.divergence),
+      toSQNR(best.verdict.typicalError), toSQNR(best.verdict.worstError),
+      toAttr(best.verdict.perplexity), toAttr(best.verdict.floatPerplexity));
 }
 
 FailureOr<Verdict> Repairer::compileAndJudge(PlanAttr plan) {
@@ -575,10 +586,15 @@ LogicalResult Repairer::step(StringRef name,
 }
 
 FailureOr<PlanAttr> Repairer::run() {
-  if (failed(step("SurveyLayers", [&] { return start(); })) ||
-      (!hasGroups() && failed(step("MeasurePlain", [&] {
-        return measure(best, "no repairs");
-      }))))
+  FlagScores scores(function);
+  if (failed(step("SurveyLayers", [&] { return start(); })))
+    return failure();
+  auto measurePlain = [&] {
+    return step("MeasurePlain", [&] { return measure(best, "no repairs"); });
+  };
+  // Formats in groups and fitted ranges come from the study.
+  bool needsStudy = hasGroups() || llvm::any_of(tuners, std::mem_fn(&LayerTuner::fitsRanges));
+  if (!needsStudy && failed(measurePlain()))
     return failure();
   bool repairs = options.repair && !tuners.empty();
   Candidate plain = best;
@@ -587,8 +603,8 @@ FailureOr<PlanAttr> Repairer::run() {
                   failed(step("StudyLayers", [&] { return study(); }))))
     return failure();
   probe.reset();
-  if (hasGroups()) {
-    if (failed(step("ChooseFormats", [&] { return chooseFormats(); })))
+  if (needsStudy) {
+    if (failed(hasGroups() ? step("ChooseFormats", [&] { return chooseFormats(); }) : measurePlain()))
       return failure();
     plain = best;
   }

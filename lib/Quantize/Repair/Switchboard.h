@@ -26,6 +26,8 @@ public:
   /// Runs `sample` with the layers of these numbers quantized.
   FailureOr<Results> run(const Sample &sample, ArrayRef<size_t> quantized);
 
+  Runner &getRunner() { return *runner; }
+
 private:
   /// The two forms of an argument.
   struct Weights {

@@ -84,7 +84,7 @@ listKernels(ModuleOp module, StringRef name, const Target &target) {
 /// Adds the input's histogram in equal bins, its range and the share beyond
 /// that.
 static void describeInput(json::Object &entry, const Histogram &histogram,
-                          EncodingAttr params) {
+                          EncodingAttr params, bool isFitted) {
   double low = histogram.getMin(), high = histogram.getMax();
   double first = -HUGE_VAL, last = HUGE_VAL;
   entry["range"] = nullptr;
@@ -101,7 +101,8 @@ static void describeInput(json::Object &entry, const Histogram &histogram,
     double place = high > low ? (value - low) / (high - low) * kNumBins : 0;
     counts[std::clamp<int64_t>(static_cast<int64_t>(place), 0, kNumBins - 1)] +=
         count;
-    clipped += value < first || value > last ? static_cast<double>(count) : 0;
+    if (!isFitted && (value < first || value > last))
+      clipped += static_cast<double>(count);
   }
   entry["clipped"] =
       clipped / std::max(1.0, static_cast<double>(histogram.getCount()));
@@ -151,7 +152,7 @@ static FailureOr<Verdict> compare(func::FuncOp quantized, Probe &probe,
     if (judge.hasRoom())
       judge.addSample(sample, *exact, /*isHeldOut=*/false);
   }
-  judge.prepare();
+  judge.prepare(probe.getInputs());
   return judge.judge(*runner);
 }
 
@@ -181,7 +182,9 @@ FailureOr<std::string> quantopt::makeReport(ModuleOp quantized,
   if (kept->empty())
     return emitError(annotated.getLoc(),
                      "a report needs samples, and got none");
-  ArrayRef<Sample> samples = ArrayRef(*kept).take_front(kMaxSamples);
+  ArrayRef<Sample> samples = probe->getRunner().isStream()
+                                 ? ArrayRef(*kept)
+                                 : ArrayRef(*kept).take_front(kMaxSamples);
 
   llvm::StringMap<LayerOpInterface> byName;
   function->walk([&](LayerOpInterface op) { byName[op.getName()] = op; });
@@ -242,7 +245,8 @@ FailureOr<std::string> quantopt::makeReport(ModuleOp quantized,
         {"own_sqnr", toSQNR(ownEffect.error)},
         {"output_sqnr", toSQNR(effect.error)},
         {"is_estimated", effect.isEstimated}};
-    describeInput(entry, ownEffect.input, own.getInput());
+    describeInput(entry, ownEffect.input, own.getInput(),
+                  own.getLeastFill() != nullptr);
     entries.push_back(std::move(entry));
   }
   std::string text;

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "QuantOpt/Analysis/Elementwise.h"
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Transforms/Passes.h"
 #include "QuantOpt/Transforms/Patterns.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -28,11 +29,18 @@ static bool readsOnceInOrder(linalg::GenericOp op, OpOperand *use) {
   return getMapFromResult(op, use).getDimPosition(last) == last;
 }
 
+/// A kernel with a `to_steps` may run twice. It can neither add to its result,
+/// nor settle the scales of a second one.
+static bool canRunAgain(linalg::GenericOp op) {
+  return isElementwise(op) && !containsOp<ToStepsOp>(op);
+}
+
 static void populateElementwiseFusionPatterns(RewritePatternSet &patterns) {
   linalg::populateElementwiseOpsFusionPatterns(patterns, [](OpOperand *use) {
     auto producer = use->get().getDefiningOp<linalg::GenericOp>();
     auto consumer = cast<linalg::GenericOp>(use->getOwner());
     return producer && isMemoryEffectFree(producer) &&
+           (!containsOp<ToStepsOp>(producer) || canRunAgain(consumer)) &&
            (isBroadcast(producer) ||
             (producer->hasOneUse() && readsOnceInOrder(consumer, use)));
   });

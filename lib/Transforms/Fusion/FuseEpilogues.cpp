@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "QuantOpt/Analysis/Elementwise.h"
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/Passes.h"
 #include "QuantOpt/Transforms/Patterns.h"
@@ -85,6 +86,8 @@ struct FuseUser : OpInterfaceRewritePattern<LayerOpInterface> {
         !(generic ? canJoinEpilogue(generic, layer.getOutput())
                   : isa<QuantCastOpInterface>(user)))
       return rewriter.notifyMatchFailure(layer, "the user is not elementwise");
+    if (containsOp<ToStepsOp>(layer) && containsOp<ToStepsOp>(user))
+      return rewriter.notifyMatchFailure(layer, "settles other scales");
 
     // The user's other operands may be defined after the layer.
     rewriter.moveOpBefore(layer, user);

@@ -70,6 +70,21 @@ static LogicalResult sinkThroughUnary(OpTy op, PatternRewriter &rewriter) {
   return success();
 }
 
+static LogicalResult sinkThroughFit(FitOp op, PatternRewriter &rewriter) {
+  linalg::TransposeOp transpose = getTranspose(op.getFloats());
+  if (!transpose)
+    return rewriter.notifyMatchFailure(op, "the input is no transpose");
+  ArrayRef<int64_t> permutation = transpose.getPermutation();
+  auto axes = llvm::map_to_vector(
+      op.getAxes(), [&](int64_t axis) { return permutation[axis]; });
+  TensorBuilder b(rewriter, op.getLoc());
+  auto moved = b.create<FitOp>(transpose.getInput(), op.getParams(), axes,
+                               op.getLeastFillAttr());
+  b.replace(rewriter, op,
+            {b.transpose(moved.getCodes(), permutation), moved.getScales()});
+  return success();
+}
+
 static LogicalResult sinkThroughPad(tensor::PadOp op,
                                     PatternRewriter &rewriter) {
   linalg::TransposeOp transpose = getTranspose(op.getSource());
@@ -214,6 +229,7 @@ void quantopt::populateSinkTransposePatterns(RewritePatternSet &patterns) {
       .add(sinkThroughUnary<FakeQuantOp>)
       .add(sinkThroughUnary<QuantizeOp>)
       .add(sinkThroughUnary<RequantizeOp>)
+      .add(sinkThroughFit)
       .add(sinkThroughPad)
       .add(sinkThroughConcat)
       .add(sinkThroughExpand)
