@@ -35,7 +35,8 @@ bool quantopt::readsState(Value tensor) {
       tensor = insert.getDest();
     else if (movesData(op) || isa<DecodeOp, tensor::CastOp>(op) ||
              (generic && isElementwise(generic) &&
-              generic.getNumDpsInputs() == 1))
+              generic.getNumDpsInputs() > 0 &&
+              llvm::all_of(generic.getInputs().drop_front(), readsState)))
       tensor = op->getOperand(0);
     else
       break;

@@ -129,6 +129,12 @@ LogicalResult QuantOptDialect::verifyOperationAttribute(Operation *op,
   if (name == kStatusAttr)
     return require(isa<cf::AssertOp>(op) && isa<StatusAttr>(value),
                    "a status on an assertion");
+  if (name == kCacheTypeAttr) {
+    auto type = dyn_cast<StringAttr>(value);
+    return require(isa<SymbolOpInterface>(op) && type &&
+                       (type == "auto" || type == "f16" || type == "int8"),
+                   "auto, f16 or int8 on a global");
+  }
   if (name == kPanelsAttr) {
     auto type = dyn_cast<TypeAttr>(value);
     return require(isa<SymbolOpInterface>(op) && type &&

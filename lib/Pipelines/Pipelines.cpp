@@ -41,6 +41,7 @@ void quantopt::buildConvert(OpPassManager &pm, const QuantizeOptions &options) {
     pm.addPass(createNormalizeLinalgPass());
     pm.addPass(createFoldConstantSubgraphsPass());
   }
+  pm.addPass(createNarrowCachesPass({.type = "marked"}));
   pm.addPass(createSummarizePass());
 }
 

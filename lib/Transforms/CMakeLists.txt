@@ -15,6 +15,7 @@ quantopt_add_library(QuantOptTransforms IR
   Prepare/Upgrade.cpp
   State/ExpandAppends.cpp
   State/KeepCaches.cpp
+  State/MarkCaches.cpp
   State/NarrowCaches.cpp
   TensorBuilder.cpp
 

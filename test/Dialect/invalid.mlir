@@ -807,6 +807,11 @@ func.func private @sizes_only_as_a_boolean() attributes {quantopt.sizes_only = t
 
 // -----
 
+// expected-error @+1 {{expected 'quantopt.cache_type' to be auto, f16 or int8 on a global}}
+ml_program.global private mutable @keys : tensor<?x4xf32> {quantopt.cache_type = "int4"}
+
+// -----
+
 func.func @status_out_of_range(%ok: i1) {
   // expected-error @+1 {{expected 'quantopt.status' to be a status on an assertion}}
   cf.assert %ok, "failed" {quantopt.status = 99 : i32}

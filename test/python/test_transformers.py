@@ -87,6 +87,37 @@ def test_narrow_caches(cache, stored, error):
     selected = str(narrow.transform("quantopt-prepare,quantopt-select-kernels{target=generic}"))
     kernels = [line for line in selected.splitlines() if "quantopt.attention " in line]
     assert [line.count(f"tensor<1x2x?x16x{stored}>") for line in kernels] == [2, 2]
+    assert "self_attn.input" not in str(narrow.transform("quantopt-prepare,quantopt-annotate"))
+
+
+def measure(quantized, source):
+    """The figure on new tokens, in dB."""
+    logits, expected = feed(quantized.compile()), source(TOKENS).logits.numpy()
+    return -20 * np.log10(relative_error(logits, expected))
+
+
+@pytest.mark.parametrize("gain", [1e7, pytest.param(1e-9, marks=pytest.mark.large)])
+def test_f16_caches_hold_any_magnitude(gain):
+    source = make("llama", num_hidden_layers=1)
+    attention = source.model.layers[0].self_attn
+    for scaled, reader in [("k_proj", "q_proj"), ("v_proj", "o_proj")]:
+        getattr(attention, scaled).weight *= gain
+        getattr(attention, reader).weight /= gain
+    model = quantopt.from_transformers(source, MAX_LENGTH, cache="f16", check=False)
+    assert measure(model, source) > 55
+
+
+@pytest.mark.parametrize("cache", sample(None, "f16", "int8", always=[None]))
+def test_the_figure_includes_the_cache(cache):
+    """An offset of all keys changes no result, but takes the precision of a narrow cache."""
+    source = make("opt", num_hidden_layers=1, init_std=0.15)
+    source.model.decoder.layers[0].self_attn.k_proj.bias += 3000
+    model = quantopt.from_transformers(source, MAX_LENGTH, cache=cache, check=False)
+    windows = torch.randint(3, WORDS, (8, 40), generator=torch.Generator().manual_seed(1))
+    quantized = model.quantize(windows)
+    assert measure(quantized, source) > quantized.sqnr - 3
+    # Unless its type is given, the cache stays in f32.
+    assert (quantized.sqnr > 20) == (cache is None)
 
 
 def test_a_report_takes_windows_of_tokens():

@@ -58,6 +58,7 @@ def QuantOpt_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kSizesOnlyAttr = "quantopt.sizes_only";
     static constexpr ::llvm::StringLiteral kPanelsAttr = "quantopt.panels";
     static constexpr ::llvm::StringLiteral kStatusAttr = "quantopt.status";
+    static constexpr ::llvm::StringLiteral kCacheTypeAttr = "quantopt.cache_type";
 
     Attribute parseAttribute(DialectAsmParser &parser, Type type) const override;
     void printAttribute(Attribute attr, DialectAsmPrinter &printer) const override;

@@ -183,14 +183,28 @@ def KeepCachesPass : Pass<"quantopt-keep-caches", "ModuleOp"> {
   let dependentDialects = StateDialects;
 }
 
+def MarkCachesPass : Pass<"quantopt-mark-caches", "ModuleOp"> {
+  let summary = "Says in which type the quantized model stores its caches";
+  let description = [{
+    The float model keeps its caches in `f32`, so the error that
+    `--quantopt-quantize` measures includes that of the narrow type. `auto` is
+    `f16`, unless the model misses its budget and gains much from `f32`.
+  }];
+  let options = [
+    Option<"type", "type", "std::string", [{"auto"}], "auto, f16 or int8">
+  ];
+  let dependentDialects = StateDialects;
+}
+
 def NarrowCachesPass : Pass<"quantopt-narrow-caches", "ModuleOp"> {
   let summary = "Stores caches of `f32` in fewer bits";
   let description = [{
-    In `f16`, values saturate at the largest finite one. In `int8`, each row along
-    the last axis has a scale, which goes into a cache of its own.
+    Each row along the last axis has a scale, which goes into a cache of its own.
+    So no value overflows, and small rows are as precise as large ones.
   }];
   let options = [
-    Option<"type", "type", "std::string", [{"f16"}], "f16 or int8">
+    Option<"type", "type", "std::string", [{"f16"}],
+           "f16, int8, or marked for what --quantopt-mark-caches has chosen">
   ];
   let dependentDialects = StateDialects;
 }

@@ -132,14 +132,15 @@ void AttentionFrame::prefetch(const Rows &rows, Value row) {
 Value AttentionFrame::loadFloats(const Rows &rows, Value row) {
   Value values = loadRow(rows, row);
   Type floats = Emitter::withLanes(e.getF32Type(), rows.channels);
+  if (isa<IntegerType>(rows.elements.elementType))
+    values = arith::SIToFPOp::create(e, floats, values);
+  else if (values.getType() != floats)
+    values = arith::ExtFOp::create(e, floats, values);
   if (!rows.scales.pointer)
-    return values.getType() == floats
-               ? values
-               : arith::ExtFOp::create(e, floats, values);
+    return values;
   Value scale =
       e.load(e.getAddress(rows.scales, {row, row}), e.getF32Type(), 1);
-  return arith::MulFOp::create(e, arith::SIToFPOp::create(e, floats, values),
-                               e.splat(scale, rows.channels));
+  return arith::MulFOp::create(e, values, e.splat(scale, rows.channels));
 }
 
 Value AttentionFrame::score(Value sums, Value query, Value key,

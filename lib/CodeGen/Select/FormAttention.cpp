@@ -135,23 +135,47 @@ static Value copySlice(OpBuilder &builder, const ScoreFormula &formula,
 // The operands
 //===----------------------------------------------------------------------===//
 
+/// The 16-bit floats that `floats` is widened from, with their scales if it
+/// also multiplies each row by one. Those may be one op or two.
+static std::optional<Operand> lookThroughHalves(const Access &floats) {
+  auto generic = floats.tensor.getDefiningOp<linalg::GenericOp>();
+  if (!generic || !isElementwise(generic))
+    return std::nullopt;
+  auto read = [&](Value scalar) -> std::optional<Access> {
+    OpOperand *input = getInputOf(generic, scalar);
+    if (!input || !isa<TensorType>(input->get().getType()))
+      return std::nullopt;
+    return Access(input->get(),
+                  getMapFromResult(generic, input).compose(floats.map));
+  };
+  Value element = generic.getBody()->getTerminator()->getOperand(0);
+  std::optional<Access> scales;
+  if (auto product = element.getDefiningOp<arith::MulFOp>()) {
+    unsigned channel = floats.map.getNumDims() - 1, query = channel - 2;
+    element = product.getLhs();
+    scales = read(product.getRhs());
+    if (!scales || !scales->isLinearFrom(query) || scales->dependsOn(channel))
+      return std::nullopt;
+    std::optional<Access> widened = read(element);
+    std::optional<Operand> halves =
+        widened ? lookThroughHalves(*widened) : std::nullopt;
+    if (halves && !halves->scales)
+      return Operand{halves->codes, {}, scales};
+  }
+  auto cast = element.getDefiningOp<arith::ExtFOp>();
+  std::optional<Access> halves = cast ? read(cast.getIn()) : std::nullopt;
+  if (!halves || cast.getIn().getType().getIntOrFloatBitWidth() != 16)
+    return std::nullopt;
+  return Operand{*halves, {}, scales};
+}
+
 /// The kernel widens as it reads, so a narrow cache is never copied.
 static std::optional<Operand> lookThroughWidening(const Operand &operand) {
   auto [tensor, map] = operand.codes;
   if (operand.params || !getElementTypeOrSelf(tensor).isF32())
     return std::nullopt;
-  if (auto generic = tensor.getDefiningOp<linalg::GenericOp>();
-      generic && isElementwise(generic)) {
-    auto cast = generic.getBody()
-                    ->getTerminator()
-                    ->getOperand(0)
-                    .getDefiningOp<arith::ExtFOp>();
-    OpOperand *input = cast ? getInputOf(generic, cast.getIn()) : nullptr;
-    if (input && isa<TensorType>(input->get().getType()) &&
-        cast.getIn().getType().getIntOrFloatBitWidth() == 16)
-      return Operand{
-          {input->get(), getMapFromResult(generic, input).compose(map)}, {}};
-  }
+  if (std::optional<Operand> halves = lookThroughHalves(operand.codes))
+    return halves;
   auto decode = tensor.getDefiningOp<DecodeOp>();
   if (!decode || decode.getZeroPoints() || decode.getColumnMajor() ||
       !decode.getParams().isInteger() || !decode.getParams().getIsSigned() ||

@@ -11,12 +11,14 @@
 #include "BitBudget.h"
 #include "Plan/EmbeddingTables.h"
 #include "Plan/Tensors.h"
+#include "QuantOpt/Analysis/State.h"
 #include "QuantOpt/Analysis/Statistics.h"
 #include "QuantOpt/Dialect/Resources.h"
 #include "QuantOpt/Execution/Steps.h"
 #include "QuantOpt/Quantize/Calibrator.h"
 #include "QuantOpt/Quantize/Passes.h"
 #include "QuantOpt/Support/Parallel.h"
+#include "QuantOpt/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 
 using namespace mlir;
@@ -279,6 +281,7 @@ FailureOr<Verdict> Repairer::compileAndJudge(PlanAttr plan) {
     pm.addPass(createApplyPlanPass());
     pm.addPass(createFoldQParamsPass(options));
     buildToInteger(pm);
+    pm.addPass(createNarrowCachesPass({.type = "marked"}));
   };
   // The model that is chosen will give its warnings itself.
   ScopedDiagnosticHandler quiet(
@@ -472,6 +475,32 @@ LogicalResult Repairer::tryFloatTables(double gain) {
                         : success();
 }
 
+/// Keys that share a large offset lose to f16 what no layer can make up for.
+LogicalResult Repairer::tryFloatCaches() {
+  constexpr StringRef kMark = QuantOptDialect::kCacheTypeAttr;
+  auto automatic = StringAttr::get(function.getContext(), "auto");
+  auto caches = llvm::filter_to_vector(
+      function->getParentOfType<ModuleOp>().getOps<ml_program::GlobalOp>(),
+      [&](Operation *global) { return global->getAttr(kMark) == automatic; });
+  if (caches.empty() || best.verdict.error <= getBudget())
+    return success();
+  for (Operation *global : caches)
+    global->removeAttr(kMark);
+  DenseMap<Attribute, Verdict> narrowVerdicts;
+  narrowVerdicts.swap(verdicts);
+  Candidate candidate = best;
+  if (failed(measure(candidate, "caches in f32")))
+    return failure();
+  if (candidate.verdict.error * kMinTableGain < best.verdict.error) {
+    keep(std::move(candidate));
+    return success();
+  }
+  for (Operation *global : caches)
+    global->setAttr(kMark, automatic);
+  verdicts = std::move(narrowVerdicts);
+  return success();
+}
+
 /// Raises some levels of the best candidate. Returns whether it could.
 bool Repairer::promote(const Promoter &promoter, double minInt8, bool isLast) {
   // Where predictions have kept falling short, the last round takes all steps.
@@ -576,6 +605,8 @@ LogicalResult Repairer::meetBudget() {
       ((options.isForExport() && failed(tryWideLastLayers())) ||
        failed(promoteHarmfulLayers(/*minInt8=*/0))))
     return failure();
+  if (failed(tryFloatCaches()))
+    return failure();
   return isMet() ? success() : tryFloatTables(1);
 }
 
@@ -612,7 +643,8 @@ FailureOr<PlanAttr> Repairer::run() {
       (failed(step("TryRepairs", [&] { return tryRepairs(); })) ||
        failed(step("TryRoomForTails",
                    [&] { return tryRoomForTails(getError(plain)); })) ||
-       failed(step("TryTiedTables", [&] { return tryTiedTables(); }))))
+       failed(step("TryTiedTables", [&] { return tryTiedTables(); })) ||
+       failed(step("TryFloatCaches", [&] { return tryFloatCaches(); }))))
     return failure();
   // More precision would take more bits.
   if (options.repair && options.bits == 0 &&

@@ -24,7 +24,8 @@ public:
            const QuantizeOptions &options)
       : function(function), policy(policy), options(options) {}
 
-  /// Besides returning the plan, it may take wild values out of the histograms.
+  /// Besides returning the plan, it may take wild values out of the histograms,
+  /// and the mark off a cache that has to stay in f32.
   FailureOr<PlanAttr> run();
 
 private:
@@ -63,6 +64,7 @@ private:
   LogicalResult tryIntegerAttention(ArrayRef<Level> levels);
   LogicalResult tryRoomForTails(double plainError);
   LogicalResult tryFloatTables(double gain);
+  LogicalResult tryFloatCaches();
   bool promote(const Promoter &promoter, double minInt8, bool isLast);
   /// The error that each layer alone causes in a candidate.
   FailureOr<SmallVector<double>> measureEffects(const Candidate &candidate);

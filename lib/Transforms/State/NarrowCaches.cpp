@@ -7,7 +7,10 @@
 #include "QuantOpt/Dialect/Shapes.h"
 #include "QuantOpt/Transforms/Passes.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/TypeUtilities.h"
+
+#include <cfloat>
 
 namespace mlir::quantopt {
 #define GEN_PASS_DEF_NARROWCACHESPASS
@@ -17,11 +20,12 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
-static constexpr float kLargestF16 = 65504;
+/// The largest magnitude of a row in f16, which is half of that type's range.
+static constexpr float kRowPeak = 1 << 15;
 
 namespace {
 
-/// A cache is stored in *parts*: its elements, and for int8 their scales.
+/// A cache is stored in *parts*: its elements, and a scale for each row.
 class Narrowing {
 public:
   Narrowing(ml_program::GlobalOp cache, bool usesCodes, SymbolTable &symbols);
@@ -30,6 +34,11 @@ public:
 private:
   SmallVector<Value> narrow(TensorBuilder &b, Value floats);
   Value widen(TensorBuilder &b, ValueRange stored);
+  /// From the indices of an element to those of its scale in f16.
+  AffineMap getScaleMap() const {
+    return AffineMap::getMultiDimIdentityMap(type.getRank(), type.getContext())
+        .getMajorSubMap(type.getRank() - 1);
+  }
 
   RankedTensorType type;
   /// Null for f16.
@@ -49,37 +58,49 @@ Narrowing::Narrowing(ml_program::GlobalOp cache, bool usesCodes,
     part.setValueAttr(b.getZeroAttr(empty));
   };
   retype(cache, type.clone(usesCodes ? Type(b.getI8Type()) : b.getF16Type()));
-  if (!usesCodes)
-    return;
-  params = EncodingAttr::getForRows(b.getContext(), type.getRank(),
-                                    type.getShape().back());
   parts.push_back(cache.clone());
   parts.back().setName((cache.getName() + ".scales").str());
   symbols.insert(parts.back(), cache->getIterator());
-  retype(parts.back(), withSize(type, type.getRank() - 1, 1));
+  retype(parts.back(), usesCodes ? withSize(type, type.getRank() - 1, 1)
+                                 : type.clone(type.getShape().drop_back()));
+  if (usesCodes)
+    params = EncodingAttr::getForRows(b.getContext(), type.getRank(),
+                                      type.getShape().back());
 }
 
 SmallVector<Value> Narrowing::narrow(TensorBuilder &b, Value floats) {
   if (params)
     return b.create<EncodeOp>(floats, params)->getResults();
+  auto constant = [&](float value) {
+    return b.constant(FloatAttr::get(type.getElementType(), value));
+  };
+  // A row of zeros must not get a scale of zero.
+  Value least =
+      b.fill(ArrayRef(b.getSizes(floats)).drop_back(), constant(FLT_MIN));
+  Value scales =
+      b.generic({{floats, b.getIdentity(floats)}}, {least, getScaleMap()},
+                [&](ValueRange args) {
+                  Value size = b.create<math::AbsFOp>(args[0]);
+                  return b.create<arith::MaximumFOp>(
+                      b.multiply(size, constant(1 / kRowPeak)), args[1]);
+                });
   Type f16 = getElementTypeOrSelf(parts[0].getType());
-  return {b.map(floats, {}, f16, [&](ValueRange args) {
-    auto limit = [&](float value) {
-      return b.constant(FloatAttr::get(type.getElementType(), value));
-    };
-    Value bounded = b.create<arith::MinimumFOp>(args[0], limit(kLargestF16));
-    return b.resize(b.create<arith::MaximumFOp>(bounded, limit(-kLargestF16)),
-                    f16);
-  })};
+  Value halves =
+      b.map(floats, {{scales, getScaleMap()}}, f16, [&](ValueRange args) {
+        return b.resize(b.create<arith::DivFOp>(args[0], args[1]), f16);
+      });
+  return {halves, scales};
 }
 
 Value Narrowing::widen(TensorBuilder &b, ValueRange stored) {
   if (params)
     return b.create<DecodeOp>(type, stored[0], stored[1],
                               /*zero_points=*/Value(), params);
-  return b.map(stored[0], {}, type.getElementType(), [&](ValueRange args) {
-    return b.resize(args[0], type.getElementType());
-  });
+  Type f32 = type.getElementType();
+  return b.map(stored[0], {{stored[1], getScaleMap()}}, f32,
+               [&](ValueRange args) {
+                 return b.multiply(b.resize(args[0], f32), args[1]);
+               });
 }
 
 void Narrowing::rewrite(Operation *access) {
@@ -105,7 +126,7 @@ struct NarrowCachesPass
   using Base::Base;
 
   void runOnOperation() override {
-    if (type != "f16" && type != "int8") {
+    if (type != "f16" && type != "int8" && type != "marked") {
       emitError(UnknownLoc::get(&getContext()),
                 "expected a cache of f16 or int8, but got '")
           << type.getValue() << "'";
@@ -115,6 +136,11 @@ struct NarrowCachesPass
     SymbolTableCollection symbols;
     SymbolUserMap users(symbols, module);
     for (auto cache : llvm::to_vector(module.getOps<ml_program::GlobalOp>())) {
+      auto mark = cast_if_present<StringAttr>(
+          cache->removeAttr(QuantOptDialect::kCacheTypeAttr));
+      if (type == "marked" && !mark)
+        continue;
+      bool usesCodes = type == "marked" ? mark == "int8" : type == "int8";
       auto own = dyn_cast<RankedTensorType>(cache.getType());
       ArrayRef<Operation *> accesses = users.getUsers(cache);
       auto initial = dyn_cast_if_present<ElementsAttr>(cache.getValueAttr());
@@ -123,12 +149,11 @@ struct NarrowCachesPass
       // A row that grows could not keep its scale.
       if (!own || own.getNumDynamicDims() != 1 ||
           !own.getElementType().isF32() ||
-          (type == "int8" && own.isDynamicDim(own.getRank() - 1)) ||
+          own.isDynamicDim(own.getRank() - 1) ||
           !llvm::all_of(accesses,
                         llvm::IsaPred<AppendOp, ml_program::GlobalLoadOp>))
         continue;
-      Narrowing narrowing(cache, type == "int8",
-                          symbols.getSymbolTable(module));
+      Narrowing narrowing(cache, usesCodes, symbols.getSymbolTable(module));
       for (Operation *access : accesses)
         narrowing.rewrite(access);
     }

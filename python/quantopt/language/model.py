@@ -32,7 +32,12 @@ class LanguageModel(Model):
     """A model from transformers, whose keys and values are caches."""
 
     def __init__(self, module: _core.Module, shell: Shell, cache: str | None) -> None:
-        super().__init__(module)
+        """`module` has its caches in f32."""
+        is_narrow = cache not in (None, "f32")
+        narrow = f"quantopt-narrow-caches{{type={cache}}}"
+        super().__init__(module.transform(narrow) if is_narrow else module)
+        # Errors are measured against this, so that they include that of the cache.
+        self._exact = module if is_narrow else None
         self._shell, self.max_length, self._cache = shell, shell.max_length, cache
 
     def quantize(self, samples: Samples | None = None, **options: Any) -> Self:
@@ -45,17 +50,18 @@ class LanguageModel(Model):
         if metric := options.get("metric"):
             options["metric"] = lambda run: metric(LanguageFunction(run, self._shell))
         data = self._bind(options.pop("data", None))
-        module = super().quantize(self._bind(samples), data=data, **options)
-        if self._cache is None:
-            module = Model(module._module.transform("quantopt-narrow-caches"))
-        return self._wrap(module)
+        exact = self._get_exact()
+        if self._cache != "f32":
+            exact = exact.transform(f"quantopt-mark-caches{{type={self._cache or 'auto'}}}")
+        return self._wrap(exact.quantize(self._bind(samples), data=data, **options))
 
     def calibrate(self, samples: Samples, **options: Any) -> Statistics:
-        return super().calibrate(self._bind(samples), **options)
+        return self._get_exact().calibrate(self._bind(samples), **options)
 
     def report(self, model: Model, samples: Samples, **options: Any) -> Report:
-        owner = model if isinstance(model, LanguageModel) else self
-        return super().report(model, owner._bind(samples), **options)
+        if isinstance(model, LanguageModel):
+            return super().report(model._get_exact(), model._bind(samples), **options)
+        return super().report(model, self._bind(samples), **options)
 
     def compile(
         self, target: str = "host", threads: int | None = None, *, function: str = ""
@@ -68,8 +74,11 @@ class LanguageModel(Model):
 
     def _wrap(self, model: Model) -> Self:
         other = copy.copy(self)
-        other._module = model._module
+        other._module, other._sources, other._exact = model._module, model._sources, None
         return other
+
+    def _get_exact(self) -> Model:
+        return Model(self._exact or self._module, sources=self._sources)
 
     def _bind(self, samples: Any) -> Any:
         """Measures at every position. A file has to hold the inputs as the module takes them."""
@@ -136,6 +145,4 @@ def import_language_model(
     if config.is_encoder_decoder:
         capacity = getattr(config, "max_source_positions", max_length)
         passes.append(f"quantopt-keep-caches{{prefix=cross capacity={capacity}}}")
-    if cache not in (None, "f32"):
-        passes.append(f"quantopt-narrow-caches{{type={cache}}}")
     return LanguageModel(module.transform(",".join(passes)), shell, cache)
