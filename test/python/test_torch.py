@@ -54,7 +54,7 @@ def test_cnn_with_any_batch():
     text = str(check(module, model, (torch.randn(5, 3, 20, 20),), layers=5))
     # Batch norm is gone, the activations stay channels-last, and pooling is on codes.
     assert "sqrt" not in text and "arith.subf" not in text
-    assert text.count("bias(") == 5
+    assert text.count("extras(") == 4
     assert text.count("linalg.transpose") == 1
     assert "arith.maxui" in text
 
@@ -92,11 +92,23 @@ def test_transformer_with_any_batch_and_length():
     module = Encoder()
     sizes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length")}
     model = quantopt.from_torch(module, make_inputs(2, 8), dynamic_shapes=[sizes, sizes])
-    run = check(module, model, make_inputs(3, 19), layers=4).compile()
+    run = check(module, model, make_inputs(3, 19), layers=2).compile()
     tokens, mask = make_inputs(1, 5)
     assert run(mask=mask, tokens=tokens).shape == (1, 5, 32)
     with pytest.raises(quantopt.Error, match="index"):
         run(tokens + 50, mask)
+
+
+def test_a_branch_that_is_not_taken_refuses_nothing():
+    class Lookup(nn.Linear):
+        def forward(self, x, rows):
+            sides = lambda: self.weight[rows] + x, lambda: x @ self.weight
+            return torch.cond(rows.max() < 4, *sides, ())
+
+    module, x = Lookup(4, 4), torch.randn(2, 4)
+    run = quantopt.from_torch(module, (x, torch.tensor([1, 2]))).compile()
+    for rows in torch.tensor([[1, 3], [9, 1]]):
+        assert relative_error(run(x, rows), module(x, rows).detach().numpy()) < 1e-6
 
 
 class Pair(nn.Linear):

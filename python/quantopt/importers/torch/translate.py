@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -95,8 +96,6 @@ class Translator:
         return compute(node.target.__name__, arguments)
 
     def branch(self, condition: Any, if_true: Any, if_false: Any, operands: Any) -> list[g.Tensor]:
-        """Both sides are computed."""
-        sides = [Translator(self.source, side, None).run(operands) for side in (if_true, if_false)]
         holds = condition if isinstance(condition, g.Tensor) else g.constant(condition, g.BOOL)
-        pairs = zip(*sides, strict=True)
-        return [g.each(g.where, g.reshape(holds, ()), a, g.conform(b, a.shape)) for a, b in pairs]
+        sides = (Translator(self.source, side, None).run for side in (if_false, if_true))
+        return g.choose(g.reshape(holds, ()), *(partial(run, operands) for run in sides))
