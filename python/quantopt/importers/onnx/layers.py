@@ -33,7 +33,7 @@ def add_to_rows(y: g.Tensor, bias: g.Tensor | None) -> g.Tensor:
 
 @register("Gemm")
 def gemm(node: Node) -> g.Tensor:
-    if (node[0].rank, node[1].rank) != (2, 2):
+    if node.version < 29 and (node[0].rank, node[1].rank) != (2, 2):
         raise Error(f"expected two matrices, but got the ranks {node[0].rank} and {node[1].rank}")
     y = scale(g.matmul(node[0], node[1], read_transposes(node)), node.attribute("alpha", 1))
     bias, beta = node.get(2), node.attribute("beta", 1)
