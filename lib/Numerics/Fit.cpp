@@ -20,9 +20,9 @@ static constexpr float kMaxPeak = 1.5f;
 /// A sample keeps the range unless it is this much quieter, 3 dB, than nearly
 /// all that were seen.
 static constexpr float kQuieter = 0.7f;
-/// If one side of zero had only a step or two, passing its end by a step would
-/// double the scale.
-static constexpr float kMinSide = 1.0f / 32;
+/// The negative side of a GELU or a SiLU does not shrink with a quieter input.
+/// With few steps there, it would keep the scale from shrinking too.
+static constexpr float kMinSide = 1.0f / 16;
 
 static float invert(int64_t steps) {
   return steps == 0 ? 0 : 1 / static_cast<float>(steps);
@@ -63,5 +63,6 @@ FittedRange Peaks::chooseRange(CodeType type, double room) const {
   for (auto [below, above] : llvm::zip_equal(lows, highs))
     fills.push_back(std::max(-below * rule.below, above * rule.above) /
                     rule.usual);
-  return {grid, std::clamp(kQuieter * getQuantile(fills, 0.05), FittedRange::kMinFill, 1.0f)};
+  return {grid, std::clamp(kQuieter * getQuantile(fills, 0.05),
+                           FittedRange::kMinFill, 1.0f)};
 }

@@ -35,7 +35,7 @@ TEST(Peaks, SilentAndBrokenSamplesDoNotCount) {
 }
 
 TEST(Peaks, AShortSideGetsSeveralCodes) {
-  EXPECT_EQ(repeat(-0.001f, 10).chooseRange({}, 1).grid.zeroPoint, 8);
+  EXPECT_EQ(repeat(-0.001f, 10).chooseRange({}, 1).grid.zeroPoint, 15);
 }
 
 TEST(Peaks, SamplesLikeTheseKeepTheRange) {

@@ -624,7 +624,8 @@ FailureOr<PlanAttr> Repairer::run() {
     return step("MeasurePlain", [&] { return measure(best, "no repairs"); });
   };
   // Formats in groups and fitted ranges come from the study.
-  bool needsStudy = hasGroups() || llvm::any_of(tuners, std::mem_fn(&LayerTuner::fitsRanges));
+  bool needsStudy =
+      hasGroups() || llvm::any_of(tuners, std::mem_fn(&LayerTuner::fitsRanges));
   if (!needsStudy && failed(measurePlain()))
     return failure();
   bool repairs = options.repair && !tuners.empty();
@@ -635,7 +636,9 @@ FailureOr<PlanAttr> Repairer::run() {
     return failure();
   probe.reset();
   if (needsStudy) {
-    if (failed(hasGroups() ? step("ChooseFormats", [&] { return chooseFormats(); }) : measurePlain()))
+    if (failed(hasGroups()
+                   ? step("ChooseFormats", [&] { return chooseFormats(); })
+                   : measurePlain()))
       return failure();
     plain = best;
   }
