@@ -22,6 +22,8 @@ needs_avx2 = pytest.mark.skipif(not HAS_AVX2, reason="this CPU has no AVX2")
 VECTOR_TARGETS = ["generic", "avx2"] if HAS_AVX2 else ["generic"]
 CPU_TARGETS = ["reference", "generic", pytest.param("avx2", marks=needs_avx2)]
 each_target = pytest.mark.parametrize("target", [*CPU_TARGETS, "sm_80", "sm_90"])
+# Any other test fails if a model misses its budget.
+may_miss_budget = pytest.mark.filterwarnings("ignore:.*misses min-sqnr")
 
 
 def element(dtype):

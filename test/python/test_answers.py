@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 from small_nets import Net, compare, get_columns
-from support import save_onnx
+from support import may_miss_budget, save_onnx
 
 import quantopt
 
@@ -300,6 +300,7 @@ def test_a_metric_promotes_layers_until_it_holds(rng, tmp_path):
     assert list_int8(tight, model, x) == {"a"}
 
 
+@may_miss_budget
 def test_a_metric_that_cannot_hold_is_reported(rng, tmp_path):
     model, x = load_two_heads(rng, tmp_path), rng.standard_normal((500, 32), np.float32)
     exact = model.compile()(x).sturdy

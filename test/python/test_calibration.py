@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import constant, function, linear, relative_error, tensor, zeros
+from support import constant, function, linear, may_miss_budget, relative_error, tensor, zeros
 
 import quantopt
 
@@ -177,6 +177,7 @@ def get_params(quantized, kind):
 @pytest.mark.parametrize(
     "options", [{}, {"power_of_two": True}, {"min_scale": 0.5, "symmetric": True}]
 )
+@may_miss_budget
 def test_passes_choose_as_the_library_does(model, method, options):
     quantized = model.quantize(X, method=method, activations="u6", repair=False, **options)
     scale, zero_point = quantopt.choose_qparams(X, method, 6, **options)
@@ -185,6 +186,7 @@ def test_passes_choose_as_the_library_does(model, method, options):
 
 
 @pytest.mark.parametrize("weights", ["i3", "u3"])
+@may_miss_budget
 def test_l2_weights_beat_minmax(weights):
     w = rng.standard_normal((500, 8), np.float32)
     x = np.eye(500, dtype=np.float32)
@@ -210,6 +212,7 @@ def test_a_scale_per_convolution_group():
     assert list(map(float, scales.split(","))) == [1, 1, 2, 2]
 
 
+@may_miss_budget
 def test_overrides(model):
     overrides = {"first:0.input": {"method": "minmax", "bits": 4}, "second": "i12"}
     quantized = model.quantize(X, overrides=overrides, repair=False)

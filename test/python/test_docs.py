@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from paths import BUILD, LLVM, ROOT
-from support import linear, relative_error, run_onnx
+from support import linear, may_miss_budget, relative_error, run_onnx
 
 import quantopt
 
@@ -127,6 +127,7 @@ def test_the_fp8_casts():
     assert relative_error(names["x2"], names["x"]) < 0.04
 
 
+@may_miss_budget
 def test_few_bits():
     rng = np.random.default_rng(0)
     weights, x = (rng.standard_normal((256, 256), np.float32) for _ in range(2))

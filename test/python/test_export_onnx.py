@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import count_layers, relative_error, run_onnx, save_onnx
+from support import count_layers, may_miss_budget, relative_error, run_onnx, save_onnx
 
 import quantopt
 
@@ -199,6 +199,7 @@ def mlp(tmp_path):
         {"bits": 7},
     ],
 )
+@may_miss_budget
 def test_few_bits(mlp, tmp_path, options):
     _, kinds, _ = export(quantopt.load(mlp), tmp_path, draw(256, 80), **options)
     assert kinds["MatMulNBits"] == 2

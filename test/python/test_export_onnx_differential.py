@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 from differential import SEED
 from onnx_graphs import STEPS, Graph, draw_window, is_large_enough, run_model, with_axes
+from support import may_miss_budget
 
 import quantopt
 
@@ -184,7 +185,7 @@ def compare(number, folder):
     return True
 
 
-@pytest.mark.filterwarnings("ignore:.*misses min-sqnr")
+@may_miss_budget
 @pytest.mark.parametrize(
     "numbers",
     [

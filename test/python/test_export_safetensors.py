@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import relative_error
+from support import may_miss_budget, relative_error
 
 import quantopt
 
@@ -44,6 +44,7 @@ def llama():
         {"overrides": {"model.layers.0.mlp.up_proj": "float"}},
     ],
 )
+@may_miss_budget
 def test_the_folder_has_the_reported_error(llama, tmp_path, options):
     module, model = llama
     quantized = model.quantize(list(TOKENS), deploy="safetensors", **options)

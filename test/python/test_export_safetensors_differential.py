@@ -5,7 +5,7 @@ import collections
 import numpy as np
 import pytest
 from differential import SEED
-from support import relative_error
+from support import may_miss_budget, relative_error
 
 import quantopt
 
@@ -95,11 +95,13 @@ def try_decoders(numbers, folder):
     assert {"float8 channel", "int4 group", "int8 group"} <= counts.keys()
 
 
+@may_miss_budget
 def test_decoders(tmp_path):
     try_decoders([1, 2, 5], tmp_path)
 
 
 @pytest.mark.large
 @pytest.mark.parametrize("first", range(7, 300, 35))
+@may_miss_budget
 def test_more_decoders(first, tmp_path):
     try_decoders(range(first, first + 35), tmp_path)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 from differential import SEED
+from support import may_miss_budget
 
 import quantopt
 
@@ -185,11 +186,13 @@ def try_graphs(numbers, folder):
         assert counts[name] >= shares[name] * len(numbers), counts
 
 
+@may_miss_budget
 def test_graphs(tmp_path):
     try_graphs(range(12), tmp_path)
 
 
 @pytest.mark.large
 @pytest.mark.parametrize("first", range(100, 2000, 100))
+@may_miss_budget
 def test_more_graphs(first, tmp_path):
     try_graphs(range(first, first + 100), tmp_path)

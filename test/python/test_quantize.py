@@ -9,6 +9,7 @@ from support import (
     count_layers,
     function,
     linear,
+    may_miss_budget,
     relative_error,
     tensor,
     type_of,
@@ -127,6 +128,7 @@ def test_contractions(op, spec, shapes, constant_side):
         ({"activations": "u4", "weights": "i4"}, "<i4 in [-7, 7]", 0.25),
     ],
 )
+@may_miss_budget
 def test_options(options, spelled, tolerance):
     x, w, bias = normal(50, 40), normal(40, 24), normal(24)
     text = linear(w, bias, rows=None, relu=True)

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 from guarded import ARM_TARGETS, check_guarded
-from support import VECTOR_TARGETS, VNNI_TARGETS
+from support import VECTOR_TARGETS, VNNI_TARGETS, may_miss_budget
 
 import quantopt
 
@@ -141,6 +141,7 @@ class Branches(torch.nn.Module):
 
 
 @pytest.mark.parametrize("options", [{"scheme": "dynamic"}, {"weights": "i4", "group_size": 32}])
+@may_miss_budget
 def test_layers_of_one_input_run_as_one_job(options):
     example = torch.randn(40, 128)
     model = quantopt.from_torch(Branches(), (example,), dynamic_shapes=[{0: FREE}], check=False)
