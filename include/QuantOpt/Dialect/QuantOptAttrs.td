@@ -249,6 +249,7 @@ def QuantOpt_LayerPlanAttr : QuantOpt_Attr<"LayerPlan", "layer_plan"> {
     - `shares_input` lets a skip connection read the codes of the input.
     - With `tied`, an embedding table that equals the weights is read from `codes`.
     - With `least_fill`, a `quantopt.fit` rounds the operands that are activations.
+      If that value is under 1 and there is no `shift`, `bias` grows with the fitted scale.
     - `promoted` says that the layer left int8 to meet the error budget.
 
     ```mlir
@@ -350,8 +351,9 @@ def QuantOpt_PlanAttr : QuantOpt_Attr<"Plan", "plan"> {
     Constraints:
 
     - (C1) `layers` are plans for layers, with distinct names.
-    - (C2) `tensors` are encodings with one listed scale, and `tables` has a tensor
-      of scales for groups along axis 0.
+    - (C2) `tensors` are encodings with listed scales, and `tables` has a tensor
+      of scales for groups along axis 0. For export, a marked tensor that `tensors`
+      leaves out stays in float.
   }];
   let parameters = (ins
     "::mlir::ArrayAttr":$layers,
