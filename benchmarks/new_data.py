@@ -6,6 +6,7 @@ from typing import Any
 import models
 import numpy as np
 import tasks
+import torch
 from timing import describe_cpu
 
 import quantopt
@@ -37,7 +38,7 @@ def time_photos(runs: list[quantopt.Function], photos: Any) -> Any:
 
 def measure(name: str, photos: Any, labels: Any) -> None:
     samples, unseen = list(photos[:NUM_SAMPLES]), photos[NUM_SAMPLES:]
-    model = quantopt.from_torch(models.download(name), (samples[0],), check=False)
+    model = quantopt.from_torch(models.download(name), (torch.tensor(samples[0]),), check=False)
     forms = {"fitted": model.quantize(samples), "fixed": model.quantize(samples, method="l2")}
     runs = [form.compile(threads=1) for form in forms.values()]
     exact, *results = (np.concatenate(list(map(run, unseen))) for run in (model.compile(), *runs))

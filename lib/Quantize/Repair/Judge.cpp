@@ -163,6 +163,7 @@ void Judge::prepare(ArrayRef<Port> inputs) {
     output.error.emplace(views, output.kind);
     if (ids != inputs.end()) {
       std::vector<std::vector<float>> tokens;
+      tokens.reserve(samples.size());
       for (const Sample &sample : samples)
         tokens.push_back(toFloats(sample[ids - inputs.begin()], *ids));
       output.error->setTokens(std::move(tokens));
