@@ -184,16 +184,18 @@ static std::string describeSize(ModuleOp module) {
 static std::string describeSamples(MeasurementAttr error) {
   constexpr uint64_t kFew = 8;
   uint64_t count = error.getSamples();
-  if (count < kFew)
-    return formatv(
-        " from only {0} distinct sample{1} (it may be much worse on others)",
-        count, count == 1 ? "" : "s");
-  std::string text = formatv(" from {0} samples", count);
+  StringRef plural = count == 1 ? "" : "s";
+  // Of many large samples, only a few are judged, but some are held out.
   if (error.getTypicalSqnr() && error.getWorstSqnr())
-    text += formatv(" (held out: {0:F1} dB typically, {1:F1} at worst)",
-                    error.getTypicalSqnr().getValueAsDouble(),
-                    error.getWorstSqnr().getValueAsDouble());
-  return text;
+    return formatv(
+        " from {0} sample{1} (held out: {2:F1} dB typically, {3:F1} at worst)",
+        count, plural, error.getTypicalSqnr().getValueAsDouble(),
+        error.getWorstSqnr().getValueAsDouble());
+  if (count >= kFew)
+    return formatv(" from {0} samples", count);
+  return formatv(
+      " from only {0} distinct sample{1} (it may be much worse on others)",
+      count, plural);
 }
 
 static std::string describeChoices(MeasurementAttr error) {

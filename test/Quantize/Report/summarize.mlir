@@ -4,9 +4,9 @@
 // An error within its budget gives a remark.
 // expected-remark @unknown {{1 of 1 layers in int8}}
 // expected-remark @unknown {{from 0.0 kB of weights in f32: 8.00 bits for each weight}}
-// expected-remark @unknown {{output SQNR 31.5 dB from 64 samples (held out: 32.0 dB typically, 27.5 at worst)}}
+// expected-remark @unknown {{output SQNR 31.5 dB from 4 samples (held out: 32.0 dB typically, 27.5 at worst)}}
 #i8 = #quantopt.encoding<i8, scale = 0.5>
-#plan = #quantopt.plan<layers = [], error = <sqnr = 31.5, min_sqnr = 20.0, samples = 64,
+#plan = #quantopt.plan<layers = [], error = <sqnr = 31.5, min_sqnr = 20.0, samples = 4,
                                             typical_sqnr = 32.0, worst_sqnr = 27.5>>
 func.func @good(%x: tensor<1x2xi8>) -> tensor<1x2xi32> attributes {quantopt.plan = #plan} {
   %w = arith.constant dense<[[1, 2], [3, 4]]> : tensor<2x2xi8>
