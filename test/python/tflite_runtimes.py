@@ -1,11 +1,11 @@
-"""Runs a TFLite file in each runtime that is installed, and lists what is in it."""
+"""Runs a TFLite file in each runtime, and lists what is in it."""
 
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from tflite_micro.python.tflite_micro import runtime as micro
 
 from quantopt.importers.tflite.model import get_operator_kind, read
 
@@ -57,11 +57,8 @@ def run_micro(path, samples):
 RUNTIMES = {
     "XNNPACK": partial(run_litert, OpResolverType.AUTO),
     "LiteRT": partial(run_litert, OWN_KERNELS),
+    "TFLite Micro": run_micro,
 }
-with suppress(ImportError):
-    from tflite_micro.python.tflite_micro import runtime as micro
-
-    RUNTIMES["TFLite Micro"] = run_micro
 
 
 def store_shapes(graph, inputs):
