@@ -104,6 +104,31 @@ def test_rounding_never_trips_it(module):
     assert not np.allclose(results[0], module(x)[0].detach(), atol=0.01)
 
 
+@pytest.mark.parametrize(
+    ("node", "offset"), [("Sigmoid", 16), ("Sigmoid", 40), ("Gelu", 5), ("Softplus", 18)]
+)
+def test_a_function_far_out_on_its_tail_never_trips_it(node, offset, tmp_path):
+    graph = f"""g (float[N, 64] x) => (float[N, 64] y)
+    <float tenth = {{0.1}}, float far = {{{offset}}}> {{
+        small = Mul (x, tenth)
+        low = Sub (small, far)
+        off = {node} (low)
+        y = Mul (off, x)
+    }}"""
+    quantopt.load(save_onnx(tmp_path / "m.onnx", graph, opset=20))
+
+
+def test_a_fault_in_tiny_values_is_named(tmp_path, monkeypatch):
+    graph = """g (float[N, 6] x) => (float[N, 6] y) <float tiny = {1e-9}> {
+        gate = Sigmoid (x)
+        small = Mul (gate, tiny)
+        y = Neg (small)
+    }"""
+    monkeypatch.setitem(onnx.node.OPERATORS, "Neg", lambda node: node[0])
+    with pytest.raises(quantopt.Error, match="Neg 'y'"):
+        quantopt.load(save_onnx(tmp_path / "m.onnx", graph))
+
+
 def test_it_waits_for_samples_if_seeded_inputs_are_rejected(tmp_path, monkeypatch):
     graph = """g (int64[4] codes) => (float[4, 3] y) <int64 first = {1000}> {
         ids = Sub (codes, first)

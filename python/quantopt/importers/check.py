@@ -6,6 +6,7 @@ inputs to it, and judged alone.
 """
 
 import math
+import re
 import threading
 import warnings
 from collections.abc import Sequence
@@ -34,6 +35,9 @@ CODE_SLACK = 2
 NOISE = 1 / 30
 # A difference is rounding if that noise causes at least this share of it.
 MIN_EXPLAINED = 1 / 8
+# Runtimes' sigmoid, erf and tanh are right only to a few roundings of 1, however small the result.
+FUNCTION_ERROR = 2e-6
+APPROXIMATED = re.compile(r"\bmath\.(erf|exp|tanh)")
 # The elements that are widened at once.
 PART_SIZE = 1 << 16
 
@@ -94,6 +98,8 @@ def describe_gap(actual: Array, expected: Array, tolerance: float, slack: float 
 class Layer:
     subject: str
     tensor: g.Tensor
+    #: The absolute error that the runtime's approximations of functions may have.
+    slack: float
     expected: Array
 
 
@@ -187,9 +193,11 @@ class Checker:
             return 0
         return CODE_SLACK + self.tolerance * float(expected.std())
 
-    def find_gap(self, actual: Array, expected: Array, noisy: Sequence[Array] = ()) -> str | None:
+    def find_gap(
+        self, actual: Array, expected: Array, noisy: Sequence[Array] = (), slack: float = 0
+    ) -> str | None:
         """`noisy` are two runs that show how much rounding can change."""
-        slack = self.get_slack(expected)
+        slack += self.get_slack(expected)
         if noisy and noisy[0].size:
             slack += float(get_gaps(noisy[0], noisy[1]).max()) / MIN_EXPLAINED
         return describe_gap(actual, expected, self.tolerance, slack)
@@ -216,17 +224,20 @@ class Checker:
                 raise self.fail(f"{cause}, and '{port.name}' {gap}")
 
     def read_layers(self, inputs: Sequence[Array]) -> dict[str, Layer]:
-        found: dict[str, tuple[str, g.Tensor]] = {}
+        found: dict[str, tuple[str, g.Tensor, float]] = {}
         with g.Builder().activate() as builder:
 
             def collect(key: str, tensor: g.Tensor) -> g.Tensor:
-                found[key] = builder.constraints.subject, tensor
+                slack = FUNCTION_ERROR * any(map(APPROXIMATED.search, builder.lines))
+                found[key] = builder.constraints.subject, tensor, slack
+                # This function is never finished, so it only needs the lines of one layer.
+                builder.lines.clear()
                 return tensor
 
             self.source.write(collect)
         # Weights are left out: whatever is wrong with them shows in the layer that reads them.
         follows = builder.constraints.follows_from_inputs
-        keys = [key for key, (_, x) in found.items() if x.name or g.can_fold(x.shape)]
+        keys = [key for key, (_, x, _) in found.items() if x.name or g.can_fold(x.shape)]
         keys = [key for key in keys if all(map(follows, found[key][1].shape))]
         values: dict[str, Array] = {}
         with suppress(RejectedError, UnavailableError):
@@ -287,14 +298,20 @@ class Checker:
         function, rng = self.instrument(layers), np.random.default_rng(0)
         values = [layer.expected.astype(layer.tensor.dtype) for layer in layers.values()]
         noises = [self.make_noise(layer, rng) for layer in layers.values()]
-        opposites = [noise if noise.dtype == g.BOOL else np.asarray(-noise) for noise in noises]
+
+        def both_ways() -> tuple[list[Array], list[Array]]:
+            return noises, [noise if noise.dtype == g.BOOL else -noise for noise in noises]
 
         def run(replaces: bool, given: Any) -> list[Array]:
             return call(function, [np.array(replaces), *map(np.asarray, given), *inputs])
 
         alone = run(True, values)
-        disturbed = [run(True, map(np.add, values, own)) for own in (noises, opposites)]
-        for layer, actual, *noisy in zip(layers.values(), alone, *disturbed, strict=False):
-            if gap := self.find_gap(actual, layer.expected, noisy):
+        disturbed = [run(True, map(np.add, values, own)) for own in both_ways()]
+        for layer, noise, actual, *noisy in zip(
+            layers.values(), noises, alone, *disturbed, strict=False
+        ):
+            if gap := self.find_gap(actual, layer.expected, noisy, layer.slack):
                 raise self.fail(f"the first layer to differ is {layer.subject}, which {gap}")
-        return [run(False, own)[len(layers) :] for own in (noises, opposites)]
+            if layer.slack and g.is_float(noise.dtype):
+                noise += get_gaps(actual, layer.expected).clip(0, layer.slack).astype(noise.dtype)
+        return [run(False, own)[len(layers) :] for own in both_ways()]
