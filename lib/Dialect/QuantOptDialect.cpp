@@ -113,6 +113,12 @@ LogicalResult QuantOptDialect::verifyOperationAttribute(Operation *op,
   if (name == kSamplesAttr)
     return require(isModule && holdsSamples(value),
                    "an array of arrays of tensors on a module");
+  if (name == kSampleCountAttr)
+    return require(isModule && isa<IntegerAttr>(value),
+                   "an integer on a module");
+  if (name == kUnobservedAttr)
+    return require(isa<CalibrateOp>(op) && isa<UnitAttr>(value),
+                   "a unit on a quantopt.calibrate");
   if (name == kPlanAttr)
     return require(isFunction && isa<PlanAttr>(value),
                    "a #quantopt.plan on a function");

@@ -1,4 +1,5 @@
 quantopt_add_library(QuantOptExecution IR
+  Blocks.cpp
   Compile.cpp
   Executable.cpp
   Export.cpp
@@ -8,6 +9,7 @@ quantopt_add_library(QuantOptExecution IR
   KernelCache.cpp
   Library.cpp
   Profile.cpp
+  Runner.cpp
   SampleSource.cpp
   Samples.cpp
   Steps.cpp

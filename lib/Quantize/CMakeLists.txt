@@ -28,6 +28,7 @@ quantopt_add_library(QuantOptQuantize IR
   Repair/Probe.cpp
   Repair/Promoter.cpp
   Repair/Repairer.cpp
+  Repair/SkipHistograms.cpp
   Repair/Switchboard.cpp
   Repair/Unmeasured.cpp
   Report/Report.cpp

@@ -51,6 +51,8 @@ def QuantOpt_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kUnsignedAttr = "quantopt.unsigned";
     static constexpr ::llvm::StringLiteral kParamsAttr = "quantopt.params";
     static constexpr ::llvm::StringLiteral kSamplesAttr = "quantopt.samples";
+    static constexpr ::llvm::StringLiteral kSampleCountAttr = "quantopt.sample_count";
+    static constexpr ::llvm::StringLiteral kUnobservedAttr = "quantopt.unobserved";
     static constexpr ::llvm::StringLiteral kSQNRAttr = "quantopt.sqnr";
     static constexpr ::llvm::StringLiteral kPlanAttr = "quantopt.plan";
     static constexpr ::llvm::StringLiteral kKernelAttr = "quantopt.kernel";

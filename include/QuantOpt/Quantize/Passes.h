@@ -18,6 +18,7 @@ namespace mlir::quantopt {
 
 /// This one keeps samples for `--quantopt-plan`.
 std::unique_ptr<Pass> createCalibratePass(const QuantizeOptions &options);
+std::unique_ptr<Pass> createSkipHistogramsPass(const QuantizeOptions &options);
 std::unique_ptr<Pass> createPlanPass(const QuantizeOptions &options);
 std::unique_ptr<Pass> createFoldQParamsPass(const QuantizeOptions &options);
 

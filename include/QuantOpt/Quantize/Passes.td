@@ -45,6 +45,16 @@ def MarkLayersPass : Pass<"quantopt-mark-layers", "ModuleOp"> {
   let dependentDialects = GraphDialects;
 }
 
+def SkipHistogramsPass : Pass<"quantopt-skip-histograms", "ModuleOp"> {
+  let summary = "Flags the marks whose histograms planning will not read";
+  let description = [{
+    A layer whose input range follows each image or token needs no histogram, as
+    long as `--quantopt-plan` has samples and the same [options](options.md).
+    `--quantopt-calibrate` does not count the values at a mark that is
+    `quantopt.unobserved`. If all marks are, it only keeps the samples.
+  }];
+}
+
 def CalibratePass : Pass<"quantopt-calibrate", "ModuleOp"> {
   let summary = "Runs the model on samples, and records histograms";
   let description = [{

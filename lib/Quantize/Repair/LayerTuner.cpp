@@ -112,6 +112,11 @@ bool LayerTuner::isTunable() const {
          weights.kind != Precision::Kind::Float;
 }
 
+bool LayerTuner::needsHistograms() const {
+  return !wantsGroups() &&
+         !(fits && (layer.hasConstantWeights() || firstLevel == Level::Float));
+}
+
 bool LayerTuner::canHoldTable() const {
   return wantsGroups() ||
          (isTunable() && !scaleAxes.empty() &&

@@ -54,6 +54,8 @@ public:
   /// Whether the ranges of activations follow each sample.
   bool fitsRanges() const { return fits; }
   void stayInFloatIfFitted() { firstLevel = fits ? Level::Float : firstLevel; }
+  /// Whether any plan for the layer can read the histograms of its marks.
+  bool needsHistograms() const;
   bool canHoldTable() const;
   void tieTo(Operation *table);
   /// Takes the format that the options name, unless one is given.

@@ -11,42 +11,6 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-std::unique_ptr<Runner> Runner::create(func::FuncOp function,
-                                       KernelCache &cache, Hooks hooks) {
-  FailureOr<Executable> executable = Executable::compile(
-      function->getParentOfType<ModuleOp>(), "host", hooks, &cache);
-  if (failed(executable))
-    return nullptr;
-  return std::unique_ptr<Runner>(new Runner(std::move(*executable), function));
-}
-
-Runner::Runner(Executable compiled, func::FuncOp function)
-    : context(function.getContext()), executable(std::move(compiled)),
-      entry(executable.getEntryPoint(function.getName())),
-      session(executable, /*threads=*/0) {}
-
-FailureOr<Results> Runner::run(ArrayRef<TensorRef> inputs, Observer observer) {
-  Results results;
-  if (failed(
-          diagnose(session.runSample(entry, inputs, observer).moveInto(results),
-                   context)))
-    return failure();
-  return results;
-}
-
-FunctionCopy::FunctionCopy(func::FuncOp original)
-    : module(original->getParentOfType<ModuleOp>().clone()),
-      function(module->lookupSymbol<func::FuncOp>(original.getName())) {}
-
-void FunctionCopy::addResults(ValueRange values) {
-  for (Value value : values) {
-    (void)function.insertResult(function.getNumResults(), value.getType(), {});
-    cast<func::ReturnOp>(function.front().getTerminator())
-        .getOperandsMutable()
-        .append(value);
-  }
-}
-
 ArrayRef<float> quantopt::getFloats(const HostTensor &tensor) {
   return {reinterpret_cast<const float *>(tensor.getBytes().data()),
           static_cast<size_t>(tensor.type.getNumElements())};

@@ -81,7 +81,7 @@ quantopt::measureOwnEffects(func::FuncOp annotated,
   if (plans.empty())
     return effects;
   TemporaryResources resources;
-  FunctionCopy copy(annotated);
+  FunctionCopy copy = copyFunction(annotated);
   instrument(copy, plans);
   std::unique_ptr<Runner> runner =
       Runner::create(copy.function, cache, Hooks::Observe);

@@ -109,7 +109,7 @@ static Value takePeaks(TensorBuilder &b, Value rows) {
 
 std::unique_ptr<Probe> Probe::create(func::FuncOp annotated,
                                      KernelCache &cache) {
-  FunctionCopy copy(annotated);
+  FunctionCopy copy = copyFunction(annotated);
   auto probe = std::make_unique<Probe>();
   probe->numResults = annotated.getNumResults();
   DenseMap<Value, size_t> shared;

@@ -275,7 +275,7 @@ MeasurementAttr Repairer::describeError() const {
 
 FailureOr<Verdict> Repairer::compileAndJudge(PlanAttr plan) {
   TemporaryResources resources;
-  FunctionCopy copy(function);
+  FunctionCopy copy = copyFunction(function);
   copy.function->setAttr(QuantOptDialect::kPlanAttr, plan);
   auto convert = [&](OpPassManager &pm) {
     pm.addPass(createApplyPlanPass());

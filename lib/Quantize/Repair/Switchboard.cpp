@@ -106,7 +106,7 @@ LogicalResult Switchboard::passWeights(func::FuncOp function,
 std::unique_ptr<Switchboard> Switchboard::create(func::FuncOp annotated,
                                                  ArrayRef<LayerPlanAttr> plans,
                                                  KernelCache &cache) {
-  FunctionCopy copy(annotated);
+  FunctionCopy copy = copyFunction(annotated);
   addSwitches(copy.function, plans);
   auto pack = [](OpPassManager &pm) {
     pm.addPass(createNormalizeLinalgPass());
