@@ -29,6 +29,11 @@ SmallVector<CalibrateOp> quantopt::getActivations(Operation *root) {
   return ops;
 }
 
+bool quantopt::isObserved(CalibrateOp mark) {
+  return !mark.getChannelAxes() &&
+         !mark->hasAttr(QuantOptDialect::kUnobservedAttr);
+}
+
 static std::string computeFingerprint(ModuleOp module) {
   std::set<uint64_t> parts;
   module.walk([&](Operation *op) {
@@ -73,7 +78,9 @@ llvm::Error quantopt::attachStatistics(ModuleOp module,
   Statistics own = makeEmptyStatistics(module);
   if (llvm::Error error = own.merge(statistics, "the given object"))
     return error;
-  bool sawValues = own.tensors.empty();
+  bool sawValues = own.tensors.empty() ||
+                   (module->hasAttr(QuantOptDialect::kSamplesAttr) &&
+                    !llvm::all_of(getActivations(module), isObserved));
   for (CalibrateOp op : getActivations(module)) {
     Histogram histogram = statistics.tensors.at(op.getName().str());
     // Left without one, the op is reported and not given a made-up range.

@@ -77,6 +77,13 @@ static LogicalResult addPorts(func::FuncOp function, EntryPoint &entry) {
   return success();
 }
 
+const EntryPoint &Interface::getEntryPoint(StringRef name) const {
+  const auto *entry = llvm::find_if(
+      entryPoints, [&](const EntryPoint &other) { return other.name == name; });
+  assert(entry != entryPoints.end() && "no such entry point");
+  return *entry;
+}
+
 FailureOr<Interface> Interface::get(ModuleOp module, StringRef modelName) {
   Interface interface{getSymbolPrefix(modelName), {}};
   llvm::StringSet<> taken = {"create", "destroy", "error", "context",

@@ -137,14 +137,9 @@ FailureOr<Executable> Executable::compile(ModuleOp module, StringRef target,
 }
 
 const EntryPoint &Executable::getEntryPoint(StringRef name) const {
-  const auto *entry =
-      llvm::find_if(interface.entryPoints,
-                    [&](const EntryPoint &e) { return e.name == name; });
-  assert(entry != interface.entryPoints.end() && "no such entry point");
-  return *entry;
+  return interface.getEntryPoint(name);
 }
 
-//===----------------------------------------------------------------------===//
 // Session
 //===----------------------------------------------------------------------===//
 
@@ -172,16 +167,24 @@ llvm::Error Session::call(StringRef symbol, SmallVector<void *> arguments) {
   return llvm::createStringError(Twine(message));
 }
 
-/// Appends the arguments that pass `inputs`, with or without their data.
-static llvm::Error passInputs(const EntryPoint &entry,
-                              ArrayRef<TensorRef> inputs, bool withData,
-                              SmallVector<void *> &arguments) {
-  for (auto [port, input] : llvm::zip_equal(entry.inputs, inputs)) {
+llvm::Error quantopt::checkShapes(const EntryPoint &entry,
+                                  ArrayRef<TensorRef> inputs) {
+  for (auto [port, input] : llvm::zip_equal(entry.inputs, inputs))
     if (failed(verifyCompatibleShape(port.type.getShape(), input.shape)))
       return llvm::createStringError("input '" + port.name +
                                      "' expects shape " +
                                      formatShape(port.type.getShape()) +
                                      ", but got " + formatShape(input.shape));
+  return llvm::Error::success();
+}
+
+/// Appends the arguments that pass `inputs`, with or without their data.
+static llvm::Error passInputs(const EntryPoint &entry,
+                              ArrayRef<TensorRef> inputs, bool withData,
+                              SmallVector<void *> &arguments) {
+  if (llvm::Error error = checkShapes(entry, inputs))
+    return error;
+  for (auto [port, input] : llvm::zip_equal(entry.inputs, inputs)) {
     if (withData)
       arguments.push_back(toArgument(input.data));
     for (auto [declared, size] :

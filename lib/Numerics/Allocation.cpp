@@ -25,10 +25,10 @@ double quantopt::getLeastCost(llvm::ArrayRef<std::vector<Offer>> items) {
   return total;
 }
 
-std::vector<size_t>
-quantopt::pickOffers(llvm::ArrayRef<std::vector<Offer>> items, double budget) {
-  std::vector<size_t> picks;
-  double left = budget - getLeastCost(items);
+void quantopt::takeBetterOffers(
+    llvm::ArrayRef<std::vector<Offer>> items,
+    llvm::MutableArrayRef<size_t> picks,
+    llvm::function_ref<bool(size_t item, size_t offer)> accept) {
   // The rate of each change, the item, its offer so far, and the new one.
   std::priority_queue<std::tuple<double, size_t, size_t, size_t>> changes;
   auto listChanges = [&](size_t item) {
@@ -39,19 +39,29 @@ quantopt::pickOffers(llvm::ArrayRef<std::vector<Offer>> items, double budget) {
                             std::max(to.cost - from.cost, 1.0),
                         item, picks[item], number);
   };
-  for (auto [item, offers] : llvm::enumerate(items)) {
-    picks.push_back(findCheapest(offers));
+  for (size_t item = 0; item < items.size(); ++item)
     listChanges(item);
-  }
   while (!changes.empty()) {
     auto [rate, item, from, to] = changes.top();
     changes.pop();
-    double cost = items[item][to].cost - items[item][from].cost;
-    if (picks[item] != from || cost > left)
+    if (picks[item] != from || !accept(item, to))
       continue;
-    left -= cost;
     picks[item] = to;
     listChanges(item);
   }
+}
+
+std::vector<size_t>
+quantopt::pickOffers(llvm::ArrayRef<std::vector<Offer>> items, double budget) {
+  std::vector<size_t> picks;
+  llvm::append_range(picks, llvm::map_range(items, findCheapest));
+  double left = budget - getLeastCost(items);
+  takeBetterOffers(items, picks, [&](size_t item, size_t offer) {
+    double cost = items[item][offer].cost - items[item][picks[item]].cost;
+    if (cost > left)
+      return false;
+    left -= cost;
+    return true;
+  });
   return picks;
 }

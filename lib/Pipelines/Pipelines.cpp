@@ -22,6 +22,12 @@ void quantopt::buildMark(OpPassManager &pm, const QuantizeOptions &options) {
       {function, options.layers, /*skips=*/!options.isForExport()}));
 }
 
+void quantopt::buildMarkForSamples(OpPassManager &pm,
+                                   const QuantizeOptions &options) {
+  buildMark(pm, options);
+  pm.addPass(createSkipHistogramsPass(options));
+}
+
 void quantopt::buildRepair(OpPassManager &pm, const QuantizeOptions &options) {
   pm.addPass(createUpgradePass());
   pm.addPass(createPlanPass(options));
@@ -47,7 +53,10 @@ void quantopt::buildConvert(OpPassManager &pm, const QuantizeOptions &options) {
 
 void quantopt::buildQuantize(OpPassManager &pm,
                              const QuantizeOptions &options) {
-  buildMark(pm, options);
+  const auto &[data, stats, target, function] = options.calibration;
+  // A file of statistics has every histogram, to suit other options too.
+  (!data.empty() && stats.empty() && target == "host" ? buildMarkForSamples
+                                                      : buildMark)(pm, options);
   if (options.takesStatistics())
     pm.addPass(createCalibratePass(options));
   buildConvert(pm, options);

@@ -147,6 +147,10 @@ static void registerQuantization() {
   registerWithOptions("quantopt-mark",
                       "The part of --quantopt-quantize before calibration", all,
                       buildMark);
+  registerWithOptions(
+      "quantopt-mark-for-samples",
+      "Marks, and flags the histograms that planning on samples will not read",
+      all, buildMarkForSamples);
   registerWithOptions("quantopt-convert",
                       "The part of --quantopt-quantize after calibration", all,
                       buildConvert);

@@ -16,12 +16,15 @@ quantopt_add_library(QuantOptQuantize IR
   Plan/Tensors.cpp
   Plan/Weights.cpp
   Repair/BitBudget.cpp
+  Repair/Candidates.cpp
   Repair/Evidence.cpp
   Repair/FusedLayers.cpp
   Repair/Judge.cpp
+  Repair/LayerBlocks.cpp
   Repair/LayerTuner.cpp
   Repair/LayerTunerPlans.cpp
   Repair/Measure.cpp
+  Repair/MeetBudget.cpp
   Repair/OutputEffects.cpp
   Repair/OwnEffects.cpp
   Repair/Plan.cpp
@@ -29,6 +32,7 @@ quantopt_add_library(QuantOptQuantize IR
   Repair/Promoter.cpp
   Repair/Repairer.cpp
   Repair/SkipHistograms.cpp
+  Repair/Study.cpp
   Repair/Switchboard.cpp
   Repair/Unmeasured.cpp
   Report/Report.cpp

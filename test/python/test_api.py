@@ -190,7 +190,9 @@ def test_ctrl_c_stops_the_repairs_and_leaves_the_model_usable(model, monkeypatch
 def test_verbose_logs_each_candidate(model, capfd):
     sqnr = model.quantize([X], verbose=True).sqnr
     log = capfd.readouterr().err
-    assert "repair: no repairs: " in log and f": {sqnr:.2f} dB" in log
+    assert f"repair: all repairs: {sqnr:.2f} dB" in log
+    model.quantize([X], verbose=True, method="l2")
+    assert "repair: no repairs: " in capfd.readouterr().err
 
 
 def test_the_command_has_every_option_of_the_pipeline():

@@ -16,6 +16,9 @@ namespace mlir::quantopt {
 /// The calibrate ops under `root` that need samples.
 SmallVector<CalibrateOp> getActivations(Operation *root);
 
+/// Whether calibration counts the values at `mark`.
+bool isObserved(CalibrateOp mark);
+
 /// An empty histogram for each activation of an annotated module. Ops of the
 /// same name share one.
 ///

@@ -47,6 +47,12 @@ struct Interface {
   /// Whether a context keeps tensors between calls, and whether some grow.
   bool hasState = false, hasCaches = false;
 
+  /// Whether samples follow on from each other, as in a stream. With a cache,
+  /// each is a sequence of its own.
+  bool carriesState() const { return hasState && !hasCaches; }
+  /// `name` must be that of an entry point.
+  const EntryPoint &getEntryPoint(StringRef name) const;
+
   /// Reports a signature that C cannot express.
   static FailureOr<Interface> get(ModuleOp module, StringRef modelName);
 };

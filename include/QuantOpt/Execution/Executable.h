@@ -26,6 +26,9 @@ struct TensorRef {
 
 StringRef getBytes(TensorRef tensor, const Port &port);
 
+/// Reports an input whose shape does not fit its port.
+llvm::Error checkShapes(const EntryPoint &entry, ArrayRef<TensorRef> inputs);
+
 /// A row-major tensor in the host's memory.
 struct HostTensor {
   /// Static.
@@ -61,9 +64,7 @@ public:
   /// `name` must be that of an entry point.
   const EntryPoint &getEntryPoint(StringRef name) const;
   bool hasState() const { return interface.hasState; }
-  /// Whether samples follow on from each other, as in a stream. With a cache,
-  /// each is a sequence of its own.
-  bool carriesState() const { return hasState() && !interface.hasCaches; }
+  bool carriesState() const { return interface.carriesState(); }
 
 private:
   friend class Session;

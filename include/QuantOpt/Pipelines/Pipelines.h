@@ -14,6 +14,7 @@ namespace mlir::quantopt {
 /// `--quantopt-mark` and `--quantopt-convert`: the stages of the pipeline below
 /// that come before and after calibration.
 void buildMark(OpPassManager &pm, const QuantizeOptions &options);
+void buildMarkForSamples(OpPassManager &pm, const QuantizeOptions &options);
 void buildConvert(OpPassManager &pm, const QuantizeOptions &options);
 
 /// `--quantopt-repair`: plans a calibrated module, and fake-quantizes it.

@@ -16,7 +16,8 @@ namespace mlir::quantopt {
 /// `quantopt.calibrate`. Its memory does not grow with the number of samples.
 class Calibrator {
 public:
-  /// Compiles the entry point that `findEntryPoint` gives.
+  /// Takes the entry point that `findEntryPoint` gives. It is compiled only if
+  /// samples will have to run.
   static std::unique_ptr<Calibrator> create(ModuleOp module, StringRef function,
                                             StringRef target, int threads = 0);
 
@@ -36,14 +37,17 @@ public:
   Statistics takeStatistics();
 
 private:
-  Calibrator(Executable compiled, StringRef function, Statistics empty,
-             int threads);
+  Calibrator(EntryPoint entry, const Interface &interface, Statistics empty);
 
   bool treatsRowsApart(ArrayRef<TensorRef> batch);
 
-  Executable executable;
-  const EntryPoint &entry;
-  Session session;
+  EntryPoint entry;
+  /// Whether the values at some mark are counted.
+  bool observes = true;
+  /// Whether the inputs' types allow a batch to be split into samples.
+  bool maySplit;
+  std::optional<Executable> executable;
+  std::optional<Session> session;
   Statistics statistics;
   KeptSamples samples;
   /// Whether the first axis counts samples, once a batch has shown that.

@@ -27,6 +27,10 @@ public:
 
   /// Stores the samples, by hash, in an attribute of `module`.
   void attach(ModuleOp module) const;
+  /// Says in a remark if `module` holds fewer samples than were given, or more
+  /// than were judged.
+  static void remarkOnUse(ModuleOp module, size_t numJudged);
+
   /// Views those that `module` has, which may be none. Reports an attribute
   /// that does not fit `ports`.
   static FailureOr<std::vector<Sample>> read(ModuleOp module,
@@ -40,6 +44,7 @@ private:
   std::map<uint64_t, std::vector<Tensor>> samples;
   bool keepsOrder;
   size_t totalBytes = 0;
+  int64_t numDropped = 0;
   /// The lowest hash that has been dropped.
   uint64_t threshold = UINT64_MAX;
 };

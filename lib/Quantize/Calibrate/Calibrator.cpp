@@ -10,6 +10,7 @@
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Analysis/Statistics.h"
 #include "QuantOpt/Execution/Samples.h"
+#include "QuantOpt/Pipelines/Stages.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
@@ -21,32 +22,50 @@ std::unique_ptr<Calibrator> Calibrator::create(ModuleOp module,
   FailureOr<func::FuncOp> entry = findEntryPoint(module, function);
   if (failed(entry))
     return nullptr;
-  // Weights that are no longer behind a mark can be packed ahead of time.
+  // Weights that are no longer behind a mark can be packed ahead of time, and
+  // attention can be fused.
   OwningOpRef<ModuleOp> copy = module.clone();
   copy->walk([](CalibrateOp op) {
-    if (op.getChannelAxes())
+    if (!isObserved(op))
       IRRewriter(op).replaceOp(op, op.getInput());
   });
-  FailureOr<Executable> executable =
-      Executable::compile(*copy, target, Hooks::Observe);
-  if (failed(executable))
+  FailureOr<Interface> interface;
+  if (failed(StepScope::runPasses(*copy, buildFrontEnd)) ||
+      failed(interface = Interface::get(*copy, "model")))
     return nullptr;
-  return std::unique_ptr<Calibrator>(
-      new Calibrator(std::move(*executable), entry->getName(),
-                     makeEmptyStatistics(module), threads));
+  std::unique_ptr<Calibrator> calibrator(
+      new Calibrator(interface->getEntryPoint(entry->getName()), *interface,
+                     makeEmptyStatistics(module)));
+  calibrator->observes =
+      containsOp<CalibrateOp>(*copy) || getActivations(module).empty();
+  if (!calibrator->observes && !calibrator->maySplit)
+    return calibrator;
+  calibrator->executable = Executable::compile(*copy, target, Hooks::Observe);
+  if (!calibrator->executable)
+    return nullptr;
+  calibrator->entry = calibrator->executable->getEntryPoint(entry->getName());
+  calibrator->session.emplace(*calibrator->executable, threads);
+  return calibrator;
 }
 
-Calibrator::Calibrator(Executable compiled, StringRef function,
-                       Statistics empty, int threads)
-    : executable(std::move(compiled)),
-      entry(executable.getEntryPoint(function)), session(executable, threads),
-      statistics(std::move(empty)), samples(executable.carriesState()) {}
+Calibrator::Calibrator(EntryPoint given, const Interface &interface,
+                       Statistics empty)
+    : entry(std::move(given)),
+      maySplit(!interface.hasState && !entry.inputs.empty() &&
+               llvm::all_of(entry.inputs,
+                            [](const Port &port) {
+                              return port.type.getRank() > 1 &&
+                                     port.type.isDynamicDim(0);
+                            })),
+      statistics(std::move(empty)), samples(interface.carriesState()) {}
 
 llvm::Error Calibrator::add(ArrayRef<TensorRef> batch) {
   auto observe = [&](StringRef name) -> Histogram & {
     return statistics.tensors.at(name.str());
   };
-  if (llvm::Error error = session.runSample(entry, batch, observe).takeError())
+  if (llvm::Error error =
+          observes ? session->runSample(entry, batch, observe).takeError()
+                   : checkShapes(entry, batch))
     return error;
   keep(batch);
   return llvm::Error::success();
@@ -78,7 +97,7 @@ struct Rows {
 bool Calibrator::treatsRowsApart(ArrayRef<TensorRef> batch) {
   auto run = [&](int64_t first, int64_t count) {
     return llvm::expectedToOptional(
-        session.run(entry, Rows(entry.inputs, batch, first, count).tensors));
+        session->run(entry, Rows(entry.inputs, batch, first, count).tensors));
   };
   auto both = run(0, 2), first = run(0, 1), second = run(1, 1);
   if (!both || !first || !second)
@@ -99,10 +118,9 @@ bool Calibrator::treatsRowsApart(ArrayRef<TensorRef> batch) {
 }
 
 void Calibrator::keep(ArrayRef<TensorRef> batch) {
-  bool splits = !batch.empty() && !executable.hasState();
-  for (auto [port, tensor] : llvm::zip_equal(entry.inputs, batch))
-    splits = splits && port.type.getRank() > 1 && port.type.isDynamicDim(0) &&
-             tensor.shape[0] == batch[0].shape[0];
+  bool splits = maySplit && llvm::all_of(batch, [&](TensorRef tensor) {
+                  return tensor.shape[0] == batch[0].shape[0];
+                });
   if (splits && batch[0].shape[0] > 1)
     splits = hasBatchAxis ? *hasBatchAxis : treatsRowsApart(batch);
   if (!splits)

@@ -33,6 +33,7 @@ void KeptSamples::add(ArrayRef<Port> ports, ArrayRef<TensorRef> tensors) {
     size += tensor.bytes.size();
   }
   uint64_t hash = keepsOrder ? samples.size() : llvm::xxh3_64bits(digests);
+  numDropped += hash >= threshold;
   if (hash >= threshold || !samples.emplace(hash, std::move(sample)).second)
     return;
   totalBytes += size;
@@ -40,6 +41,7 @@ void KeptSamples::add(ArrayRef<Port> ports, ArrayRef<TensorRef> tensors) {
          (samples.size() > kMinSamples && totalBytes > kMaxBytes)) {
     auto last = samples.extract(std::prev(samples.end()));
     threshold = last.key();
+    ++numDropped;
     for (const Tensor &tensor : last.mapped())
       totalBytes -= tensor.bytes.size();
   }
@@ -59,6 +61,27 @@ void KeptSamples::attach(ModuleOp module) const {
     all.push_back(builder.getArrayAttr(tensors));
   }
   module->setAttr(QuantOptDialect::kSamplesAttr, builder.getArrayAttr(all));
+  if (numDropped > 0)
+    module->setAttr(QuantOptDialect::kSampleCountAttr,
+                    builder.getIndexAttr(std::ssize(samples) + numDropped));
+}
+
+void KeptSamples::remarkOnUse(ModuleOp module, size_t numJudged) {
+  size_t kept =
+      module->getAttrOfType<ArrayAttr>(QuantOptDialect::kSamplesAttr).size();
+  auto given =
+      module->getAttrOfType<IntegerAttr>(QuantOptDialect::kSampleCountAttr);
+  if (!given && numJudged == kept)
+    return;
+  InFlightDiagnostic remark = emitRemark(UnknownLoc::get(module.getContext()));
+  if (given)
+    remark << "planned on " << kept << " of " << given.getInt()
+           << " samples, as at most " << kMaxSamples << " or "
+           << (kMaxBytes >> 20) << " MB are kept";
+  else
+    remark << "planned on all " << kept << " samples";
+  if (numJudged < kept)
+    remark << "; " << numJudged << " of them measure the error";
 }
 
 FailureOr<std::vector<Sample>> KeptSamples::read(ModuleOp module,

@@ -212,6 +212,7 @@ struct FoldQParamsPass
   void runOnOperation() override {
     ModuleOp module = getOperation();
     module->removeAttr(QuantOptDialect::kSamplesAttr);
+    module->removeAttr(QuantOptDialect::kSampleCountAttr);
     // Planning has checked the overrides, and its layers have lost their marks.
     bool isPlanned = llvm::any_of(module.getOps<func::FuncOp>(), PlanAttr::of);
     if (!isPlanned && failed(checkOverrides(module, policy)))

@@ -89,6 +89,13 @@ int64_t Layer::getColumns() const {
   return contraction.weights.getLayerShape().back();
 }
 
+double Layer::countWeights() const {
+  return hasConstantWeights()
+             ? static_cast<double>(
+                   contraction.weights.getType().getNumElements())
+             : 0;
+}
+
 LogicalResult Layer::checkWeights() const {
   return readWeights(getWeightMark(), {});
 }

@@ -33,6 +33,8 @@ struct Layer {
   bool hasConstantWeights() const;
   int64_t getInputChannels() const;
   int64_t getColumns() const;
+  /// The number of weights, or 0 if they are not constant.
+  double countWeights() const;
   /// Whether the input's channels can each have a scale of their own.
   bool canScale() const;
   /// The block in which they can be rotated; 0 if they cannot.

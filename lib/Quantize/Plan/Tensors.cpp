@@ -110,7 +110,7 @@ quantopt::planTensors(func::FuncOp function, ArrayRef<Attribute> layerPlans,
     return failure();
   for (CalibrateOp mark : getActivations(function)) {
     Precision precision;
-    if (skipped.contains(mark.getName()) ||
+    if (skipped.contains(mark.getName()) || !isObserved(mark) ||
         llvm::errorToBool(policy.choose(mark, nullptr).moveInto(precision)) ||
         precision.kind != Precision::Kind::Static)
       continue;

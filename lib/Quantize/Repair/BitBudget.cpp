@@ -6,6 +6,7 @@
 
 #include "BitBudget.h"
 
+#include "Effects.h"
 #include "FusedLayers.h"
 #include "Plan/EmbeddingTables.h"
 #include "QuantOpt/Support/Parallel.h"
@@ -21,11 +22,6 @@ using namespace mlir::quantopt;
 /// make up for it with.
 static constexpr double kExcessHarm = 8;
 static constexpr int64_t kUsualGroupSize = 64;
-
-static double countWeights(const LayerTuner &tuner) {
-  return static_cast<double>(
-      tuner.layer.contraction.weights.getType().getNumElements());
-}
 
 /// The effect of a table is not measured, so the large ones get about the
 /// average.
@@ -63,19 +59,27 @@ LogicalResult BitBudget::start(ArrayRef<Level> levels) {
 
   double numWeights = 0, fixed = countTableBits(numWeights);
   DenseSet<Value> counted;
+  SmallVector<bool> paysForWeights;
   for (auto [index, tuner, level] : llvm::enumerate(tuners, levels)) {
     if (!tuner.layer.hasConstantWeights())
       continue;
-    if (counted.insert(tuner.layer.getWeightMark().getInput()).second)
-      numWeights += countWeights(tuner);
-    fixed += tuner.countFixedBits(level);
-    if (tuner.sharesBudget())
+    // Weights that several layers share are stored once.
+    bool isFirst =
+        counted.insert(tuner.layer.getWeightMark().getInput()).second;
+    numWeights += isFirst ? tuner.layer.countWeights() : 0;
+    fixed += isFirst ? tuner.countFixedBits(level) : 0;
+    if (tuner.sharesBudget()) {
       layers.push_back(index);
+      paysForWeights.push_back(isFirst);
+    }
   }
   offers.resize(layers.size());
   forEachInParallel(std::ssize(layers), [&](int64_t item) {
     offers[item] =
         measureFormats(tuners[layers[item]].readTransformed(), formats);
+    if (!paysForWeights[item])
+      for (Offer &offer : offers[item])
+        offer.cost = std::isfinite(offer.cost) ? 0 : offer.cost;
   });
   budget = options.bits * numWeights - fixed;
   if (double least = getLeastCost(offers); least > budget)
@@ -98,12 +102,41 @@ LogicalResult BitBudget::start(ArrayRef<Level> levels) {
   return success();
 }
 
+LogicalResult BitBudget::measureAndSpend(LayerBlocks &blocks,
+                                         const Judge &judge, double products) {
+  // Each block's trial codes are dropped before the next block's are made.
+  auto getPlans =
+      [&](const LayerBlock &block) -> FailureOr<SmallVector<LayerPlanAttr>> {
+    MutableArrayRef<LayerTuner> own =
+        tuners.slice(block.firstLayer, block.layers.size());
+    // The other layers would only blur the effects of those in groups.
+    FailureOr<SmallVector<Attribute>> plans = writeLayerPlans(
+        own, std::vector(own.size(), Level::Float), /*repairs=*/{});
+    for (LayerTuner &tuner : own)
+      tuner.forgetGroups();
+    if (failed(plans))
+      return failure();
+    return llvm::map_to_vector(*plans, llvm::CastTo<LayerPlanAttr>);
+  };
+  FailureOr<std::vector<OutputEffect>> effects =
+      measureOutputEffects(blocks, judge,
+                           {.layers = layers,
+                            .getPlans = getPlans,
+                            .focus = Focus::Choices,
+                            .products = products,
+                            .seconds = kSecondsForEffects});
+  if (failed(effects))
+    return failure();
+  spend(llvm::map_to_vector(*effects, std::mem_fn(&OutputEffect::error)));
+  return success();
+}
+
 void BitBudget::spend(ArrayRef<double> effects) {
   auto getHarm = [](double error) { return error * (1 + kExcessHarm * error); };
   for (auto [layer, own] : llvm::zip_equal(layers, offers)) {
     double gain =
         effects.empty()
-            ? countWeights(tuners[layer])
+            ? tuners[layer].layer.countWeights()
             : effects[layer] / std::max(getHarm(own[first].error), DBL_EPSILON);
     for (Offer &offer : own)
       offer.error = gain * getHarm(offer.error);

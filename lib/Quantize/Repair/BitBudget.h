@@ -7,6 +7,7 @@
 #ifndef QUANTOPT_LIB_QUANTIZE_REPAIR_BITBUDGET_H
 #define QUANTOPT_LIB_QUANTIZE_REPAIR_BITBUDGET_H
 
+#include "Judge.h"
 #include "LayerTuner.h"
 
 namespace mlir::quantopt {
@@ -27,6 +28,11 @@ public:
   /// Chooses for the least error. `effects` has the error that each layer
   /// causes as `start` has left it. Without that, all weights count alike.
   void spend(ArrayRef<double> effects);
+
+  /// Measures those effects on the samples of `judge`, which take `products`
+  /// multiply-adds each, and spends by them.
+  LogicalResult measureAndSpend(LayerBlocks &blocks, const Judge &judge,
+                                double products);
 
   /// That of large embedding tables which no layer holds; null for int8.
   EncodingAttr getTableEncoding() const { return tableEncoding; }

@@ -8,9 +8,12 @@
 #define QUANTOPT_LIB_QUANTIZE_REPAIR_EFFECTS_H
 
 #include "Judge.h"
-#include "Plan/Layer.h"
+#include "LayerBlocks.h"
 
 namespace mlir::quantopt {
+
+/// The time of one core that planning may take to find the layers' effects.
+inline constexpr double kSecondsForEffects = 12;
 
 /// What quantizing a layer does to its own sums.
 struct OwnEffect {
@@ -23,8 +26,8 @@ struct OwnEffect {
 /// Runs each sample once through the float function, with a quantized copy of
 /// each layer beside it.
 FailureOr<std::vector<OwnEffect>>
-measureOwnEffects(func::FuncOp annotated, ArrayRef<LayerPlanAttr> plans,
-                  ArrayRef<Sample> samples, KernelCache &cache);
+measureOwnEffects(LayerBlocks &blocks, ArrayRef<LayerPlanAttr> plans,
+                  ArrayRef<Sample> samples);
 
 /// What quantizing a layer, and no other, does to the worst result of the
 /// model.
@@ -40,20 +43,33 @@ struct OutputEffect {
 /// multiply-adds.
 size_t getStreamLength(double products);
 
-/// How many times the whole model may run: as often as `seconds` allow on a
-/// typical core, but from 64 to 512 times however many layers it has.
-size_t countAffordableRuns(ArrayRef<LayerPlanAttr> plans, double products,
-                           double seconds);
+/// What `measureOutputEffects` is to measure.
+struct EffectsRequest {
+  /// The numbers of the layers that are quantized.
+  ArrayRef<size_t> layers;
+  /// Gives the plans of a block's layers. They may hold temporary resources.
+  function_ref<FailureOr<SmallVector<LayerPlanAttr>>(const LayerBlock &)>
+      getPlans;
+  /// The layers' own effects, if the caller can tell them.
+  function_ref<FailureOr<std::vector<OwnEffect>>()> getOwn = nullptr;
+  Focus focus = Focus::Worst;
+  /// The multiply-adds of one sample, and the time that a typical core may
+  /// take.
+  double products, seconds;
+};
 
-/// Runs the float function with some layers switched to their quantized forms,
-/// `numRuns` times in all. If that is too few to try each layer alone, it tries
-/// groups, and goes on to halve those that do the most harm. It shares the harm
-/// within a group out by what `getOwn` gives, if anything, and by trials of all
-/// layers of one kind.
+/// Runs the float function with some layers switched to their quantized forms.
+/// If the time is too short to try each layer alone, it tries groups of
+/// neighbours, and all layers of one kind, and fits the effects to both.
 FailureOr<std::vector<OutputEffect>>
-measureOutputEffects(func::FuncOp annotated, ArrayRef<LayerPlanAttr> plans,
-                     const Judge &judge, Focus focus, size_t numRuns,
-                     KernelCache &cache,
+measureOutputEffects(LayerBlocks &blocks, const Judge &judge,
+                     const EffectsRequest &request);
+
+/// The same for layers that have their `plans`.
+FailureOr<std::vector<OutputEffect>>
+measureOutputEffects(LayerBlocks &blocks, const Judge &judge,
+                     ArrayRef<LayerPlanAttr> plans, double products,
+                     double seconds,
                      function_ref<FailureOr<std::vector<OwnEffect>>()> getOwn);
 
 } // namespace mlir::quantopt

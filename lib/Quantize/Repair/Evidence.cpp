@@ -20,9 +20,8 @@ using namespace mlir::quantopt;
 static constexpr size_t kHoldOutPeriod = 4;
 static constexpr size_t kMinSamplesToHoldOut = 8;
 
-Evidence::Evidence(ArrayRef<Sample> all, ArrayRef<Port> ports, size_t limit,
+Evidence::Evidence(ArrayRef<Sample> all, ArrayRef<Port> ports,
                    size_t numTensors, bool isStream) {
-  all = all.take_front(std::max(limit, kMinSamplesToHoldOut));
   Likeness likeness;
   for (const Sample &sample : all) {
     std::vector<std::vector<float>> tensors;
@@ -64,10 +63,6 @@ void Evidence::lengthen(size_t length) {
   numHeldOut *= times;
   for (std::vector<float> &own : peaks)
     own.resize(samples.size());
-}
-
-bool Evidence::isEarly(size_t sample) const {
-  return 2 * sample < samples.size() + numHeldOut;
 }
 
 void Evidence::addPeak(size_t tensor, size_t sample, ArrayRef<float> values) {

@@ -17,10 +17,9 @@ namespace mlir::quantopt {
 /// them, and says how much of the data that is to come they can have shown.
 class Evidence {
 public:
-  /// Takes at most `limit` of the samples, which are for `ports`, and will hear
-  /// of the peaks of `numTensors`.
-  Evidence(ArrayRef<Sample> all, ArrayRef<Port> ports, size_t limit,
-           size_t numTensors, bool isStream);
+  /// The samples are for `ports`. `addPeak` will take `numTensors` tensors.
+  Evidence(ArrayRef<Sample> all, ArrayRef<Port> ports, size_t numTensors,
+           bool isStream);
 
   /// Repeats the samples until a stream of them has `length` calls, so that an
   /// error that feeds on itself has time to show.
@@ -30,9 +29,7 @@ public:
   ArrayRef<Sample> getSamples() const { return samples; }
   size_t countDistinct() const { return numDistinct; }
   bool isHeldOut(size_t sample) const { return sample < numHeldOut; }
-  void holdOutAtMost(size_t count) { numHeldOut = std::min(numHeldOut, count); }
-  /// Whether a sample is in the first half of those that are not.
-  bool isEarly(size_t sample) const;
+  size_t countHeldOut() const { return numHeldOut; }
   /// Whether they are near copies of one another, and so show little.
   bool areAlike() const { return alike; }
   /// How many times wider than the samples' a range should be.

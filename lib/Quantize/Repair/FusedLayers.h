@@ -11,12 +11,12 @@
 
 namespace mlir::quantopt {
 
-/// The indices of layers that need one level and one format, such as the query,
-/// key and value projections, whose weights vLLM concatenates.
+/// The indices of layers that need one level and one format: those that share
+/// their weights, or the query, key and value projections, whose weights vLLM
+/// concatenates.
 using FusedLayers = SmallVector<size_t, 3>;
 
-/// Puts each of `tuners` in one set. A layer that the profile does not fuse
-/// with another is a set by itself.
+/// Puts each of `tuners` in one set. Most layers are a set by themselves.
 std::vector<FusedLayers> findFusedLayers(ArrayRef<LayerTuner> tuners);
 
 } // namespace mlir::quantopt

@@ -9,7 +9,6 @@
 #include "QuantOpt/Analysis/Contraction.h"
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Analysis/Model.h"
-#include "QuantOpt/Execution/Steps.h"
 #include "QuantOpt/Numerics/Quantile.h"
 #include "QuantOpt/Support/Parallel.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -145,9 +144,19 @@ void Judge::addSample(const Sample &sample, ArrayRef<HostTensor> exact,
   samples.push_back(sample);
   numHeldOut += isHeldOut;
   for (Output &output : outputs) {
-    output.values.push_back(
-        toFloats(exact[output.index].getRef(), output.port));
-    output.types.push_back(exact[output.index].type);
+    const HostTensor &tensor = exact[output.index];
+    SmallVector<int64_t> shape(tensor.type.getShape());
+    // The first sample also finds the layers' effects, and so keeps more rows.
+    auto limit =
+        static_cast<int64_t>(kMaxValues / (samples.size() == 1 ? 2 : 16));
+    if (tensor.type.getNumElements() > limit && shape.size() > 1 &&
+        llvm::product_of(ArrayRef(shape).drop_back(2)) == 1)
+      shape.end()[-2] = std::max<int64_t>(1, limit / shape.back());
+    std::vector<float> values = toFloats(tensor.getRef(), output.port);
+    output.values.emplace_back(values.end() - llvm::product_of(shape),
+                               values.end());
+    output.types.push_back(tensor.type);
+    output.shapes.push_back(shape);
     numValues += output.values.back().size();
   }
 }
@@ -158,14 +167,20 @@ void Judge::prepare(ArrayRef<Port> inputs) {
   });
   for (Output &output : outputs) {
     std::vector<ResultView> views;
-    for (auto [values, type] : llvm::zip_equal(output.values, output.types))
-      views.push_back({values, type.getShape()});
+    for (auto [values, shape] : llvm::zip_equal(output.values, output.shapes))
+      views.push_back({values, shape});
     output.error.emplace(views, output.kind);
     if (ids != inputs.end()) {
       std::vector<std::vector<float>> tokens;
       tokens.reserve(samples.size());
-      for (const Sample &sample : samples)
-        tokens.push_back(toFloats(sample[ids - inputs.begin()], *ids));
+      for (auto [sample, type, view] :
+           llvm::zip_equal(samples, output.types, views)) {
+        std::vector<float> own = toFloats(sample[ids - inputs.begin()], *ids);
+        size_t size = type.getNumElements();
+        size_t dropped =
+            size == 0 ? 0 : own.size() * (size - view.values.size()) / size;
+        tokens.emplace_back(ArrayRef(own).drop_front(dropped));
+      }
       output.error->setTokens(std::move(tokens));
     }
     output.makesChoices = output.error->makesChoices();
@@ -207,6 +222,7 @@ LogicalResult Judge::compare(Sums &sums, size_t sample,
     ArrayRef<float> values = type.getElementType().isF32()
                                  ? getFloats(actual[output.index])
                                  : ArrayRef(converted);
+    values = values.take_back(output.values[sample].size());
     auto add = [&](bool isBulk) {
       if (!isBulk)
         return output.error->add(sums[index], sample, values, focus);
@@ -245,16 +261,13 @@ void Judge::describeSamples(Verdict &verdict, const Sums &sums,
       boundRatio(getError(worst) * getQuantile(shares, 1) / mean);
 }
 
-FailureOr<Verdict> Judge::judge(Runner &runner) const {
+FailureOr<Verdict> Judge::judge(const Blocks &blocks,
+                                KernelCache &cache) const {
   Verdict verdict;
   Sums sums, bulk;
   std::vector<std::vector<double>> totals(outputs.size());
-  runner.restart();
-  for (auto [number, sample] : llvm::enumerate(samples)) {
-    FailureOr<Results> actual = runner.run(sample);
-    if (failed(actual) ||
-        failed(compare(sums, number, *actual, Focus::Worst, &bulk)) ||
-        failed(reportProgress(runner.getContext(), number + 1, samples.size())))
+  auto add = [&](size_t number, ArrayRef<HostTensor> actual) {
+    if (failed(compare(sums, number, actual, Focus::Worst, &bulk)))
       return failure();
     for (auto [total, own, output] : llvm::zip_equal(totals, sums, outputs))
       total.push_back(output.error->getTotal(own));
@@ -270,7 +283,11 @@ FailureOr<Verdict> Judge::judge(Runner &runner) const {
               std::exp(own.choices.exactLoss / own.choices.targets);
         }
     }
-  }
+    return success();
+  };
+  std::vector<BlockCall> calls(samples.begin(), samples.end());
+  if (failed(blocks.run(calls, cache, add)))
+    return failure();
   for (auto [own, output] : llvm::zip_first(sums, outputs)) {
     if (own.count > 0)
       verdict.energy *= std::pow(boundRatio(own.energy / own.count),

@@ -57,7 +57,7 @@ public:
   double getRatio(const Sums &sums) const;
   /// Runs all samples. The error is the larger of theirs, and that of those
   /// that are held out.
-  FailureOr<Verdict> judge(Runner &runner) const;
+  FailureOr<Verdict> judge(const Blocks &blocks, KernelCache &cache) const;
 
 private:
   struct Output {
@@ -67,6 +67,9 @@ private:
     /// For each sample.
     std::vector<std::vector<float>> values = {};
     std::vector<RankedTensorType> types = {};
+    /// The shapes of the `values`. Of a long sequence, only the last rows are
+    /// kept.
+    std::vector<SmallVector<int64_t>> shapes = {};
     std::optional<OutputError> error = {};
     bool makesChoices = false;
   };

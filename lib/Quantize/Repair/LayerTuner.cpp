@@ -18,7 +18,7 @@ using namespace mlir::quantopt;
 
 /// Windows for the means and the noise model, and for the covariance.
 static constexpr double kSurveyRows = 512;
-static constexpr double kStudyRows = 3072;
+static constexpr double kStudyRows = 2304;
 /// The rows of a linear layer are tokens, which differ more than windows do.
 static constexpr double kStudyTokens = 12288;
 /// Fewer rows than this say nothing of a channel.
@@ -90,6 +90,9 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
         policy.getWeightBound(layer.contraction, tuner.input, tuner.weights);
     if (tuner.mayScale && tuner.profile->hasRowScales && options.repair)
       tuner.rotation = layer.getRotation();
+    tuner.sharesWeights =
+        llvm::count_if(layer.getWeightMark().getInput().getUsers(),
+                       llvm::IsaPred<CalibrateOp>) > 1;
   }
   if (tuner.wantsGroups() && tuner.input.kind != Precision::Kind::Float) {
     if (tuner.input.isPinned && tuner.input.kind == Precision::Kind::Static)
@@ -137,10 +140,6 @@ bool LayerTuner::prefersTokens() const {
 void LayerTuner::survey(const HostTensor &tensor, size_t number, double share,
                         bool isEarly) {
   InputView view(layer, tensor);
-  work.products += view.countProducts();
-  if (layer.hasConstantWeights())
-    work.weightsRead += static_cast<double>(
-        layer.contraction.weights.getType().getNumElements());
   if (!isTunable())
     return;
   sample.all.add(view.getValues(), layer.getInputChannels());
@@ -254,6 +253,12 @@ void LayerTuner::plan(Caution caution) {
   NoiseModel::Prediction plain = model.predict({});
   plainNoise = scaledNoise = isPerToken ? plain.perToken : plain.fixed;
   fixedNoise = plain.fixed.input;
+  // Shared weights must round alike for all their layers, to be stored once. So
+  // nothing that depends on one layer's input may touch them.
+  if (sharesWeights) {
+    sample = {};
+    return;
+  }
   if (wantsGroups() && rotation > 0 && !caution.areAlike)
     chooseRotation(model);
   else if (mayScale && !wantsGroups())
@@ -298,6 +303,8 @@ double LayerTuner::predictRisk(Repairs repairs) const {
 
 void LayerTuner::study(const HostTensor &tensor, size_t number, double share) {
   InputView view(layer, tensor);
+  work.products += view.countProducts();
+  work.weightsRead += layer.countWeights();
   if (covariance && ownsCovariance && share > 0) {
     std::vector<float> rows;
     view.appendRows(

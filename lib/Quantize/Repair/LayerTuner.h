@@ -51,8 +51,6 @@ public:
   /// format, levels and repairs make no difference to the layer.
   bool wantsGroups() const { return weights.groups || weights.sharesBudget; }
   bool sharesBudget() const { return weights.sharesBudget; }
-  /// Whether the ranges of activations follow each sample.
-  bool fitsRanges() const { return fits; }
   void stayInFloatIfFitted() { firstLevel = fits ? Level::Float : firstLevel; }
   /// Whether any plan for the layer can read the histograms of its marks.
   bool needsHistograms() const;
@@ -60,6 +58,8 @@ public:
   void tieTo(Operation *table);
   /// Takes the format that the options name, unless one is given.
   void setFormat(std::optional<GroupFormat> given = {});
+  /// Drops the weights in groups, whose resources are about to be freed.
+  void forgetGroups() { groupedPlan = {}; }
   /// The weights as they are about to be rounded in groups.
   LayerMatrix readTransformed() const;
   /// The bits that the layer stores whatever the budget chooses.
@@ -136,6 +136,8 @@ private:
   /// Whether the layer may rise to float although its input's type is pinned.
   bool mayWidenWeights = false;
   bool fits = false;
+  /// Whether another layer has the same constant weights.
+  bool sharesWeights = false;
   double room = 1;
   /// The block in which the input may be rotated, or 0.
   int64_t rotation = 0;

@@ -7,15 +7,23 @@
 #include "LayerTuner.h"
 
 #include "Plan/Weights.h"
+#include "QuantOpt/Analysis/Statistics.h"
+#include "QuantOpt/Execution/Steps.h"
 #include "QuantOpt/Numerics/Rotation.h"
 #include "QuantOpt/Support/Parallel.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
 
+/// Bounds the memory of the codes that have been rounded but not yet stored.
+static constexpr double kWeightsAtOnce = 64e6;
+
 EncodingAttr LayerTuner::fitRange(Draft &draft, CalibrateOp mark,
                                   const Peaks &seen, CodeType type) const {
   Peaks peaks = seen;
+  // Silence shows neither a size nor a sign.
+  if (peaks.empty() && !isObserved(mark))
+    peaks.add({-1, 1});
   if (peaks.empty()) {
     EncodingAttr spanning = chooseActivationParams(
         mark, {.method = RangeMethod::MinMax, .type = type});
@@ -291,17 +299,28 @@ FailureOr<LayerPlanAttr> LayerTuner::write(Level level, Repairs repairs) {
 FailureOr<SmallVector<Attribute>>
 quantopt::writeLayerPlans(MutableArrayRef<LayerTuner> tuners,
                           ArrayRef<Level> levels, Repairs repairs) {
-  // The last layers tend to be the largest, and should not be left to the end.
-  forEachInParallel(std::ssize(tuners), [&](int64_t done) {
-    size_t index = tuners.size() - 1 - done;
-    tuners[index].roundAhead(levels[index], repairs);
-  });
   SmallVector<Attribute> plans;
-  for (auto [tuner, level] : llvm::zip_equal(tuners, levels)) {
-    FailureOr<LayerPlanAttr> plan = tuner.write(level, repairs);
-    if (failed(plan))
-      return failure();
-    plans.push_back(*plan);
+  while (!tuners.empty()) {
+    size_t count = 1;
+    for (double weights = tuners.front().layer.countWeights();
+         count < tuners.size() &&
+         (weights += tuners[count].layer.countWeights()) <= kWeightsAtOnce;)
+      ++count;
+    // The last layers tend to be the largest, and should not be left to the
+    // end.
+    forEachInParallel(static_cast<int64_t>(count), [&](int64_t done) {
+      size_t index = count - 1 - done;
+      tuners[index].roundAhead(levels[index], repairs);
+    });
+    for (size_t index = 0; index < count; ++index) {
+      FailureOr<LayerPlanAttr> plan =
+          tuners[index].write(levels[index], repairs);
+      if (failed(plan) || failed(reportProgress(plan->getContext())))
+        return failure();
+      plans.push_back(*plan);
+    }
+    tuners = tuners.drop_front(count);
+    levels = levels.drop_front(count);
   }
   return plans;
 }

@@ -6,8 +6,6 @@
 
 #include "Effects.h"
 
-#include "QuantOpt/Dialect/Resources.h"
-#include "QuantOpt/Execution/Steps.h"
 #include "QuantOpt/Support/Parallel.h"
 #include "QuantOpt/Transforms/Patterns.h"
 #include "mlir/IR/IRMapping.h"
@@ -36,10 +34,10 @@ static Value splitOffFloatCopy(const Layer &layer) {
 
 /// Adds the float and the quantized sums of each layer as results, and has its
 /// input observed under its index.
-static void instrument(FunctionCopy &copy, ArrayRef<LayerPlanAttr> plans) {
+static void instrument(LayerBlock &block, ArrayRef<LayerPlanAttr> plans) {
+  FunctionCopy &copy = block.copy;
   SmallVector<Value> inputs;
-  for (auto [layer, plan] :
-       llvm::zip_equal(Layer::find(copy.function), plans)) {
+  for (auto [layer, plan] : llvm::zip_equal(block.layers, plans)) {
     copy.addResults({splitOffFloatCopy(layer), layer.contraction.getResult()});
     inputs.push_back(layer.apply(plan));
   }
@@ -74,35 +72,38 @@ struct Energies {
 } // namespace
 
 FailureOr<std::vector<OwnEffect>>
-quantopt::measureOwnEffects(func::FuncOp annotated,
-                            ArrayRef<LayerPlanAttr> plans,
-                            ArrayRef<Sample> samples, KernelCache &cache) {
+quantopt::measureOwnEffects(LayerBlocks &blocks, ArrayRef<LayerPlanAttr> plans,
+                            ArrayRef<Sample> samples) {
   std::vector<OwnEffect> effects(plans.size());
-  if (plans.empty())
-    return effects;
-  TemporaryResources resources;
-  FunctionCopy copy = copyFunction(annotated);
-  instrument(copy, plans);
-  std::unique_ptr<Runner> runner =
-      Runner::create(copy.function, cache, Hooks::Observe);
-  if (!runner)
-    return failure();
-
-  auto observe = [&](StringRef name) -> Histogram & {
-    return effects[std::stoul(name.str())].input;
-  };
   std::vector<Energies> energies(plans.size());
-  for (auto [number, sample] : llvm::enumerate(samples)) {
-    FailureOr<Results> results = runner->run(sample, observe);
-    if (failed(results) || failed(reportProgress(annotated.getContext(),
-                                                 number + 1, samples.size())))
+  std::vector<BlockCall> calls(samples.begin(), samples.end());
+  auto measure = [&](LayerBlock &block) {
+    size_t count = block.layers.size();
+    instrument(block, plans.slice(block.firstLayer, count));
+    std::unique_ptr<Runner> runner =
+        Runner::create(block.copy.function, blocks.getCache(), Hooks::Observe);
+    if (!runner)
       return failure();
-    ArrayRef<HostTensor> sums = ArrayRef(*results).take_back(2 * plans.size());
-    forEachInParallel(std::ssize(plans), [&](int64_t layer) {
-      energies[layer].add(getFloats(sums[2 * layer]),
-                          getFloats(sums[2 * layer + 1]));
-    });
-  }
+    auto observe = [&](StringRef name) -> Histogram & {
+      return effects[block.firstLayer + std::stoul(name.str())].input;
+    };
+    for (auto [number, call] : llvm::enumerate(calls)) {
+      FailureOr<Results> results = runner->run(call.getArguments(), observe);
+      if (failed(results) ||
+          failed(block.reportProgress(number + 1, calls.size())))
+        return failure();
+      ArrayRef<HostTensor> sums = ArrayRef(*results).take_back(2 * count);
+      forEachInParallel(static_cast<int64_t>(count), [&](int64_t layer) {
+        energies[block.firstLayer + layer].add(getFloats(sums[2 * layer]),
+                                               getFloats(sums[2 * layer + 1]));
+      });
+      if (!block.isLast())
+        call.advance(MutableArrayRef(*results).drop_back(2 * count));
+    }
+    return success();
+  };
+  if (!plans.empty() && failed(blocks.forEach(measure)))
+    return failure();
   for (auto [effect, own] : llvm::zip_equal(effects, energies))
     effect.error = boundRatio(own.error == 0 ? 0 : own.error / own.signal);
   return effects;

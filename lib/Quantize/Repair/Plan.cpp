@@ -84,6 +84,9 @@ struct PlanPass
       return emitError(UnknownLoc::get(context),
                        "expected a min-int8 from 0 to 1, but got ")
              << llvm::formatv("{0}", options.minInt8);
+    if (!(options.blockMB >= 0))
+      return emitError(UnknownLoc::get(context),
+                       "expected a block-mb of 0 or more");
     return diagnose(RangePolicy::parse(options).moveInto(policy), context);
   }
 
@@ -105,6 +108,7 @@ struct PlanPass
     FailureOr<PlanAttr> plan = Repairer(*entry, policy, options).run();
     if (failed(plan))
       return failure();
+    KeptSamples::remarkOnUse(module, plan->getError().getSamples());
     addPlan(*entry, *plan);
     double sqnr = PlanAttr::of(*entry).getError().getSqnr().getValueAsDouble();
     if (!options.requiresSQNR() || sqnr >= options.minSQNR)

@@ -9,7 +9,6 @@
 #include "QuantOpt/Support/Parallel.h"
 #include "QuantOpt/Transforms/RaiseContraction.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 #include <cmath>
@@ -84,36 +83,21 @@ void InputView::appendRows(std::vector<float> &rows, int64_t count,
            contraction.groups * contraction.getDepth());
 }
 
-/// Replaces each row with its largest finite magnitude.
-static Value takePeaks(TensorBuilder &b, Value rows) {
-  Type f32 = getElementTypeOrSelf(rows);
-  AffineMap all = b.getIdentity(rows);
-  SmallVector<AffineExpr> kept(all.getResults());
-  kept.back() = getAffineConstantExpr(0, rows.getContext());
-  SmallVector<OpFoldResult> sizes = b.getSizes(rows);
-  sizes.back() = Builder(rows.getContext()).getIndexAttr(1);
-  Value zero = b.zero(f32),
-        infinity = b.constant(FloatAttr::get(f32, HUGE_VAL));
-  return b.generic(
-      {{rows, all}},
-      {b.fill(sizes, zero),
-       AffineMap::get(all.getNumDims(), 0, kept, rows.getContext())},
-      [&](ValueRange args) {
-        Value size = b.create<math::AbsFOp>(args[0]);
-        Value isFinite =
-            b.create<arith::CmpFOp>(arith::CmpFPredicate::OLT, size, infinity);
-        return b.create<arith::MaximumFOp>(
-            args[1], b.create<arith::SelectOp>(isFinite, size, zero));
-      });
+/// A tensor with the rows of `value`, and one channel of zeros. Returning the
+/// rows themselves would keep attention from being fused, and so store its
+/// scores.
+static Value takeShape(TensorBuilder &b, Value value) {
+  SmallVector<OpFoldResult> sizes = b.getSizes(value);
+  sizes.back() = Builder(value.getContext()).getIndexAttr(1);
+  return b.fill(sizes, b.zero(getElementTypeOrSelf(value)));
 }
 
-std::unique_ptr<Probe> Probe::create(func::FuncOp annotated,
-                                     KernelCache &cache) {
-  FunctionCopy copy = copyFunction(annotated);
+std::unique_ptr<Probe> Probe::create(LayerBlock &block, KernelCache &cache) {
+  FunctionCopy &copy = block.copy;
   auto probe = std::make_unique<Probe>();
-  probe->numResults = annotated.getNumResults();
+  probe->numResults = copy.function.getNumResults();
   DenseMap<Value, size_t> shared;
-  for (const Layer &layer : Layer::find(copy.function)) {
+  for (const Layer &layer : block.layers) {
     const Contraction::Operand &input = layer.contraction.input;
     OpBuilder builder(layer.contraction.op);
     TensorBuilder b(builder, layer.contraction.op->getLoc());
@@ -121,7 +105,7 @@ std::unique_ptr<Probe> Probe::create(func::FuncOp annotated,
     if (auto mark = value.getDefiningOp<CalibrateOp>())
       value = mark.getInput();
     if (!layer.hasConstantWeights())
-      value = takePeaks(b, value);
+      value = takeShape(b, value);
     auto [entry, isNew] =
         shared.try_emplace(value, copy.function.getNumResults());
     if (isNew)
@@ -134,9 +118,9 @@ std::unique_ptr<Probe> Probe::create(func::FuncOp annotated,
 }
 
 FailureOr<Results>
-Probe::run(const Sample &sample,
+Probe::run(const BlockCall &call,
            function_ref<void(size_t layer, const HostTensor &input)> visit) {
-  FailureOr<Results> results = runner->run(sample);
+  FailureOr<Results> results = runner->run(call.getArguments());
   if (failed(results))
     return failure();
   int64_t elements = 0;

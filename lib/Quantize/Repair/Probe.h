@@ -7,8 +7,8 @@
 #ifndef QUANTOPT_LIB_QUANTIZE_REPAIR_PROBE_H
 #define QUANTOPT_LIB_QUANTIZE_REPAIR_PROBE_H
 
+#include "LayerBlocks.h"
 #include "Measure.h"
-#include "Plan/Layer.h"
 
 namespace mlir::quantopt {
 
@@ -34,28 +34,22 @@ private:
   SmallVector<int64_t> rowSizes;
 };
 
-/// The float function, with the input of each layer as a further result. Where
-/// the weights are not constant, as in attention, that has only the largest
-/// magnitude of each row.
+/// A block in float, with the input of each layer as a further result. Of a
+/// product of two activations, as in attention, it shows only the input's
+/// shape.
 class Probe {
 public:
-  static std::unique_ptr<Probe> create(func::FuncOp annotated,
-                                       KernelCache &cache);
-
-  /// The ports of the original function.
-  ArrayRef<Port> getInputs() const { return runner->getEntryPoint().inputs; }
-  ArrayRef<Port> getResults() const {
-    return ArrayRef(runner->getEntryPoint().results).take_front(numResults);
-  }
+  /// Takes the marks out of the `block`.
+  static std::unique_ptr<Probe> create(LayerBlock &block, KernelCache &cache);
 
   Runner &getRunner() { return *runner; }
-  /// The same for layers that read the same values.
+  /// Equal for the layers of the block that read the same values.
   size_t getInputNumber(size_t layer) const { return inputNumbers[layer]; }
 
-  /// Calls `visit` for each layer, on all cores, and returns the function's own
-  /// results.
+  /// Calls `visit` for each layer of the block, on all cores, and returns the
+  /// block's own results.
   FailureOr<Results>
-  run(const Sample &sample,
+  run(const BlockCall &call,
       function_ref<void(size_t layer, const HostTensor &input)> visit);
 
 private:

@@ -6,7 +6,8 @@
 
 #include "Promoter.h"
 
-#include <cmath>
+#include "QuantOpt/Numerics/Allocation.h"
+#include "QuantOpt/Numerics/OutputError.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -55,40 +56,39 @@ bool Promoter::promote(MutableArrayRef<Level> levels, double share,
         countInt8(tuner, level) - minInt8 * countInt8(tuner, Level::Headroom);
   }
 
-  bool changed = false;
-  while (excess > 0 || share == 0) {
-    struct Step {
-      ArrayRef<size_t> layers;
-      Level to;
-      double saved = 0, cost = 1, lostInt8 = 0;
-    };
-    std::optional<Step> best;
-    // Asked for no error at all, it also takes steps of no predicted gain.
-    double bestRate = share == 0 ? -HUGE_VAL : 0;
-    for (ArrayRef<size_t> layers : sets) {
-      Level from = levels[layers.front()];
-      for (Level to : listSteps(tuners[layers.front()], from, sparesConvs)) {
-        Step step{layers, to};
-        for (size_t layer : layers) {
-          const LayerTuner &tuner = tuners[layer];
-          step.saved += predictError(layer, from) - predictError(layer, to);
-          step.cost += tuner.predictCost(to) - tuner.predictCost(from);
-          step.lostInt8 += countInt8(tuner, from) - countInt8(tuner, to);
-        }
-        if (double rate = step.saved / step.cost;
-            rate > bestRate && step.lostInt8 <= std::max(spare, 0.0)) {
-          bestRate = rate;
-          best = step;
-        }
+  // Each set of layers offers the level that it has, and those above.
+  std::vector<SmallVector<Level>> steps;
+  std::vector<std::vector<Offer>> offers;
+  for (ArrayRef<size_t> layers : sets) {
+    Level from = levels[layers.front()];
+    steps.push_back({from});
+    steps.back().append(listSteps(tuners[layers.front()], from, sparesConvs));
+    offers.emplace_back();
+    for (Level to : steps.back()) {
+      Offer &offer = offers.back().emplace_back(Offer{0, 0});
+      for (size_t layer : layers) {
+        offer.cost += tuners[layer].predictCost(to);
+        // Asked for no error at all, it also takes steps of no predicted gain.
+        offer.error += predictError(layer, to) +
+                       (share == 0 ? -boundRatio(0) * static_cast<int>(to) : 0);
       }
     }
-    if (!best)
-      break;
-    for (size_t layer : best->layers)
-      levels[layer] = best->to;
-    excess -= best->saved;
-    spare -= best->lostInt8;
-    changed = true;
   }
+
+  bool changed = false;
+  std::vector<size_t> picks(sets.size());
+  takeBetterOffers(offers, picks, [&](size_t set, size_t offer) {
+    double lostInt8 = 0;
+    for (size_t layer : sets[set])
+      lostInt8 += countInt8(tuners[layer], levels[layer]) -
+                  countInt8(tuners[layer], steps[set][offer]);
+    if ((excess <= 0 && share > 0) || lostInt8 > std::max(spare, 0.0))
+      return false;
+    excess -= offers[set][picks[set]].error - offers[set][offer].error;
+    spare -= lostInt8;
+    for (size_t layer : sets[set])
+      levels[layer] = steps[set][offer];
+    return changed = true;
+  });
   return changed;
 }

@@ -7,22 +7,23 @@
 #ifndef QUANTOPT_LIB_QUANTIZE_REPAIR_REPAIRER_H
 #define QUANTOPT_LIB_QUANTIZE_REPAIR_REPAIRER_H
 
-#include "Evidence.h"
-#include "Judge.h"
 #include "Promoter.h"
+#include "Study.h"
 
 #include "QuantOpt/Quantize/Passes.h"
 
 namespace mlir::quantopt {
 
-/// Plans a function that has histograms and samples. Each idea for it is
-/// compiled and run, and stays only if the results get closer to float's.
+/// Plans a function that has samples. It studies the float model block by
+/// block, chooses formats and repairs, and then buys precision while the
+/// measured error misses the budget.
 class Repairer {
 public:
   /// Keeps references to the `policy` and the `options`.
   Repairer(func::FuncOp function, RangePolicy &policy,
            const QuantizeOptions &options)
-      : function(function), policy(policy), options(options) {}
+      : function(function), policy(policy), options(options), scores(function),
+        blocks(function, getBlockBytes()) {}
 
   /// Besides returning the plan, it may take wild values out of the histograms,
   /// and the mark off a cache that has to stay in f32.
@@ -37,12 +38,16 @@ private:
     Verdict verdict = {};
   };
 
-  LogicalResult createTuners();
-  LogicalResult start();
-  LogicalResult survey(bool isFirst);
-  LogicalResult recalibrate();
+  /// Errors that differ by less than this factor, half a decibel, are alike.
+  static constexpr double kTolerance = 1.12;
+  /// Tables and caches cost space and not time. They get more of it ahead of
+  /// any layer only where they make a good part of the error.
+  static constexpr double kMinTableGain = 1.5;
+
+  /// Starts over, with a candidate that has no repairs.
+  LogicalResult runStudy(Study::WildValues wild);
+  LogicalResult recalibrate(const llvm::BitVector &tame);
   LogicalResult setWildValuesAside();
-  LogicalResult study();
 
   FailureOr<PlanAttr> write(const Candidate &candidate,
                             MeasurementAttr error = {});
@@ -59,6 +64,9 @@ private:
   LogicalResult consider(Candidate candidate, StringRef idea, double gain = 1);
 
   LogicalResult chooseFormats();
+  LogicalResult chooseRepairs();
+  bool trustsPredictions() const;
+  LogicalResult takeAllRepairs();
   LogicalResult tryRepairs();
   LogicalResult tryTiedTables();
   LogicalResult tryIntegerAttention(ArrayRef<Level> levels);
@@ -66,8 +74,8 @@ private:
   LogicalResult tryFloatTables(double gain);
   LogicalResult tryFloatCaches();
   bool promote(const Promoter &promoter, double minInt8, bool isLast);
-  /// The error that each layer alone causes in a candidate.
-  FailureOr<SmallVector<double>> measureEffects(const Candidate &candidate);
+  /// The error that each layer alone causes in the best candidate.
+  FailureOr<SmallVector<double>> measureEffects();
   /// Raises layers until the budget is met. With a `minInt8` of 0, no layer is
   /// spared for the sake of speed.
   LogicalResult promoteHarmfulLayers(double minInt8);
@@ -76,9 +84,8 @@ private:
 
   /// Runs `body` under a name that timers and progress bars show.
   LogicalResult step(StringRef name, function_ref<LogicalResult()> body);
-  size_t countSamples() const { return evidence->getSamples().size(); }
-  bool hasGroups() const {
-    return llvm::any_of(tuners, std::mem_fn(&LayerTuner::wantsGroups));
+  int64_t getBlockBytes() const {
+    return std::llround(std::min(options.blockMB, 1e9) * (1 << 20));
   }
   double getBudget() const { return toErrorRatio(options.minSQNR); }
   bool isMet() const { return best.verdict.error <= getBudget(); }
@@ -86,17 +93,9 @@ private:
   func::FuncOp function;
   RangePolicy &policy;
   const QuantizeOptions &options;
-  /// Ahead of all that holds code which calls into it.
-  KernelCache cache;
-  std::vector<LayerTuner> tuners;
-  std::unique_ptr<Probe> probe;
-  std::optional<Evidence> evidence;
-  /// The multiply-adds of one sample.
-  double products = 0;
-  /// The samples that may shape the repairs.
-  llvm::BitVector trusted;
-  bool hasWildValues = false;
-  Judge judge;
+  FlagScores scores;
+  LayerBlocks blocks;
+  std::optional<Study> study;
   Candidate best;
   EncodingAttr tableEncoding;
   /// Several ideas can come to the same plan.

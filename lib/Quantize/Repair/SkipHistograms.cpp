@@ -17,10 +17,14 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
-static void flagMarks(func::FuncOp function, ArrayRef<LayerTuner> tuners) {
+static void flagMarks(func::FuncOp function, ArrayRef<LayerTuner> tuners,
+                      bool isForExport) {
   DenseSet<OpOperand *> withoutHistogram;
   for (const LayerTuner &tuner : tuners) {
-    if (tuner.needsHistograms())
+    // An exported file has a fixed range for every tensor that it rounds.
+    if (tuner.needsHistograms() ||
+        (isForExport &&
+         tuner.getInputPrecision().kind != Precision::Kind::Float))
       continue;
     withoutHistogram.insert_range(
         ArrayRef{tuner.layer.input, tuner.layer.weights});
@@ -56,7 +60,7 @@ struct SkipHistogramsPass
           createTuners(function, policy, options);
       if (failed(tuners))
         return signalPassFailure();
-      flagMarks(function, *tuners);
+      flagMarks(function, *tuners, options.isForExport());
     }
   }
 };

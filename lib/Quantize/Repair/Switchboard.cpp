@@ -22,13 +22,13 @@ static Value addArgument(func::FuncOp function, Type type) {
 
 /// Adds an argument with a switch for each layer, which controls all of its
 /// plan but constant weights. Those stay in float.
-static void addSwitches(func::FuncOp function, ArrayRef<LayerPlanAttr> plans) {
+static void addSwitches(LayerBlock &block, ArrayRef<LayerPlanAttr> plans) {
+  func::FuncOp function = block.copy.function;
   OpBuilder builder(function.getBody());
   TensorBuilder b(builder, function.getLoc());
   Value switches = addArgument(
       function, RankedTensorType::get(std::ssize(plans), builder.getI1Type()));
-  for (auto [index, layer, plan] :
-       llvm::enumerate(Layer::find(function), plans)) {
+  for (auto [index, layer, plan] : llvm::enumerate(block.layers, plans)) {
     Value flag = b.create<tensor::ExtractOp>(
         switches, Value(b.create<arith::ConstantIndexOp>(index)));
     LayerPlan own = plan.getValue();
@@ -103,11 +103,11 @@ LogicalResult Switchboard::passWeights(func::FuncOp function,
   return success();
 }
 
-std::unique_ptr<Switchboard> Switchboard::create(func::FuncOp annotated,
+std::unique_ptr<Switchboard> Switchboard::create(LayerBlock &block,
                                                  ArrayRef<LayerPlanAttr> plans,
                                                  KernelCache &cache) {
-  FunctionCopy copy = copyFunction(annotated);
-  addSwitches(copy.function, plans);
+  FunctionCopy &copy = block.copy;
+  addSwitches(block, plans);
   auto pack = [](OpPassManager &pm) {
     pm.addPass(createNormalizeLinalgPass());
     pm.addPass(createRaiseContractionsPass());
@@ -124,12 +124,12 @@ std::unique_ptr<Switchboard> Switchboard::create(func::FuncOp annotated,
   return board->runner ? std::move(board) : nullptr;
 }
 
-FailureOr<Results> Switchboard::run(const Sample &sample,
+FailureOr<Results> Switchboard::run(const BlockCall &call,
                                     ArrayRef<size_t> quantized) {
   std::vector<uint8_t> switches(numLayers);
   for (size_t layer : quantized)
     switches[layer] = true;
-  Sample inputs = sample;
+  Sample inputs = call.getArguments();
   inputs.push_back({switches.data(), ArrayRef(numLayers)});
   // Rounded weights that are mapped from disk leave the memory after the call.
   std::vector<std::shared_ptr<const void>> reading;

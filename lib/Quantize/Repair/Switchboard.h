@@ -7,24 +7,23 @@
 #ifndef QUANTOPT_LIB_QUANTIZE_REPAIR_SWITCHBOARD_H
 #define QUANTOPT_LIB_QUANTIZE_REPAIR_SWITCHBOARD_H
 
+#include "LayerBlocks.h"
 #include "Measure.h"
-#include "Plan/Layer.h"
 #include "QuantOpt/Dialect/Constants.h"
 
 namespace mlir::quantopt {
 
-/// The float function, compiled once, in which each layer can be switched to
+/// A block in float, compiled once, in which each layer can be switched to
 /// its fake-quantized form for a call. Packed weights are arguments, so a
 /// switch costs nothing and a call is about as fast as the plain function's.
 class Switchboard {
 public:
-  /// It uses resources that are made here, for as long as it lives.
-  static std::unique_ptr<Switchboard> create(func::FuncOp annotated,
-                                             ArrayRef<LayerPlanAttr> plans,
-                                             KernelCache &cache);
+  /// Takes a plan for each layer of the `block`, which must outlive the result.
+  static std::unique_ptr<Switchboard>
+  create(LayerBlock &block, ArrayRef<LayerPlanAttr> plans, KernelCache &cache);
 
-  /// Runs `sample` with the layers of these numbers quantized.
-  FailureOr<Results> run(const Sample &sample, ArrayRef<size_t> quantized);
+  /// Runs the block with its layers of these numbers quantized.
+  FailureOr<Results> run(const BlockCall &call, ArrayRef<size_t> quantized);
 
   Runner &getRunner() { return *runner; }
 

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "QuantOpt/Pipelines/Stages.h"
 #include "Repair/Effects.h"
 #include "Repair/Probe.h"
 
@@ -23,7 +24,7 @@ namespace json = llvm::json;
 static constexpr int64_t kNumBins = 64;
 static constexpr size_t kMaxSamples = 64;
 /// The time of one core that finding the effects of the layers may take.
-static constexpr double kSecondsForEffects = 60;
+static constexpr double kSecondsForReport = 60;
 
 /// What the function's plan says of a layer. One that arrived quantized has no
 /// plan, and states all that there is to know itself.
@@ -122,38 +123,30 @@ static FailureOr<Judge> createJudge(PlanAttr plan, func::FuncOp original,
 }
 
 /// Gives the `judge` its samples, and adds up each layer's multiply-adds.
-static FailureOr<Verdict> compare(func::FuncOp quantized, Probe &probe,
-                                  ArrayRef<Layer> layers,
-                                  ArrayRef<Sample> samples, Judge &judge,
-                                  KernelCache &cache,
-                                  MutableArrayRef<double> products) {
-  std::unique_ptr<Runner> runner = Runner::create(quantized, cache);
-  if (!runner)
-    return failure();
-  auto haveSameTypes = [](ArrayRef<Port> first, ArrayRef<Port> second) {
-    return llvm::equal(first, second, [](const Port &a, const Port &b) {
-      return a.type == b.type;
-    });
-  };
-  if (!haveSameTypes(runner->getEntryPoint().inputs, probe.getInputs()) ||
-      !haveSameTypes(runner->getEntryPoint().results, probe.getResults()))
-    return emitError(
-        quantized.getLoc(),
-        "the float and the quantized model differ in their signatures; a "
-        "report needs one without integer-io or integer-only");
-  for (const Sample &sample : samples) {
-    FailureOr<Results> exact =
-        probe.run(sample, [&](size_t layer, const HostTensor &input) {
-          products[layer] += InputView(layers[layer], input).countProducts() /
-                             static_cast<double>(samples.size());
-        });
-    if (failed(exact))
+static LogicalResult runFloat(LayerBlocks &blocks, ArrayRef<Sample> samples,
+                              Judge &judge, MutableArrayRef<double> products) {
+  std::vector<BlockCall> calls(samples.begin(), samples.end());
+  return blocks.forEach([&](LayerBlock &block) {
+    std::unique_ptr<Probe> probe = Probe::create(block, blocks.getCache());
+    if (!probe)
       return failure();
-    if (judge.hasRoom())
-      judge.addSample(sample, *exact, /*isHeldOut=*/false);
-  }
-  judge.prepare(probe.getInputs());
-  return judge.judge(*runner);
+    auto count = [&](size_t index, const HostTensor &input) {
+      size_t layer = block.firstLayer + index;
+      products[layer] +=
+          InputView(blocks.getLayers()[layer], input).countProducts() /
+          static_cast<double>(samples.size());
+    };
+    for (auto [sample, call] : llvm::zip_equal(samples, calls)) {
+      FailureOr<Results> exact = probe->run(call, count);
+      if (failed(exact))
+        return failure();
+      if (!block.isLast())
+        call.advance(*exact);
+      else if (judge.hasRoom())
+        judge.addSample(sample, *exact, /*isHeldOut=*/false);
+    }
+    return success();
+  });
 }
 
 FailureOr<std::string> quantopt::makeReport(ModuleOp quantized,
@@ -171,24 +164,34 @@ FailureOr<std::string> quantopt::makeReport(ModuleOp quantized,
         annotated.getLoc(),
         "the model to compare with is quantized itself; give the float one");
   TemporaryResources resources;
-  KernelCache cache;
-  std::unique_ptr<Probe> probe = Probe::create(*original, cache);
-  if (!probe)
+  FailureOr<Interface> interface = Interface::get(annotated, "model");
+  if (failed(interface))
     return failure();
+  const EntryPoint &ports = interface->getEntryPoint(original->getName());
+  // Only an import gives the ports of a prequantized module their last types.
+  FunctionCopy imported = copyFunction(*function);
+  if (failed(StepScope::runPasses(*imported.module, buildFrontEnd)))
+    return failure();
+  if (imported.function.getFunctionType() != original->getFunctionType())
+    return emitError(
+        quantized.getLoc(),
+        "the float and the quantized model differ in their signatures; a "
+        "report needs one without integer-io or integer-only");
+  LayerBlocks blocks(*original, Blocks::kDefaultBytes);
   FailureOr<std::vector<Sample>> kept =
-      KeptSamples::read(annotated, probe->getInputs());
+      KeptSamples::read(annotated, ports.inputs);
   if (failed(kept))
     return failure();
   if (kept->empty())
     return emitError(annotated.getLoc(),
                      "a report needs samples, and got none");
-  ArrayRef<Sample> samples = probe->getRunner().isStream()
+  ArrayRef<Sample> samples = interface->carriesState()
                                  ? ArrayRef(*kept)
                                  : ArrayRef(*kept).take_front(kMaxSamples);
 
   llvm::StringMap<LayerOpInterface> byName;
   function->walk([&](LayerOpInterface op) { byName[op.getName()] = op; });
-  SmallVector<Layer, 0> layers = Layer::find(*original);
+  ArrayRef<Layer> layers = blocks.getLayers();
   PlanAttr plan = PlanAttr::of(*function);
   llvm::StringMap<LayerPlanAttr> planned;
   if (plan)
@@ -202,21 +205,21 @@ FailureOr<std::string> quantopt::makeReport(ModuleOp quantized,
   }
 
   std::vector<double> products(layers.size());
-  FailureOr<Judge> judge = createJudge(plan, *original, probe->getResults());
-  if (failed(judge))
+  FailureOr<Judge> judge = createJudge(plan, *original, ports.results);
+  if (failed(judge) || failed(runFloat(blocks, samples, *judge, products)))
     return failure();
+  judge->prepare(ports.inputs);
   FailureOr<Verdict> verdict =
-      compare(*function, *probe, layers, samples, *judge, cache, products);
+      judge->judge(Blocks(imported.function), blocks.getCache());
   if (failed(verdict))
     return failure();
   FailureOr<std::vector<OwnEffect>> ownEffects =
-      measureOwnEffects(*original, plans, judge->getSamples(), cache);
+      measureOwnEffects(blocks, plans, judge->getSamples());
   if (failed(ownEffects))
     return failure();
-  FailureOr<std::vector<OutputEffect>> effects = measureOutputEffects(
-      *original, plans, *judge, Focus::Worst,
-      countAffordableRuns(plans, llvm::sum_of(products), kSecondsForEffects),
-      cache, [&] { return ownEffects; });
+  FailureOr<std::vector<OutputEffect>> effects =
+      measureOutputEffects(blocks, *judge, plans, llvm::sum_of(products),
+                           kSecondsForReport, [&] { return ownEffects; });
   if (failed(effects))
     return failure();
 

@@ -30,9 +30,9 @@ class Form:
             self.options = options | self.exporter.get_options()
         self.module = original
 
-    def mark(self) -> None:
+    def mark(self, pipeline: str = "mark") -> None:
         module = self.exporter.module if self.exporter else self.module
-        self.module = module.transform(format_pass("mark", self.options))
+        self.module = module.transform(format_pass(pipeline, self.options))
 
     def use_statistics(self, shards: Sequence[Any]) -> None:
         self.mark()
@@ -49,12 +49,13 @@ class Form:
         check: Check | None = None,
         may_adapt: bool = True,
     ) -> Statistics:
-        """Unless it `may_adapt`, the statistics fit the graph as it is without samples."""
+        """Unless it `may_adapt`, the statistics suit any options, as a file's have to."""
         if exporter := self.exporter:
             if may_adapt and self.options.get("repair", True):
                 samples = exporter.adapt_to(samples)
             check = exporter.make_check(check)
-        self.mark()
+        is_lean = may_adapt and target == "host" and not executor
+        self.mark("mark-for-samples" if is_lean else "mark")
         function = self.options["function"]
         statistics, calibrator = calibrate(self.module, function, target, samples, executor, check)
         self.module = calibrator.attach_samples(self.module)

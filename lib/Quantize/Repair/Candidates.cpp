@@ -1,0 +1,146 @@
+//===- Candidates.cpp - Writing and judging one plan ----------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Repairer.h"
+
+#include "Plan/EmbeddingTables.h"
+#include "Plan/Tensors.h"
+#include "QuantOpt/Dialect/Resources.h"
+#include "QuantOpt/Execution/Steps.h"
+#include "QuantOpt/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+FailureOr<PlanAttr> Repairer::write(const Candidate &candidate,
+                                    MeasurementAttr error) {
+  // Exported weights that give up their headroom become unsigned, which the
+  // runtimes that want signed inputs do not take.
+  std::vector<Level> levels = candidate.levels;
+  for (auto [tuner, level] : llvm::zip_equal(study->tuners, levels))
+    if (options.isForExport() && level == Level::FullRange &&
+        tuner.getInputPrecision().range.type.isSigned)
+      level = tuner.getFirstLevel();
+  FailureOr<SmallVector<Attribute>> layers =
+      writeLayerPlans(study->tuners, levels, candidate.repairs);
+  if (failed(layers))
+    return failure();
+  FailureOr<DictionaryAttr> tensors =
+      planTensors(function, *layers, policy, options, candidate.hasTables,
+                  candidate.repairs.range);
+  if (failed(tensors))
+    return failure();
+  MLIRContext *context = function.getContext();
+  return PlanAttr::get(context, ArrayAttr::get(context, *layers), *tensors,
+                       /*float_tables=*/!candidate.hasTables &&
+                           hasTables(function),
+                       tableEncoding, error);
+}
+
+MeasurementAttr Repairer::describeError() const {
+  Builder builder(function->getContext());
+  auto toAttr = [&](std::optional<double> value) {
+    return value ? builder.getF64FloatAttr(*value) : FloatAttr();
+  };
+  auto toSQNR = [&](std::optional<double> ratio) {
+    return ratio ? toAttr(toDecibels(*ratio)) : FloatAttr();
+  };
+  return MeasurementAttr::get(
+      builder.getContext(), toAttr(toDecibels(best.verdict.error)),
+      toAttr(options.minSQNR),
+      std::min(study->judge.getSamples().size(),
+               study->evidence.countDistinct()),
+      options.outputs.empty()
+          ? ArrayAttr()
+          : builder.getStrArrayAttr(
+                llvm::to_vector_of<StringRef>(options.outputs)),
+      toAttr(best.verdict.changedChoices), toAttr(best.verdict.divergence),
+      toSQNR(best.verdict.typicalError), toSQNR(best.verdict.worstError),
+      toAttr(best.verdict.perplexity), toAttr(best.verdict.floatPerplexity));
+}
+
+FailureOr<Verdict> Repairer::compileAndJudge(PlanAttr plan) {
+  TemporaryResources resources;
+  FunctionCopy copy = copyFunction(function);
+  copy.function->setAttr(QuantOptDialect::kPlanAttr, plan);
+  auto convert = [&](OpPassManager &pm) {
+    pm.addPass(createApplyPlanPass());
+    pm.addPass(createFoldQParamsPass(options));
+    buildToInteger(pm);
+    pm.addPass(createNarrowCachesPass({.type = "marked"}));
+  };
+  // The model that is chosen will give its warnings itself.
+  ScopedDiagnosticHandler quiet(
+      function.getContext(), [](Diagnostic &diagnostic) {
+        return success(diagnostic.getSeverity() != DiagnosticSeverity::Error);
+      });
+  if (failed(StepScope::runPasses(*copy.module, convert)))
+    return failure();
+  return study->judge.judge(Blocks(copy.function, getBlockBytes()),
+                            blocks.getCache());
+}
+
+LogicalResult Repairer::measure(Candidate &candidate, StringRef idea) {
+  // The tuners keep the weights, so those are no temporary resources.
+  FailureOr<PlanAttr> plan = write(candidate);
+  if (failed(plan))
+    return failure();
+  if (!verdicts.contains(*plan)) {
+    FailureOr<Verdict> verdict = compileAndJudge(*plan);
+    if (failed(verdict))
+      return failure();
+    verdicts[*plan] = *verdict;
+  }
+  candidate.verdict = verdicts[*plan];
+  if (options.verbose)
+    llvm::errs() << llvm::formatv(
+        "repair: {0}: {1:F2} dB, with {2} of {3} layers in bytes\n", idea,
+        toDecibels(candidate.verdict.error),
+        llvm::count_if(candidate.levels,
+                       [](Level level) { return level < Level::Wide; }),
+        study->tuners.size());
+  return success();
+}
+
+void Repairer::keep(Candidate candidate) {
+  if (options.verbose)
+    llvm::errs() << "repair:   kept\n";
+  best = std::move(candidate);
+}
+
+double Repairer::getError(const Candidate &candidate) const {
+  // The measure tames rare large values, but clipping those may be what hurts.
+  const Verdict &verdict = candidate.verdict;
+  return study->wild.exist ? verdict.error
+                           : std::sqrt(verdict.error * verdict.energy);
+}
+
+double Repairer::getScore(const Candidate &candidate) const {
+  double score = getError(candidate);
+  // The samples that judge have also set the fixed ranges, so they cannot show
+  // what new data will lose to clipping. The score charges for the prediction.
+  double risk = 0;
+  for (auto [tuner, level] : llvm::zip_equal(study->tuners, candidate.levels))
+    if (level != Level::Float && tuner.hasAutomaticRange(candidate.repairs))
+      risk = std::max(risk, tuner.predictRisk(candidate.repairs));
+  if (risk == 0)
+    return score;
+  double room = study->evidence.getRoom();
+  return score * risk * room / candidate.repairs.range.room *
+         (study->evidence.areAlike() ? room * room : 1);
+}
+
+LogicalResult Repairer::consider(Candidate candidate, StringRef idea,
+                                 double gain) {
+  if (failed(measure(candidate, idea)))
+    return failure();
+  if (getScore(candidate) * gain < getScore(best))
+    keep(std::move(candidate));
+  return success();
+}
+
+//===----------------------------------------------------------------------===//

@@ -1,0 +1,169 @@
+//===- MeetBudget.cpp - Giving up speed for less error --------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "Repairer.h"
+
+#include "Effects.h"
+#include "Plan/Tensors.h"
+#include "QuantOpt/Analysis/State.h"
+#include "mlir/Dialect/MLProgram/IR/MLProgram.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+static constexpr int kMaxPromotionRounds = 8;
+/// A round of promotions aims this far below the budget, but leaves at least
+/// this share of the error, as large errors do not add up as predicted.
+static constexpr double kPromotionMargin = 0.9, kMinShareLeft = 0.1;
+/// Errors are rare if the bulk of the rows has this many times less.
+static constexpr double kRareFactor = 2;
+/// An export may keep this many times its default budget's error, which is 5
+/// dB, for the sake of speed.
+static constexpr double kMaxLossForSpeed = 3.16;
+
+//===----------------------------------------------------------------------===//
+LogicalResult Repairer::tryFloatTables(double gain) {
+  Candidate candidate = best;
+  candidate.hasTables = candidate.repairs.tiesTables = false;
+  return best.hasTables ? consider(candidate, "tables in float", gain)
+                        : success();
+}
+
+/// Keys that share a large offset lose to f16 what no layer can make up for.
+LogicalResult Repairer::tryFloatCaches() {
+  constexpr StringRef kMark = QuantOptDialect::kCacheTypeAttr;
+  auto automatic = StringAttr::get(function.getContext(), "auto");
+  auto caches = llvm::filter_to_vector(
+      function->getParentOfType<ModuleOp>().getOps<ml_program::GlobalOp>(),
+      [&](Operation *global) { return global->getAttr(kMark) == automatic; });
+  if (caches.empty() || isMet())
+    return success();
+  for (Operation *global : caches)
+    global->removeAttr(kMark);
+  DenseMap<Attribute, Verdict> narrowVerdicts;
+  narrowVerdicts.swap(verdicts);
+  Candidate candidate = best;
+  if (failed(measure(candidate, "caches in f32")))
+    return failure();
+  if (candidate.verdict.error * kMinTableGain < best.verdict.error) {
+    keep(std::move(candidate));
+    return success();
+  }
+  for (Operation *global : caches)
+    global->setAttr(kMark, automatic);
+  verdicts = std::move(narrowVerdicts);
+  return success();
+}
+
+/// Raises some levels of the best candidate. Returns whether it could.
+bool Repairer::promote(const Promoter &promoter, double minInt8, bool isLast) {
+  // Where predictions have kept falling short, the last round takes all steps.
+  auto getShare = [&](double error) {
+    return isLast ? 0
+                  : std::max(kPromotionMargin * getBudget() / error,
+                             kMinShareLeft);
+  };
+  const Verdict &verdict = best.verdict;
+  if (verdict.error < kRareFactor * verdict.bulkError)
+    return promoter.promote(best.levels, getShare(verdict.error), 0);
+  // A detector's spare queries jump from one object to another at the least
+  // noise. Only float would stop that, and it is not worth the whole model.
+  return promoter.promote(best.levels, getShare(verdict.error), minInt8) ||
+         (verdict.bulkError > getBudget() &&
+          promoter.promote(best.levels, getShare(verdict.bulkError), 0));
+}
+
+FailureOr<SmallVector<double>> Repairer::measureEffects() {
+  FailureOr<PlanAttr> plan = write(best);
+  if (failed(plan))
+    return failure();
+  auto plans = llvm::to_vector(plan->getLayers().getAsRange<LayerPlanAttr>());
+  FailureOr<std::vector<OutputEffect>> effects = measureOutputEffects(
+      blocks, study->judge, plans, study->products, kSecondsForEffects, [&] {
+        return measureOwnEffects(blocks, plans,
+                                 study->judge.getSamples().take_front(2));
+      });
+  if (failed(effects))
+    return failure();
+  return llvm::map_to_vector(*effects, std::mem_fn(&OutputEffect::error));
+}
+
+LogicalResult Repairer::promoteHarmfulLayers(double minInt8) {
+  bool sparesConvs = minInt8 > 0 && !policy.getProfile().promotesConvs;
+  bool canRise = false;
+  for (auto [tuner, level] : llvm::zip_equal(study->tuners, best.levels))
+    canRise |= !Promoter::listSteps(tuner, level, sparesConvs).empty();
+  if (isMet() || !canRise)
+    return success();
+  FailureOr<SmallVector<double>> effects;
+  if (failed(step("FindHarmfulLayers",
+                  [&] { return LogicalResult(effects = measureEffects()); })))
+    return failure();
+  Candidate before = best;
+  Promoter promoter(study->tuners, best.repairs, best.levels, *effects,
+                    sparesConvs);
+  for (int round = 1; round <= kMaxPromotionRounds && !isMet() &&
+                      promote(promoter, minInt8, round == kMaxPromotionRounds);
+       ++round)
+    if (failed(measure(best, "more precision for harmful layers")))
+      return failure();
+  // Where the convolutions make the error, the other layers have risen in vain.
+  if (sparesConvs && !isMet() &&
+      before.verdict.error < kTolerance * best.verdict.error)
+    best = std::move(before);
+  return success();
+}
+
+/// An exported layer may round its own result, which a layer's measured effect
+/// leaves out. That matters most where no further layer follows.
+LogicalResult Repairer::tryWideLastLayers() {
+  DenseMap<Operation *, size_t> numbers;
+  for (auto [number, tuner] : llvm::enumerate(study->tuners))
+    numbers[tuner.layer.contraction.op] = number;
+  Candidate candidate = best;
+  // Each op comes with whether a mark lies between it and the results.
+  SetVector<std::pair<Operation *, unsigned>> ops;
+  ops.insert({function.front().getTerminator(), false});
+  for (size_t next = 0; next < ops.size(); ++next) {
+    auto [op, isRounded] = ops[next];
+    if (auto layer = numbers.find(op); layer != numbers.end()) {
+      Level &level = candidate.levels[layer->second];
+      for (Level to : study->tuners[layer->second].listPromotions(level))
+        if (isRounded && level < Level::Wide)
+          level = to;
+      continue;
+    }
+    for (Value operand :
+         llvm::make_filter_range(op->getOperands(), isFloatTensor))
+      if (Operation *producer = operand.getDefiningOp())
+        ops.insert({producer, isRounded || isa<CalibrateOp>(op)});
+  }
+  return consider(candidate, "unrounded results", kMaxLossForSpeed);
+}
+
+LogicalResult Repairer::meetBudget() {
+  if (failed(tryFloatCaches()))
+    return failure();
+  // More precision would take more bits.
+  if (options.bits > 0)
+    return success();
+  double firstError = best.verdict.error;
+  if (!isMet() && failed(tryFloatTables(kMinTableGain)))
+    return failure();
+  if (options.minInt8 > 0 && failed(promoteHarmfulLayers(options.minInt8)))
+    return failure();
+  bool paysAnyPrice = options.minInt8 == 0 ||
+                      (options.isForExport() && !options.hasOwnSQNR &&
+                       best.verdict.error > kMaxLossForSpeed * getBudget());
+  if (paysAnyPrice && !isMet() &&
+      ((options.isForExport() && failed(tryWideLastLayers())) ||
+       failed(promoteHarmfulLayers(/*minInt8=*/0))))
+    return failure();
+  // The layers' error may have hidden that of the caches.
+  if (best.verdict.error < firstError && failed(tryFloatCaches()))
+    return failure();
+  return isMet() ? success() : tryFloatTables(1);
+}
