@@ -112,6 +112,7 @@ def test_the_samples_stay_out_of_the_model(rng, capsys):
     x = rng.standard_normal((3000, 16), np.float32)
     text = str(model.quantize(iter(np.split(x, 30))))
     assert re.fullmatch(
+        r"quantopt: planned on 1024 of 3000 samples, as at most 1024 or 40 MB are kept\n"
         r"quantopt: 1 of 1 layers in int8\n"
         r"quantopt: 0\.\d kB of constants, from 0\.3 kB of weights in f32: .*\n"
         r"quantopt: output SQNR \d\d\.\d dB from 1024 samples \(held out: .*\)\n",
