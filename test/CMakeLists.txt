@@ -1,5 +1,6 @@
 find_package(GTest REQUIRED)
 add_executable(quantopt-unit-tests
+  Numerics/AllocationTest.cpp
   Numerics/FitTest.cpp
   Numerics/GridTest.cpp
   Numerics/HistogramTest.cpp

@@ -52,9 +52,10 @@ static float chooseEnd(std::vector<float> peaks) {
   return std::min(getQuantile(peaks, 1), kMaxPeak * getQuantile(peaks, 0.9));
 }
 
-FittedRange Peaks::chooseRange(CodeType type, double room) const {
+FittedRange Peaks::chooseRange(CodeType type, double room,
+                               bool sizesVary) const {
   float low = chooseEnd(lows), high = chooseEnd(highs);
-  float side = kMinSide * (low + high);
+  float side = (sizesVary ? 2 : 1) * kMinSide * (low + high);
   Grid grid =
       chooseGrid({low > 0 ? -std::max(low, side) : 0, std::max(high, side)},
                  {.method = RangeMethod::MinMax, .type = type, .room = room});
@@ -64,5 +65,5 @@ FittedRange Peaks::chooseRange(CodeType type, double room) const {
     fills.push_back(std::max(-below * rule.below, above * rule.above) /
                     rule.usual);
   return {grid, std::clamp(kQuieter * getQuantile(fills, 0.05),
-                           FittedRange::kMinFill, 1.0f)};
+                           sizesVary ? 0.5f : FittedRange::kMinFill, 1.0f)};
 }

@@ -116,6 +116,16 @@ def run_onnx(path, *inputs):
     return session.run(None, dict(zip(names, inputs, strict=True)))
 
 
+def read_peak_memory():
+    """In bytes."""
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def reset_peak_memory():
+    Path("/proc/self/clear_refs").write_text("5")
+    return read_peak_memory()
+
+
 def relative_error(actual, expected):
     return np.linalg.norm(np.float64(actual) - expected) / np.linalg.norm(np.float64(expected))
 

@@ -1,11 +1,8 @@
 """Fused attention, against PyTorch in f64 and against the plain loops of `reference`."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
-from support import VECTOR_TARGETS, VNNI_TARGETS
+from support import VECTOR_TARGETS, VNNI_TARGETS, read_peak_memory, reset_peak_memory
 
 import quantopt
 
@@ -115,12 +112,9 @@ def test_nan_and_large_scores(queries):
 def test_memory_is_linear_in_the_length():
     """The scores of these four heads would take a gigabyte."""
     run, inputs = load(FORMS["causal"], batch=1).compile(), draw(8192, 8192, batch=1)
-    status = Path("/proc/self/status")
-    Path("/proc/self/clear_refs").write_text("5")
-    before = int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1])
+    before = reset_peak_memory()
     result = run(*inputs)
-    kilobytes = int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) - before
-    assert 1024 * kilobytes < 4 * result.nbytes
+    assert read_peak_memory() - before < 4 * result.nbytes
     np.testing.assert_allclose(result, FORMS["causal"](*inputs), atol=1e-5)
 
 

@@ -114,20 +114,16 @@ def run(model, inputs):
 
 
 FIRST_SEED = int(os.environ.get("QUANTOPT_SEED", "0"))
+#: A convolution and a stream whose quiet inputs need the most care.
+QUIET_SEEDS = 219, 164
 SEEDS = [
-    pytest.param(seed, marks=[pytest.mark.large] if number >= 9 else [])
+    pytest.param(seed, marks=[pytest.mark.large] if number >= 9 and seed not in QUIET_SEEDS else [])
     for number, seed in enumerate(range(FIRST_SEED, FIRST_SEED + 300))
 ]
-QUIET_SEEDS = {
-    **dict.fromkeys([9, 219, 267], "a convolution's step shrinks less than its signal"),
-    **dict.fromkeys([164, 266, 296], "the error in the state's constant part does not shrink"),
-}
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_figure_holds(request, seed):
-    if seed in QUIET_SEEDS:
-        request.applymarker(pytest.mark.xfail(reason=QUIET_SEEDS[seed]))
+def test_the_figure_holds(seed):
     torch.manual_seed(seed)
     draw = (draw_convolutions, draw_attention, draw_stream)[seed % 3]
     model, samples, unseen = draw(np.random.default_rng(seed))

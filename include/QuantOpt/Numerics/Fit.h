@@ -44,7 +44,11 @@ public:
 
   /// A range that nearly all samples like these keep, since any other sample is
   /// computed twice. It is `room` times as wide as they need.
-  FittedRange chooseRange(CodeType type, double room) const;
+  ///
+  /// If `sizesVary`, the peaks say less of the signal under them. Then no
+  /// sample gives up more than one bit, and each side of zero gets more codes.
+  FittedRange chooseRange(CodeType type, double room,
+                          bool sizesVary = false) const;
 
 private:
   /// Both are magnitudes.

@@ -59,14 +59,18 @@ LogicalResult BitBudget::start(ArrayRef<Level> levels) {
 
   double numWeights = 0, fixed = countTableBits(numWeights);
   DenseSet<Value> counted;
+  DenseSet<std::pair<Value, Attribute>> stored;
   SmallVector<bool> paysForWeights;
   for (auto [index, tuner, level] : llvm::enumerate(tuners, levels)) {
     if (!tuner.layer.hasConstantWeights())
       continue;
-    // Weights that several layers share are stored once.
+    CalibrateOp mark = tuner.layer.getWeightMark();
+    if (counted.insert(mark.getInput()).second)
+      numWeights += tuner.layer.countWeights();
+    // Layers that read the same weights the same way round store them once.
     bool isFirst =
-        counted.insert(tuner.layer.getWeightMark().getInput()).second;
-    numWeights += isFirst ? tuner.layer.countWeights() : 0;
+        !tuner.sharesBudget() ||
+        stored.insert({mark.getInput(), mark.getChannelAxesAttr()}).second;
     fixed += isFirst ? tuner.countFixedBits(level) : 0;
     if (tuner.sharesBudget()) {
       layers.push_back(index);

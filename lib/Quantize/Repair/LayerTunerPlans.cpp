@@ -32,12 +32,15 @@ EncodingAttr LayerTuner::fitRange(Draft &draft, CalibrateOp mark,
     Histogram values = mark.getHistogramAttr().getValue();
     peaks.add({values.getMin(), values.getMax()});
   }
-  auto [grid, leastFill] = peaks.chooseRange(type, room);
+  SmallVector<int64_t> shape = layer.contraction.input.getLayerShape();
+  auto [grid, leastFill] = peaks.chooseRange(
+      type, room,
+      layer.contraction.isConv() &&
+          ShapedType::isDynamicShape(ArrayRef(shape).drop_front()));
   // A histogram does not tell how quiet the samples were.
   if (seen.empty())
     leastFill = FittedRange::kMinFill;
   // A second pass over a row costs less than its product with the weights.
-  SmallVector<int64_t> shape = layer.contraction.input.getLayerShape();
   if (!layer.contraction.isConv() || !layer.hasConstantWeights() ||
       llvm::all_of(ArrayRef(shape).drop_front().drop_back(),
                    [](int64_t size) { return size == 1; }))

@@ -9,11 +9,16 @@
 #include "Effects.h"
 #include "Plan/Tensors.h"
 #include "QuantOpt/Analysis/State.h"
+#include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
+#include "llvm/ADT/SetOperations.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
 
+/// Layers on a state's cycle should leave this many times less error than the
+/// budget, which is 10 dB.
+static constexpr double kFeedbackMargin = 10;
 static constexpr int kMaxPromotionRounds = 8;
 /// A round of promotions aims this far below the budget, but leaves at least
 /// this share of the error, as large errors do not add up as predicted.
@@ -144,6 +149,40 @@ LogicalResult Repairer::tryWideLastLayers() {
   return consider(candidate, "unrounded results", kMaxLossForSpeed);
 }
 
+/// The ops that lie between a load of some state and its next store.
+static DenseSet<Operation *> findFeedback(func::FuncOp function) {
+  DenseSet<Operation *> feedback;
+  for (auto store : function.getOps<ml_program::GlobalStoreOp>()) {
+    SetVector<Operation *> before, after;
+    BackwardSliceOptions throughRegions;
+    throughRegions.omitUsesFromAbove = false;
+    throughRegions.omitBlockArguments = true;
+    (void)getBackwardSlice(store, &before, throughRegions);
+    for (auto load : function.getOps<ml_program::GlobalLoadOp>())
+      if (load.getGlobal() == store.getGlobal())
+        getForwardSlice(load.getResult(), &after);
+    feedback.insert_range(llvm::set_intersection(before, after));
+  }
+  return feedback;
+}
+
+/// An error that feeds on itself grows with the stream, and with the constant
+/// part of the state, which a quieter input does not shrink. The samples cannot
+/// bound either, so a margin to the budget has to.
+LogicalResult Repairer::tryFloatFeedback() {
+  if (best.verdict.error * kFeedbackMargin <= getBudget())
+    return success();
+  DenseSet<Operation *> feedback = findFeedback(function);
+  Candidate candidate = best;
+  for (auto [tuner, level] : llvm::zip_equal(study->tuners, candidate.levels))
+    if (feedback.contains(tuner.layer.contraction.op) &&
+        llvm::is_contained(tuner.listPromotions(level), Level::Float))
+      level = Level::Float;
+  return candidate.levels == best.levels
+             ? success()
+             : consider(candidate, "feedback in float", /*gain=*/2);
+}
+
 LogicalResult Repairer::meetBudget() {
   if (failed(tryFloatCaches()))
     return failure();
@@ -151,7 +190,8 @@ LogicalResult Repairer::meetBudget() {
   if (options.bits > 0)
     return success();
   double firstError = best.verdict.error;
-  if (!isMet() && failed(tryFloatTables(kMinTableGain)))
+  if (failed(tryFloatFeedback()) ||
+      (!isMet() && failed(tryFloatTables(kMinTableGain))))
     return failure();
   if (options.minInt8 > 0 && failed(promoteHarmfulLayers(options.minInt8)))
     return failure();

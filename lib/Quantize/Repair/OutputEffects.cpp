@@ -18,6 +18,9 @@ using namespace mlir::quantopt;
 static constexpr double kWeightsPerSecond = 6e8, kProductsPerSecond = 4e10;
 /// How often the whole model runs, however many layers it has.
 static constexpr double kMinRuns = 64, kMaxRuns = 512;
+/// A layer's best number of bits goes with the logarithm of its effect, so a
+/// rough estimate will do.
+static constexpr double kMinRunsForBits = 24;
 /// The samples that one layer, or one group, is tried on.
 static constexpr size_t kMinSamples = 2, kMaxSamples = 64;
 /// One sample is enough if its results have this many values.
@@ -173,8 +176,9 @@ quantopt::measureOutputEffects(LayerBlocks &blocks, const Judge &judge,
   double secondsPerRun =
       std::max(countWeights(blocks.getLayers()) / kWeightsPerSecond,
                request.products / kProductsPerSecond);
-  auto numRuns = static_cast<size_t>(
-      std::clamp(request.seconds / secondsPerRun, kMinRuns, kMaxRuns));
+  auto numRuns = static_cast<size_t>(std::clamp(
+      request.seconds / secondsPerRun,
+      request.focus == Focus::Worst ? kMinRuns : kMinRunsForBits, kMaxRuns));
   bool areLarge =
       judge.countValues() >= kValuesOfLargeSample * judge.getSamples().size();
   size_t numSamples =
@@ -187,7 +191,7 @@ quantopt::measureOutputEffects(LayerBlocks &blocks, const Judge &judge,
   // of the trials are kept for a second round. A budget of bits needs them all.
   std::vector<Trial> trials;
   if (numTrials < layers.size())
-    trials = findKinds(blocks.getLayers(), layers, numTrials / 4);
+    trials = findKinds(blocks.getLayers(), layers, numTrials / 3);
   size_t numKinds = trials.size(), numSpare = 0;
   if (numTrials < layers.size() && request.focus == Focus::Worst)
     numSpare = (numTrials - numKinds) / 2;

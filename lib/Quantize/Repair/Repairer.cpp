@@ -119,8 +119,10 @@ LogicalResult Repairer::takeAllRepairs() {
     return failure();
   Candidate untied = best;
   untied.repairs.tiesTables = false;
-  return isMet() ? success()
-                 : consider(untied, "tables of their own", kMinTableGain);
+  return isMet() || llvm::none_of(study->tuners,
+                                  std::mem_fn(&LayerTuner::tiedTable))
+             ? success()
+             : consider(untied, "tables of their own", kMinTableGain);
 }
 
 /// Reading a table from equal weights saves space, but the weights have been

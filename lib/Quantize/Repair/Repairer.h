@@ -73,6 +73,7 @@ private:
   LogicalResult tryRoomForTails(double plainError);
   LogicalResult tryFloatTables(double gain);
   LogicalResult tryFloatCaches();
+  LogicalResult tryFloatFeedback();
   bool promote(const Promoter &promoter, double minInt8, bool isLast);
   /// The error that each layer alone causes in the best candidate.
   FailureOr<SmallVector<double>> measureEffects();
