@@ -1,16 +1,20 @@
 find_package(GTest REQUIRED)
 add_executable(quantopt-unit-tests
   Numerics/AllocationTest.cpp
+  Numerics/FeedbackTest.cpp
   Numerics/FitTest.cpp
   Numerics/GridTest.cpp
+  Numerics/GroupRoundingTest.cpp
   Numerics/HistogramTest.cpp
   Numerics/LikenessTest.cpp
   Numerics/OutputErrorTest.cpp
   Numerics/RangeSearchTest.cpp
+  Numerics/RoundingTest.cpp
+  Numerics/RunsTest.cpp
   Numerics/TailsTest.cpp
 )
 target_link_libraries(quantopt-unit-tests PRIVATE
-  QuantOptNumerics GTest::gtest_main)
+  QuantOptNumerics QuantOptSupport Eigen3::Eigen GTest::gtest_main)
 
 # It has the driver's name, so that compiled models find it once it is loaded.
 add_library(QuantOptEmulator SHARED

@@ -5,11 +5,13 @@ quantopt_add_library(QuantOptNumerics
   ByteFormat.cpp
   Choices.cpp
   ErrorModels.cpp
+  Feedback.cpp
   Fit.cpp
   FixedPoint.cpp
   Grid.cpp
   GroupRounding.cpp
   Histogram.cpp
+  Lanes.cpp
   LayerNoise.cpp
   Likeness.cpp
   OutputError.cpp
@@ -21,5 +23,5 @@ quantopt_add_library(QuantOptNumerics
   Tails.cpp
   Variation.cpp
 
-  LINK $<BUILD_INTERFACE:Eigen3::Eigen>
+  LINK QuantOptSupport $<BUILD_INTERFACE:Eigen3::Eigen>
 )

@@ -8,6 +8,7 @@
 #include "QuantOpt/Numerics/Rotation.h"
 
 #include "QuantOpt/Numerics/Quantile.h"
+#include "QuantOpt/Support/Parallel.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <Eigen/Core>
@@ -65,15 +66,19 @@ void InputSample::Ranges::add(llvm::ArrayRef<float> values, int64_t channels) {
 void InputScaling::undoIn(LayerMatrix &matrix) const {
   if (scale.empty() && rotation == 0)
     return;
-  int64_t channels = matrix.channels;
-  auto block = static_cast<float>(std::max<int64_t>(rotation, 1));
-  float *weight = matrix.weights.data();
-  for (int64_t column = 0; column < matrix.getColumns(); ++column)
-    for (int64_t tap = 0, first = matrix.getGroup(column) * channels;
-         tap < matrix.taps; ++tap)
-      for (int64_t channel = 0; channel < channels; ++channel)
-        *weight++ *= getScale(first + channel) / block;
-  rotate(matrix.weights, rotation);
+  int64_t channels = matrix.channels, depth = matrix.getDepth();
+  Array factors = scale.empty() ? Array::Ones(matrix.groups * channels).eval()
+                                : Array(view(scale));
+  factors /= static_cast<float>(std::max<int64_t>(rotation, 1));
+  forEachInParallel(
+      matrix.getColumns(),
+      [&](int64_t column) {
+        float *weights = &matrix.weights[column * depth];
+        Eigen::Map<Eigen::ArrayXXf>(weights, channels, matrix.taps).colwise() *=
+            factors.segment(matrix.getGroup(column) * channels, channels);
+        rotate({weights, weights + depth}, rotation);
+      },
+      std::ssize(matrix.weights));
 }
 
 /// The largest magnitude among `values` once they are rotated.

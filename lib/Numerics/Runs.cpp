@@ -22,13 +22,18 @@ double Runs::getSafeScale(llvm::ArrayRef<float> column,
     largest = std::max(largest, 2.0 * std::abs(weight));
   int64_t span = kStepDepth * steps;
   for (; !column.empty(); column = column.drop_front(channels)) {
-    for (int64_t first = 0; first < channels; first += span) {
-      // By run, and by sign.
-      double sums[2][2] = {};
-      for (int64_t i = first; i < std::min(first + span, channels); ++i) {
-        double &sum = sums[i / 2 % 2][column[i] < 0];
-        sum += std::abs(column[i]);
-        largest = std::max(largest, sum);
+    for (int64_t start = 0; start < channels; start += span) {
+      for (int64_t first : {start, start + 2}) {
+        double sum = 0, magnitudes = 0;
+        for (int64_t pair = first; pair < start + span; pair += kStepDepth) {
+          for (int64_t i : {pair, pair + 1}) {
+            double weight = i < channels ? column[i] : 0;
+            sum += weight;
+            magnitudes += std::abs(weight);
+          }
+        }
+        // The larger of the sums of the positive and the negative weights.
+        largest = std::max(largest, (magnitudes + std::abs(sum)) / 2);
       }
     }
   }

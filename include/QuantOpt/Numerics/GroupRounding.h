@@ -8,6 +8,7 @@
 #define QUANTOPT_NUMERICS_GROUPROUNDING_H
 
 #include "QuantOpt/Numerics/BlockFormat.h"
+#include "QuantOpt/Numerics/Feedback.h"
 #include "QuantOpt/Numerics/LayerNoise.h"
 
 namespace mlir::quantopt {
@@ -22,48 +23,27 @@ struct GroupedWeights {
   std::vector<BlockFormat::Block> blocks;
 };
 
-/// Fills in `GroupedWeights`, a group at a time.
+/// Rounds a matrix into `GroupedWeights`, on all cores. For each group it tries
+/// several scales, and keeps the scale with the least error.
 class GroupRounder {
 public:
   /// Chooses the format's `tensorScale` for `matrix`, if it needs one.
   GroupRounder(const LayerMatrix &matrix, BlockFormat format,
                int64_t groupSize);
 
-  int64_t getGroupSize() const { return result.groupSize; }
-  /// Gives a group of a column the scale and the zero point with the least
-  /// squared error, in which each of its `weights` counts by its `importance`.
-  void startGroup(int64_t column, int64_t group, llvm::ArrayRef<float> weights,
-                  llvm::ArrayRef<float> importance);
-  /// Stores the nearest code in the column's current group, and returns what
-  /// that stands for.
-  float round(int64_t column, int64_t channel, float weight);
-
-  /// Rounds all of `matrix`, each weight to its nearest code. Returns the
-  /// energy of the error over that of the weights.
-  double roundToNearest(const LayerMatrix &matrix);
+  /// Rounds all of `matrix` with GPTQ. A group gets its scale when its turn
+  /// comes, and so in view of the errors that it has to make up for. Returns
+  /// the cost of the errors over the energy of the weights.
+  double round(const LayerMatrix &matrix, const Feedback &feedback);
+  /// Rounds each weight of `matrix` to its nearest code. Returns the energy of
+  /// the errors over the energy of the weights.
+  double roundToNearest(const LayerMatrix &matrix) {
+    return round(matrix, Feedback(matrix.channels));
+  }
   GroupedWeights take() { return std::move(result); }
 
 private:
-  struct Choice {
-    float level;
-    uint8_t code;
-  };
-  /// A block, as it is quickest to round with. The `step` is that of one level.
-  struct Trial {
-    BlockFormat::Block block;
-    float step, inverse;
-  };
-
-  Trial makeTrial(float step, float below) const;
-  Choice findNearest(float weight, const Trial &trial) const;
-
   GroupedWeights result;
-  float unit, lowest, highest;
-  /// For each half level from `lowest` up. It is empty for FP8, which has too
-  /// many.
-  std::vector<Choice> nearest;
-  /// For each column.
-  std::vector<Trial> current;
 };
 
 } // namespace mlir::quantopt

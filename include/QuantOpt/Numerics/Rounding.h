@@ -12,13 +12,18 @@
 #include "QuantOpt/Numerics/LayerNoise.h"
 #include "QuantOpt/Numerics/Runs.h"
 
+#include <memory>
 #include <optional>
 
 namespace mlir::quantopt {
 
-/// How the inputs of a layer with one group vary together. Only blocks along
-/// the diagonal are kept, each for all taps of a few channels, so time and
-/// memory are linear in the layer's channels.
+class Storage;
+
+/// The covariance of the inputs of a layer with one group, which is the Hessian
+/// for GPTQ. Only blocks along the diagonal are kept, each for all taps of some
+/// channels, so time and memory are linear in the layer's channels.
+///
+/// All methods use all cores, and give the same bits on any number of them.
 class Covariance {
 public:
   /// `means` has one value for each element of a row. Where the samples
@@ -28,45 +33,50 @@ public:
 
   /// Takes rows as `InputSample` holds them.
   void add(llvm::ArrayRef<float> rows);
+  /// Halves the size of the covariance and moves it to `Storage`, for a caller
+  /// that keeps many. No rows can be added afterwards.
+  void finish();
 
-  /// Rounds the weights of each column one after another, and has those that
-  /// remain make up for the error, as far as their inputs can stand in for its
-  /// input. That is GPTQ (Frantar et al., 2022).
-  ///
-  /// `matrix` is for inputs that have been through `scaling`. It has a grid for
-  /// each column, or for each of some equal parts. With `runs`, the result
-  /// keeps their bound. Returns the codes in the order of the weights.
+  /// Rounds `matrix` with GPTQ, and returns the codes in the order of the
+  /// weights. `matrix` is for inputs that have been through `scaling`. There is
+  /// a grid for each column, or for each of some equal parts. With `runs`, the
+  /// codes keep the bound of those runs.
   std::vector<int32_t> round(const LayerMatrix &matrix,
                              const InputScaling &scaling,
                              llvm::ArrayRef<Grid> grids,
                              std::optional<Runs> runs) const;
-  /// The same for a linear layer with weights in groups. A group gets its scale
-  /// when its turn comes, and so in view of what it has to make up for.
+  /// Rounds a linear layer's `matrix` with GPTQ into the groups of `rounder`.
   void round(const LayerMatrix &matrix, const InputScaling &scaling,
              GroupRounder &rounder) const;
 
 private:
-  struct Block {
-    /// Positions in a row.
-    std::vector<int64_t> elements;
-    /// The lower triangle of the sums of their products.
-    std::vector<float> sums;
-  };
+  /// The covariance of the scaled inputs, over its largest element.
+  std::vector<Lanes> getScaled(const InputScaling &scaling) const;
+  /// Estimates the covariance of new inputs, and factorizes it.
+  Feedback factorize(const InputScaling &scaling) const;
 
-  /// How the errors in a block are passed on.
-  struct Feedback;
-  Feedback factorize(const Block &block, const InputScaling &scaling,
-                     int64_t channels) const;
-
-  std::vector<Block> blocks;
+  int64_t channels, blockSize;
+  Triangle layout;
+  /// For each row of the covariance, its input's position in a row of samples.
+  std::vector<int64_t> elements;
   std::vector<float> means;
   bool areAlike;
   int64_t numRows = 0;
+  /// The sums of the products of the centered inputs, until `finish`.
+  std::vector<Lanes> sums;
+  /// After `finish`: the roots of the diagonal of the sums, and the sums over
+  /// the roots of their row and column, as 16-bit fractions.
+  std::vector<float> roots;
+  std::shared_ptr<const Storage> correlations;
 };
 
-/// The same without compensation.
+/// Rounds equal parts of `weights` to the nearest codes of `grids`.
 std::vector<int32_t> roundToNearest(llvm::ArrayRef<float> weights,
                                     llvm::ArrayRef<Grid> grids);
+
+/// The energy of the error of `roundToNearest`, over the energy of the weights.
+double measureRounding(llvm::ArrayRef<float> weights,
+                       llvm::ArrayRef<Grid> grids);
 
 } // namespace mlir::quantopt
 

@@ -13,9 +13,6 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// So many weights show a format's error well enough to compare it with others.
-static constexpr int64_t kMeasuredWeights = 1 << 14;
-
 static constexpr CodeType kNibble{4, /*isSigned=*/false},
     kByte{8, /*isSigned=*/true};
 static constexpr std::pair<StringLiteral, GroupFormat> kNamedFormats[] = {
@@ -107,11 +104,12 @@ quantopt::listFormats(int64_t size, const DeploymentProfile &profile) {
 std::vector<Offer> quantopt::measureFormats(const LayerMatrix &matrix,
                                             ArrayRef<GroupFormat> formats) {
   int64_t depth = matrix.channels, columns = matrix.getColumns();
+  // As many columns as are rounded at once show a format's error well enough.
   LayerMatrix part{.channels = depth, .weights = {}};
-  for (int64_t column = 0; column < columns;
-       column += columns * depth / kMeasuredWeights + 1)
-    llvm::append_range(part.weights,
-                       ArrayRef(matrix.weights).slice(column * depth, depth));
+  for (int64_t i = 0, count = std::min(kLanes, columns); i < count; ++i)
+    llvm::append_range(
+        part.weights,
+        ArrayRef(matrix.weights).slice(i * columns / count * depth, depth));
   std::vector<Offer> offers;
   for (const GroupFormat &format : formats) {
     if (!format.fits(depth))

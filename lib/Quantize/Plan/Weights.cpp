@@ -56,20 +56,6 @@ int64_t quantopt::countChannels(ShapedType type, ArrayRef<int64_t> axes) {
   return count;
 }
 
-double quantopt::measureRounding(ArrayRef<float> weights,
-                                 ArrayRef<Grid> grids) {
-  size_t size = weights.size() / grids.size();
-  double energy = DBL_MIN, error = 0;
-  for (auto [part, grid] : llvm::enumerate(grids)) {
-    for (float value : weights.slice(part * size, size)) {
-      double gap = value - grid.dequantize(grid.quantize(value));
-      energy += double{value} * value;
-      error += gap * gap;
-    }
-  }
-  return error / energy;
-}
-
 SmallVector<Grid> quantopt::chooseWeightGrids(ArrayRef<float> weights,
                                               int64_t count,
                                               const RangeOptions &options) {
@@ -100,12 +86,16 @@ std::optional<Runs> quantopt::leaveHeadroom(ArrayRef<float> weights,
   size_t size = weights.size() / grids.size();
   for (Runs runs = longest; runs.steps > 0; --runs.steps) {
     SmallVector<Grid> wider(grids);
-    for (auto [part, grid] : llvm::enumerate(wider)) {
-      ArrayRef<float> values = weights.slice(part * size, size);
-      // Rounding up keeps the scale safe.
-      auto safe = static_cast<float>(runs.getSafeScale(values, channels));
-      grid.scale = std::max<double>(grid.scale, std::nextafter(safe, FLT_MAX));
-    }
+    forEachInParallel(
+        std::ssize(wider),
+        [&](int64_t part) {
+          ArrayRef<float> values = weights.slice(part * size, size);
+          // Rounding up keeps the scale safe.
+          auto safe = static_cast<float>(runs.getSafeScale(values, channels));
+          double &scale = wider[part].scale;
+          scale = std::max<double>(scale, std::nextafter(safe, FLT_MAX));
+        },
+        std::ssize(weights));
     if (measureRounding(weights, wider) <= kMaxWeightError) {
       llvm::copy(wider, grids.begin());
       return runs;
