@@ -44,6 +44,9 @@ using Statistics = Handle<QuantOptStatistics, quantoptStatisticsDestroy>;
 
 using Inputs = std::vector<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>;
 using Results = std::vector<nb::ndarray<nb::c_contig, nb::device::cpu>>;
+/// The parts of `QuantOptBytes`, with empty strings for null.
+using Constant =
+    std::tuple<Inputs::value_type, std::string, std::string, size_t>;
 using Shape = std::vector<int64_t>;
 using Ports =
     std::vector<std::tuple<std::string, std::string, Shape, double, int64_t>>;
@@ -98,7 +101,7 @@ static void append(const char *data, size_t size, void *text) {
 static std::string serialize(const Module &module, bool asBytecode) {
   nb::gil_scoped_release release;
   std::string contents;
-  quantoptModulePrint(module, asBytecode, append, &contents);
+  check(quantoptModulePrint(module, asBytecode, append, &contents));
   return contents;
 }
 
@@ -158,10 +161,15 @@ static void bindModule(nb::module_ &m) {
   });
   m.def(
       "assemble",
-      [](const std::string &text, const Inputs &arrays) {
+      [](const std::string &text, const std::vector<Constant> &given) {
+        auto orNull = [](const std::string &name) {
+          return name.empty() ? nullptr : name.c_str();
+        };
         std::vector<QuantOptBytes> constants;
-        for (const auto &array : arrays)
-          constants.push_back({array.data(), array.nbytes()});
+        constants.reserve(given.size());
+        for (const auto &[array, storedType, file, offset] : given)
+          constants.push_back({array.data(), array.nbytes(), orNull(storedType),
+                               orNull(file), offset});
         return create<Module>(quantoptModuleAssemble, text.data(), text.size(),
                               constants.data(), constants.size());
       },

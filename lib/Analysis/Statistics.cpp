@@ -40,8 +40,9 @@ static std::string computeFingerprint(ModuleOp module) {
     if (op->getNumResults() != 1 ||
         !isa<FloatType>(getElementTypeOrSelf(op->getResult(0))))
       return;
-    if (std::optional<ConstantData> data = ConstantData::get(op->getResult(0)))
-      parts.insert(llvm::xxh3_64bits(llvm::toStringRef(data->getBytes())));
+    if (Attribute value;
+        matchPattern(op, m_Constant(&value)) && ConstantData::isReadable(value))
+      parts.insert(ConstantData::hash(value));
     else if (FloatAttr scalar; matchPattern(op, m_Constant(&scalar)))
       parts.insert(llvm::bit_cast<uint64_t>(scalar.getValueAsDouble()));
     else if (op->hasTrait<OpTrait::Elementwise>())

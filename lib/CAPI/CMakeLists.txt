@@ -1,4 +1,5 @@
 quantopt_add_library(QuantOptCAPI IR
+  Assemble.cpp
   Comparison.cpp
   Execution.cpp
   MLIR.cpp

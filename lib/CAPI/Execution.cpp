@@ -89,7 +89,8 @@ static SmallVector<TensorRef> unwrap(const EntryPoint &entry,
 QuantOptError *quantoptFunctionCompile(const QuantOptModule *module,
                                        const char *name, const char *target,
                                        QuantOptFunction **result) {
-  return module->workspace->run([&] {
+  std::shared_ptr<CompiledFunction> compiled;
+  QuantOptError *error = module->workspace->run([&] {
     FailureOr<func::FuncOp> entry = findEntryPoint(module->get(), name);
     if (failed(entry))
       return failure();
@@ -97,10 +98,12 @@ QuantOptError *quantoptFunctionCompile(const QuantOptModule *module,
         Executable::compile(module->get(), target);
     if (failed(executable))
       return failure();
-    *result = new QuantOptFunction{std::make_shared<CompiledFunction>(
-        module->workspace, std::move(*executable), entry->getName())};
+    compiled = std::make_shared<CompiledFunction>(
+        module->workspace, std::move(*executable), entry->getName());
     return success();
   });
+  *result = error ? nullptr : new QuantOptFunction{std::move(compiled)};
+  return error;
 }
 
 void quantoptFunctionDestroy(QuantOptFunction *function) { delete function; }

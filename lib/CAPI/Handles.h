@@ -18,6 +18,19 @@
 
 namespace mlir::quantopt {
 
+/// Notes that weights could not be read from their file any more. Reading a
+/// constant cannot fail, so the call that needed them fails when it ends.
+class FileChanges {
+public:
+  void note(StringRef file);
+  /// Null if nothing has been noted since the last call.
+  QuantOptError *takeError();
+
+private:
+  std::mutex mutex;
+  std::string path;
+};
+
 /// The context that a loaded module shares with all that is made from it. The
 /// weights live here.
 struct Workspace {
@@ -31,6 +44,7 @@ struct Workspace {
 
   MLIRContext context;
   std::mutex mutex;
+  std::shared_ptr<FileChanges> changes = std::make_shared<FileChanges>();
   /// The resources of each module, by name.
   std::vector<std::weak_ptr<const llvm::StringSet<>>> uses;
 };

@@ -6,6 +6,7 @@
 
 #include "Handles.h"
 
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/CodeGen/Target.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Dialect/Migration.h"
@@ -14,9 +15,7 @@
 #include "QuantOpt/Execution/Steps.h"
 #include "QuantOpt/Pipelines/Pipelines.h"
 #include "QuantOpt/Support/Files.h"
-#include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -58,6 +57,8 @@ QuantOptError *Workspace::run(function_ref<LogicalResult()> action,
       return names && names->contains(name);
     });
   });
+  if (QuantOptError *error = changes->takeError())
+    return error;
   if (failed(result))
     return new QuantOptError{StringRef(text).rtrim().str()};
   if (warnings)
@@ -149,45 +150,6 @@ QuantOptError *quantoptModuleLoad(const char *path, QuantOptModule **result) {
   return parse(std::move(*buffer), result);
 }
 
-/// Gives a constant or a global its data, if it stands for one of `constants`.
-static LogicalResult fillConstant(Operation *op,
-                                  ArrayRef<QuantOptBytes> constants) {
-  auto resource = op->getAttrOfType<DenseResourceElementsAttr>("value");
-  if (!resource)
-    return success();
-  ShapedType type = resource.getType();
-  StringRef key = resource.getRawHandle().getKey();
-  size_t index = 0;
-  if (key.drop_front().getAsInteger(10, index) || index >= constants.size() ||
-      constants[index].size !=
-          type.getNumElements() * getElementSize(type.getElementType()))
-    return emitError(op->getLoc(), "no data of the right size was given for '")
-           << key << "'";
-  op->setAttr("value", makeConstant(type, [&](MutableArrayRef<char> bytes) {
-                std::copy_n(static_cast<const char *>(constants[index].data),
-                            bytes.size(), bytes.begin());
-              }));
-  return success();
-}
-
-QuantOptError *quantoptModuleAssemble(const char *text, size_t size,
-                                      const QuantOptBytes *constants,
-                                      size_t numConstants,
-                                      QuantOptModule **result) {
-  auto workspace = std::make_shared<Workspace>();
-  auto assemble = [&]() -> OwningOpRef<ModuleOp> {
-    OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(
-        std::string(text, size), &workspace->context, "<text>");
-    auto fill = [&](Operation *op) -> WalkResult {
-      return fillConstant(op, {constants, numConstants});
-    };
-    if (!module || module->walk(fill).wasInterrupted())
-      return {};
-    return module;
-  };
-  return QuantOptModule::create(workspace, assemble, result);
-}
-
 void quantoptModuleDestroy(QuantOptModule *module) { delete module; }
 
 QuantOptError *quantoptModuleTransform(const QuantOptModule *module,
@@ -213,42 +175,56 @@ const char *quantoptModuleGetWarnings(const QuantOptModule *module) {
 }
 
 double quantoptModuleGetSQNR(const QuantOptModule *module) {
-  auto sqnr =
-      module->get()->getAttrOfType<FloatAttr>(QuantOptDialect::kSQNRAttr);
-  return sqnr ? sqnr.getValueAsDouble() : NAN;
+  MeasurementAttr worst = findWorstMeasurement(module->get());
+  return worst ? worst.getSqnr().getValueAsDouble() : NAN;
 }
 
-static std::string serialize(const QuantOptModule *module, bool asBytecode) {
-  std::scoped_lock lock(module->workspace->mutex);
-  std::string contents;
-  llvm::raw_string_ostream os(contents);
-  if (!asBytecode) {
-    module->get().print(os); // Unlike `<<`, this includes the resources.
-    return contents;
-  }
-  std::string producer = kProducer.str() + std::string(kChecksumDigits, '0');
-  // This fails only for old versions.
-  (void)writeBytecodeToFile(module->get(), os, BytecodeWriterConfig(producer));
-  contents.replace(kChecksumOffset, kChecksumDigits, computeChecksum(contents));
-  return contents;
+static QuantOptError *serialize(const QuantOptModule *module, bool asBytecode,
+                                std::string &contents) {
+  return module->workspace->run([&] {
+    if (asBytecode) {
+      writeBytecode(module->get(),
+                    kProducer.str() + std::string(kChecksumDigits, '0'),
+                    contents);
+      contents.replace(kChecksumOffset, kChecksumDigits,
+                       computeChecksum(contents));
+    } else {
+      auto borrowed = borrowResources(module->get());
+      llvm::raw_string_ostream os(contents);
+      module->get().print(os); // Unlike `<<`, this includes the resources.
+    }
+    return success();
+  });
 }
 
 OwningOpRef<ModuleOp> QuantOptModule::copyInto(MLIRContext *context) const {
+  std::string bytecode;
+  if (std::unique_ptr<QuantOptError> error{
+          serialize(this, /*asBytecode=*/true, bytecode)}) {
+    emitError(UnknownLoc::get(context), error->message);
+    return {};
+  }
   llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(
-      copyAligned(serialize(this, /*asBytecode=*/true), "<module>"), SMLoc());
+  sources.AddNewSourceBuffer(copyAligned(bytecode, "<module>"), SMLoc());
   return parseSourceFile<ModuleOp>(sources, context);
 }
 
-void quantoptModulePrint(const QuantOptModule *module, bool asBytecode,
-                         QuantOptTextCallback callback, void *userData) {
-  std::string text = serialize(module, asBytecode);
-  callback(text.data(), text.size(), userData);
+QuantOptError *quantoptModulePrint(const QuantOptModule *module,
+                                   bool asBytecode,
+                                   QuantOptTextCallback callback,
+                                   void *userData) {
+  std::string text;
+  QuantOptError *error = serialize(module, asBytecode, text);
+  if (!error)
+    callback(text.data(), text.size(), userData);
+  return error;
 }
 
 QuantOptError *quantoptModuleSave(const QuantOptModule *module,
                                   const char *path, bool asBytecode) {
-  return wrapError(writeFiles(OutputFile{path, serialize(module, asBytecode)}));
+  OutputFile file{path, ""};
+  QuantOptError *error = serialize(module, asBytecode, file.contents);
+  return error ? error : wrapError(writeFiles(file));
 }
 
 QuantOptError *quantoptWriteFile(const char *path, const char *data,
@@ -263,13 +239,16 @@ QuantOptError *quantoptModuleReport(const QuantOptModule *quantized,
                                     void *userData) {
   // The two may have been loaded apart, and have to meet in one context.
   bool isForeign = quantized->workspace != annotated->workspace;
-  std::unique_ptr<llvm::MemoryBuffer> bytecode =
-      copyAligned(isForeign ? serialize(quantized, /*asBytecode=*/true) : "",
-                  "<quantized>");
+  std::string bytecode;
+  if (isForeign)
+    if (QuantOptError *error =
+            serialize(quantized, /*asBytecode=*/true, bytecode))
+      return error;
   FailureOr<std::string> report;
   QuantOptError *error = annotated->workspace->run([&] {
     llvm::SourceMgr sources;
-    sources.AddNewSourceBuffer(std::move(bytecode), SMLoc());
+    sources.AddNewSourceBuffer(
+        copyAligned(std::exchange(bytecode, {}), "<quantized>"), SMLoc());
     OwningOpRef<ModuleOp> copy =
         isForeign
             ? parseSourceFile<ModuleOp>(sources, &annotated->workspace->context)
@@ -312,6 +291,14 @@ QuantOptError *quantoptCheckTargets(const char *targets) {
 
 QuantOptError *quantoptModuleExport(const QuantOptModule *module,
                                     const char *path, const char *target) {
+  // A checkpoint that has changed must show before any file is replaced.
+  QuantOptError *error = module->workspace->run([&] {
+    module->get().walk(
+        [](arith::ConstantOp op) { (void)ConstantData::get(op.getValue()); });
+    return success();
+  });
+  if (error)
+    return error;
   return module->workspace->run(
       [&] { return exportModule(module->get(), path, {target}); });
 }

@@ -181,21 +181,31 @@ SmallVector<uint64_t> quantopt::packPanels(const ConstantData &weights,
 
 LogicalResult PackOp::fold(FoldAdaptor adaptor,
                            SmallVectorImpl<OpFoldResult> &results) {
-  std::optional<ConstantData> weights = ConstantData::get(adaptor.getWeights());
   std::optional<ConstantData> bias = ConstantData::get(adaptor.getBias());
-  if (!weights || (getBias() && !bias))
+  if (!ConstantData::isReadable(adaptor.getWeights()) || (getBias() && !bias))
     return failure();
 
   EncodingAttr params = getWeightParamsAttr();
-  SmallVector<uint64_t> sums;
-  results.push_back(
-      makeConstant(getPanels().getType(), [&](MutableArrayRef<char> bytes) {
-        sums = packPanels(*weights, params, getLayout(), bytes);
-      }));
+  RankedTensorType type = getOffsets().getType();
+  SmallVector<uint64_t> sums(type.getNumElements());
+  // The offsets of floats need no sums, so their panels can be deferred.
+  if (params)
+    results.push_back(
+        makeConstant(getPanels().getType(), [&](MutableArrayRef<char> bytes) {
+          sums = packPanels(*ConstantData::get(adaptor.getWeights()), params,
+                            getLayout(), bytes);
+        }));
+  else
+    results.push_back(
+        deriveConstant(getPanels().getType(), adaptor.getWeights(),
+                       "pack " + Twine(getBatchRank()),
+                       [layout = getLayout()](const ConstantData &weights,
+                                              MutableArrayRef<char> bytes) {
+                         packPanels(weights, /*params=*/{}, layout, bytes);
+                       }));
 
   // Unsigned, as only the final sum has to fit and parts of it may wrap.
   uint64_t inputZeroPoint = params ? getInputZeroPoint() : 0;
-  RankedTensorType type = getOffsets().getType();
   results.push_back(makeConstant(type, [&](MutableArrayRef<char> bytes) {
     for (int64_t i = 0; i < type.getNumElements(); ++i) {
       uint64_t start = bias ? bias->getInteger(i % type.getShape().back()) : 0;

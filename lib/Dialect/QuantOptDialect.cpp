@@ -122,8 +122,6 @@ LogicalResult QuantOptDialect::verifyOperationAttribute(Operation *op,
   if (name == kPlanAttr)
     return require(isFunction && isa<PlanAttr>(value),
                    "a #quantopt.plan on a function");
-  if (name == kSQNRAttr)
-    return require(isModule && isa<FloatAttr>(value), "a float on a module");
   if (name == kKernelAttr)
     return require(fitsLayer(dyn_cast<KernelAttr>(value), op),
                    "a #quantopt.kernel on a packed layer that can take it");

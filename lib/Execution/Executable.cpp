@@ -77,7 +77,9 @@ llvm::Expected<HostTensor> HostTensor::allocate(RankedTensorType type) {
 
 /// Makes the globals that hold resources external, and returns where their data
 /// is. That saves copying the weights through LLVM.
-static llvm::StringMap<const void *> detachResources(ModuleOp module) {
+static llvm::StringMap<const void *>
+detachResources(ModuleOp module,
+                std::vector<std::shared_ptr<const void>> &borrowed) {
   llvm::StringMap<const void *> addresses;
   for (auto global : module.getOps<LLVM::GlobalOp>()) {
     auto resource =
@@ -85,6 +87,7 @@ static llvm::StringMap<const void *> detachResources(ModuleOp module) {
     if (!resource)
       continue;
     addresses[global.getSymName()] = resource.getData().data();
+    borrowed.push_back(Storage::borrow(resource.getData()));
     makeDeclaration(global);
   }
   return addresses;
@@ -105,10 +108,9 @@ FailureOr<Executable> Executable::compile(ModuleOp module, StringRef target,
       cache);
   if (failed(lowered))
     return failure();
-  llvm::StringMap<const void *> symbols = detachResources(*lowered->module);
   Executable executable;
-  for (const auto &[name, address] : symbols)
-    executable.weights.push_back(Storage::find(address));
+  llvm::StringMap<const void *> symbols =
+      detachResources(*lowered->module, executable.weights);
   symbols["omp_get_max_threads"] =
       reinterpret_cast<const void *>(omp_get_max_threads);
   symbols["omp_get_num_places"] =

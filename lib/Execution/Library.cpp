@@ -10,6 +10,7 @@
 #include "QuantOpt/Dialect/Resources.h"
 #include "QuantOpt/Execution/Export.h"
 #include "QuantOpt/Support/Files.h"
+#include "QuantOpt/Support/Storage.h"
 #include "WeightStore.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/AsmParser/Parser.h"
@@ -86,6 +87,7 @@ LibraryBuilder::storeConstants(ModuleOp lowered) {
       bytes = {text.data(), text.size()};
     if (bytes.size() < kMinSharedBytes || !global.getConstant())
       continue;
+    std::shared_ptr<const void> reading = Storage::borrow(bytes);
     auto panels = global->getAttrOfType<TypeAttr>(QuantOptDialect::kPanelsAttr);
     places[global.getSymName()] = weights.add(
         bytes, panels ? cast<ShapedType>(panels.getValue()) : ShapedType());

@@ -116,27 +116,6 @@ static void registerPreparation() {
       "quantopt-normalize",
       "Imports, and brings linalg ops to the forms that passes match",
       buildNormalize);
-  PassPipelineRegistration<>(
-      "quantopt-widen-floats",
-      "Imports, and computes f16 and bf16 functions in f32",
-      [](OpPassManager &pm) {
-        buildImport(pm);
-        pm.addPass(createComputeInF32Pass());
-      });
-  PassPipelineRegistration<>(
-      "quantopt-fold-batch-norm",
-      "Normalizes, and folds per-channel affine ops into contractions",
-      [](OpPassManager &pm) {
-        buildNormalize(pm);
-        pm.addPass(createFoldChannelAffinePass());
-      });
-  PassPipelineRegistration<>(
-      "quantopt-evaluate-constants",
-      "Normalizes, and computes whatever depends on constants alone",
-      [](OpPassManager &pm) {
-        buildNormalize(pm);
-        pm.addPass(createFoldConstantSubgraphsPass());
-      });
 }
 
 static void registerQuantization() {
@@ -167,14 +146,6 @@ static void registerQuantization() {
                         pm.addPass(createMarkLayersPass(
                             {options.calibration.function, /*layers=*/{}}));
                       });
-  registerWithOptions(
-      "quantopt-annotate-all",
-      "Normalizes, and marks every tensor by the rules of TFLite",
-      {OptionGroup::Function},
-      [](OpPassManager &pm, const QuantizeOptions &options) {
-        buildNormalize(pm);
-        pm.addPass(createMarkTensorsPass({options.calibration.function}));
-      });
 }
 
 static void registerConversions() {

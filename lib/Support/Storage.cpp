@@ -8,6 +8,8 @@
 #include "QuantOpt/Support/Files.h"
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/SmallString.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/xxhash.h"
 
 #include <atomic>
 #include <malloc.h>
@@ -60,6 +62,17 @@ static void evict(const fs::mapped_file_region &region) {
           MADV_DONTNEED);
 }
 
+/// Reserves addresses that take no memory and cannot be read. Given an
+/// `address`, it discards the pages that are there.
+static char *reserve(const char *address, size_t size) {
+  void *start = mmap(const_cast<char *>(address), size, PROT_NONE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED : 0),
+                     /*fd=*/-1, /*offset=*/0);
+  if (start == MAP_FAILED)
+    report_bad_alloc_error("out of memory");
+  return static_cast<char *>(start);
+}
+
 std::unique_ptr<WritableMemoryBuffer> Storage::allocate(size_t size) {
   auto buffer = WritableMemoryBuffer::getNewUninitMemBuffer(
       size, "", Align(kResourceAlignment));
@@ -73,8 +86,7 @@ Storage::adopt(std::unique_ptr<MemoryBuffer> buffer) {
   Registry &registry = getRegistry();
   std::shared_ptr<Storage> storage(new Storage);
   size_t size = buffer->getBufferSize();
-  if (size >= kMinMappedBytes &&
-      registry.bytesInMemory + size > kMaxBytesInMemory)
+  if (size >= kMinMappedBytes && !isSmall(registry.bytesInMemory + size))
     storage->region = mapCopy(buffer->getBuffer());
   if (storage->region) {
     storage->bytes = {storage->region.const_data(), size};
@@ -83,6 +95,21 @@ Storage::adopt(std::unique_ptr<MemoryBuffer> buffer) {
     storage->buffer = std::move(buffer);
     registry.bytesInMemory += size;
   }
+  return enlist(std::move(storage));
+}
+
+std::shared_ptr<const Storage> Storage::defer(size_t size, Fill fill) {
+  std::shared_ptr<Storage> storage(new Storage);
+  storage->bytes = {reserve(nullptr, size), size};
+  storage->fill = std::move(fill);
+  return enlist(std::move(storage));
+}
+
+bool Storage::isSmall(size_t size) { return size <= kMaxBytesInMemory; }
+
+std::shared_ptr<const Storage>
+Storage::enlist(std::shared_ptr<Storage> storage) {
+  Registry &registry = getRegistry();
   std::scoped_lock lock(registry.mutex);
   registry.byAddress[storage->bytes.data()] = storage;
   return storage;
@@ -93,6 +120,8 @@ Storage::~Storage() {
   registry.bytesInMemory -= buffer ? bytes.size() : 0;
   std::scoped_lock lock(registry.mutex);
   registry.byAddress.erase(bytes.data());
+  if (isDeferred())
+    munmap(const_cast<char *>(bytes.data()), bytes.size());
 }
 
 std::shared_ptr<const Storage> Storage::find(const void *address) {
@@ -101,12 +130,41 @@ std::shared_ptr<const Storage> Storage::find(const void *address) {
   return registry.byAddress.lookup(address).lock();
 }
 
+void Storage::addReader() const {
+  std::scoped_lock lock(mutex);
+  if (numReaders == 0 && isDeferred()) {
+    MutableArrayRef<char> pages(const_cast<char *>(bytes.data()), bytes.size());
+    if (mprotect(pages.data(), pages.size(), PROT_READ | PROT_WRITE) != 0)
+      report_bad_alloc_error("out of memory");
+    // Faulting small pages in would take longer than filling them.
+    madvise(pages.data(), pages.size(), MADV_HUGEPAGE);
+    fill(pages);
+  }
+  ++numReaders;
+}
+
+void Storage::removeReader() const {
+  std::scoped_lock lock(mutex);
+  if (--numReaders == 0 && isDeferred())
+    reserve(bytes.data(), bytes.size());
+  if (region)
+    evict(region);
+}
+
 std::shared_ptr<const void> Storage::borrow(ArrayRef<char> bytes) {
-  std::shared_ptr<const Storage> storage =
-      bytes.size() >= kMinMappedBytes ? find(bytes.data()) : nullptr;
-  if (!storage || !storage->region)
+  std::shared_ptr<const Storage> storage = find(bytes.data());
+  if (!storage)
     return nullptr;
-  return {bytes.data(), [storage](const void *) { evict(storage->region); }};
+  storage->addReader();
+  return {bytes.data(), [storage](const void *) { storage->removeReader(); }};
+}
+
+uint64_t Storage::getHash() const {
+  std::call_once(isHashed, [&] {
+    std::shared_ptr<const void> reading = borrow(bytes);
+    hash = xxh3_64bits(toStringRef(bytes));
+  });
+  return hash;
 }
 
 void Storage::returnIdleMemory() {

@@ -65,6 +65,9 @@ def from_transformers(
 ) -> "LanguageModel":
     """Imports a model of transformers that generates text, with its keys and values as state.
 
+    `model` is a name on the Hugging Face Hub, a folder or a module. The weights of a large one stay
+    in its safetensors files, in their own type, until they are needed.
+
     A sequence has at most `max_length` tokens: by default 2048, or the model's own limit if that
     is lower. `cache` is `f32`, `f16` or `int8`. By default it is `f32`, and `f16` once the model
     is quantized.

@@ -792,11 +792,6 @@ module @plan_on_a_module attributes {quantopt.plan = #quantopt.plan<layers = []>
 
 // -----
 
-// expected-error @+1 {{expected 'quantopt.sqnr' to be a float on a module}}
-module @sqnr_as_a_string attributes {quantopt.sqnr = "high"} {}
-
-// -----
-
 // expected-error @+1 {{expected 'quantopt.target' to be a #quantopt.target on a module}}
 module @target_as_a_string attributes {quantopt.target = "avx2"} {}
 

@@ -7,7 +7,6 @@
 // CHECK: #quantopt.plan<{{.*}} samples = 200
 // CHECK: module attributes
 // CHECK-NOT: quantopt.samples
-// CHECK-SAME: quantopt.sqnr
 // CHECK-NOT: quantopt.calibrate
 // CHECK: %[[WEIGHTS:.*]] = quantopt.dequantize %cst
 // CHECK: linalg.matmul {quantopt.name = "sturdy"{{.*}} ins(%{{.*}}, %[[WEIGHTS]] :

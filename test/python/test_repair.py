@@ -124,7 +124,7 @@ def test_the_samples_stay_out_of_the_model(rng, capsys):
 
 
 def get_sqnr(model):
-    return float(re.search(r"quantopt.sqnr = (\S+)", str(model))[1])
+    return float(re.search(r"<sqnr = (\S+)", str(model))[1])
 
 
 def measure_sqnr(model, quantized, batches):

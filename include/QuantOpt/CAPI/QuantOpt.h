@@ -76,11 +76,19 @@ void quantoptModuleDestroy(QuantOptModule *module);
 typedef struct {
   const void *data;
   size_t size;
+  /// Null, or `f16` or `bf16` for the data of an `f32` constant.
+  const char *storedType;
+  /// Null, or the path of a file that may hold the same data at `fileOffset`.
+  const char *file;
+  size_t fileOffset;
 } QuantOptBytes;
 
 /// Parses text in which `arith.constant dense_resource<c0>` stands for
 /// `constants[0]`, and so on, which spares an importer printing its weights.
-/// The data is copied.
+///
+/// The data is copied, unless there is over 128 MB of it and its file holds it.
+/// The file is then kept open and read when needed, so it may be deleted or
+/// replaced. A call that finds the file changed in place gives an error.
 QuantOptError *quantoptModuleAssemble(const char *text, size_t size,
                                       const QuantOptBytes *constants,
                                       size_t numConstants,
@@ -96,8 +104,10 @@ const char *quantoptModuleGetWarnings(const QuantOptModule *module);
 /// The ratio that quantization has measured, in decibels, or else NaN.
 double quantoptModuleGetSQNR(const QuantOptModule *module);
 
-void quantoptModulePrint(const QuantOptModule *module, bool asBytecode,
-                         QuantOptTextCallback callback, void *userData);
+QuantOptError *quantoptModulePrint(const QuantOptModule *module,
+                                   bool asBytecode,
+                                   QuantOptTextCallback callback,
+                                   void *userData);
 QuantOptError *quantoptModuleSave(const QuantOptModule *module,
                                   const char *path, bool asBytecode);
 /// Writes any file as modules are written: whole, or not at all.

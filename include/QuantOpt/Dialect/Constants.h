@@ -11,6 +11,7 @@
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/Value.h"
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -18,6 +19,9 @@ namespace mlir::quantopt {
 
 /// The elements of a constant as row-major bytes, however it is stored: inline,
 /// as a splat or in a resource. An `i1` takes a byte.
+///
+/// The elements of a deferred resource, such as the weights of a large model,
+/// are computed by `get` and freed with their last `ConstantData`.
 class ConstantData {
 public:
   /// Views elements that are stored elsewhere.
@@ -26,6 +30,11 @@ public:
   /// Fails for other attributes, and for a resource without its data.
   static std::optional<ConstantData> get(Attribute attr);
   static std::optional<ConstantData> get(Value value);
+  /// Whether `get` would succeed. This computes no deferred elements.
+  static bool isReadable(Attribute attr);
+  static bool isReadable(Value value);
+  /// The XXH3 hash of the bytes of a readable constant. A resource keeps it.
+  static uint64_t hash(Attribute attr);
 
   ShapedType getType() const { return type; }
   int64_t size() const { return type.getNumElements(); }
@@ -72,6 +81,19 @@ size_t getElementSize(Type type);
 /// becomes a resource, which is aligned for kernels and not copied again.
 ElementsAttr makeConstant(ShapedType type,
                           function_ref<void(MutableArrayRef<char>)> fill);
+
+/// Writes the elements of a constant over zeros, given those of its source.
+using Derivation =
+    std::function<void(const ConstantData &source, MutableArrayRef<char>)>;
+
+/// Makes a constant from the readable constant `source`. If the source is
+/// deferred then so is the result, and `derive` is kept to run on any thread.
+/// `recipe` must tell apart all derivations between the same two types.
+ElementsAttr deriveConstant(ShapedType type, Attribute source,
+                            const Twine &recipe, Derivation derive);
+
+/// Converts a readable constant of f16 or bf16 to f32.
+ElementsAttr widenConstant(ElementsAttr halves);
 
 /// Stores `value` as element `index` of `bytes`, which holds `type`.
 void setInteger(MutableArrayRef<char> bytes, Type type, int64_t index,

@@ -30,7 +30,6 @@ def QuantOpt_Dialect : Dialect {
     | `quantopt.params` | an argument or a result | the encoding of its integers |
     | `quantopt.samples` | a calibrated module | the samples kept for measuring; folding removes them |
     | `quantopt.plan` | a function | how it is quantized |
-    | `quantopt.sqnr` | a module | the measured error of all its plans, in dB |
     | `quantopt.kernel` | a packed layer | the kernel that it takes on a CPU |
     | `quantopt.target` | a module | the target that its kernels were selected for |
     | `quantopt.sizes_only` | a function | it reads only the sizes of its arguments |
@@ -53,7 +52,6 @@ def QuantOpt_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kSamplesAttr = "quantopt.samples";
     static constexpr ::llvm::StringLiteral kSampleCountAttr = "quantopt.sample_count";
     static constexpr ::llvm::StringLiteral kUnobservedAttr = "quantopt.unobserved";
-    static constexpr ::llvm::StringLiteral kSQNRAttr = "quantopt.sqnr";
     static constexpr ::llvm::StringLiteral kPlanAttr = "quantopt.plan";
     static constexpr ::llvm::StringLiteral kKernelAttr = "quantopt.kernel";
     static constexpr ::llvm::StringLiteral kTargetAttr = "quantopt.target";

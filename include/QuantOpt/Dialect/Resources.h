@@ -16,6 +16,8 @@
 
 namespace mlir::quantopt {
 
+class Storage;
+
 /// Names the resource by its content, so that equal inputs give equal modules.
 /// Takes a buffer from `Storage::allocate`.
 ElementsAttr makeResource(ShapedType type,
@@ -23,6 +25,19 @@ ElementsAttr makeResource(ShapedType type,
 
 /// Makes a resource of `bytes`, however few they are.
 ElementsAttr makeResource(ShapedType type, ArrayRef<char> bytes);
+
+/// Makes a resource of deferred `storage`. Equal hashes must mean equal bytes.
+ElementsAttr makeResource(ShapedType type, uint64_t hash,
+                          std::shared_ptr<const Storage> storage);
+
+/// The storage of `attr` if it is a resource that has one, or else null.
+std::shared_ptr<const Storage> findStorage(Attribute attr);
+
+/// Keeps all the resources of `root` readable, as printing it needs.
+std::vector<std::shared_ptr<const void>> borrowResources(Operation *root);
+
+/// Appends `root` to `bytecode`, and borrows one resource at a time.
+void writeBytecode(Operation *root, StringRef producer, std::string &bytecode);
 
 /// The names of the resources that `root` and its ops use.
 llvm::StringSet<> listResources(Operation *root);

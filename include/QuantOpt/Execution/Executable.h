@@ -51,8 +51,8 @@ using Observer = function_ref<Histogram &(StringRef name)>;
 /// session's observer, or its kernels to a `Profile`.
 enum class Hooks : uint8_t { None, Observe, Profile };
 
-/// A JIT-compiled module. It reads the module's resources in place, and keeps
-/// their `Storage` alive. The MLIR context, which owns the types of its ports,
+/// A JIT-compiled module. It reads the module's resources in place, and borrows
+/// their `Storage`. The MLIR context, which owns the types of its ports,
 /// must outlive it.
 class Executable {
 public:
@@ -71,7 +71,7 @@ private:
   Executable() = default;
   Interface interface;
   std::shared_ptr<JIT> code;
-  std::vector<std::shared_ptr<const Storage>> weights;
+  std::vector<std::shared_ptr<const void>> weights;
 };
 
 /// The state, the scratch memory and the threads for calls to an executable. A

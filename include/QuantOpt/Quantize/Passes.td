@@ -95,8 +95,7 @@ def ApplyPlanPass : Pass<"quantopt-apply-plan", "ModuleOp"> {
   let summary = "Quantizes the marked layers as their plans say";
   let description = [{
     Each gets its input transform, its casts, its rounded weights and its bias. The
-    result is still a float module. The measured error is left in `quantopt.sqnr`.
-    Other marks stay, for `--quantopt-fold-qparams`.
+    result is still a float module. Other marks stay, for `--quantopt-fold-qparams`.
   }];
   let dependentDialects = GraphDialects;
 }

@@ -49,8 +49,8 @@ static const DotInstruction *findByteInstruction(const Target &target,
 }
 
 static bool hasConstantWeights(LayerOpInterface layer) {
-  return ConstantData::get(layer.getWeights()) &&
-         (!layer.getBias() || ConstantData::get(layer.getBias()));
+  return ConstantData::isReadable(layer.getWeights()) &&
+         (!layer.getBias() || ConstantData::isReadable(layer.getBias()));
 }
 
 static int64_t getColumns(LayerOpInterface layer) {

@@ -97,20 +97,22 @@ Value Runtime::getAddress(Emitter &e, Attribute bytes, int64_t size,
 }
 
 Value Runtime::getConstant(Emitter &e, Attribute value) {
-  std::optional<ConstantData> data = ConstantData::get(value);
-  if (!data)
+  if (!ConstantData::isReadable(value))
     return {};
-  int64_t size = std::ssize(data->getBytes());
+  ShapedType type = cast<ElementsAttr>(value).getShapedType();
+  int64_t size = type.getNumElements() *
+                 static_cast<int64_t>(getElementSize(type.getElementType()));
   Attribute bytes;
   if (auto resource = dyn_cast<DenseResourceElementsAttr>(value))
     bytes = DenseResourceElementsAttr::get(
         RankedTensorType::get(size, e.getI8Type()), resource.getRawHandle());
   else
-    bytes = e.getStringAttr(llvm::toStringRef(data->getBytes()));
+    bytes = e.getStringAttr(
+        llvm::toStringRef(ConstantData::get(value)->getBytes()));
   Value address = getAddress(e, bytes, size, /*isTensor=*/true);
-  if (data->getType().getRank() >= PanelLayout::kMinRank)
+  if (type.getRank() >= PanelLayout::kMinRank)
     globals[{bytes, true}]->setAttr(QuantOptDialect::kPanelsAttr,
-                                    TypeAttr::get(data->getType()));
+                                    TypeAttr::get(type));
   return address;
 }
 

@@ -127,7 +127,7 @@ struct FormFP8LayersPass
     module.walk([&](MatmulOp layer) {
       if (getElementTypeOrSelf(layer.getWeights()).isF32() &&
           layer.getWeights().getType().getRank() == 2 &&
-          ConstantData::get(layer.getWeights())) {
+          ConstantData::isReadable(layer.getWeights())) {
         if (splitsMeans)
           splitRowMeans(layer);
         encodeOperands(layer);

@@ -24,6 +24,8 @@ using namespace mlir::quantopt;
 #include "Format1Ops.cpp.inc"
 
 // On a module: the rest of what was measured.
+/// Format 2 once repeated the error of its plans in this attribute too.
+static constexpr StringLiteral kSQNR = "quantopt.sqnr";
 static constexpr StringLiteral kMinSQNR = "quantopt.min_sqnr",
                                kNumSamples = "quantopt.num_samples";
 // On a contraction or a layer: a dictionary of its shift, scale and bias, and
@@ -46,7 +48,7 @@ void QuantOptDialect::registerFormat1Ops() {
 }
 
 bool quantopt::isFormat1Attribute(StringRef name) {
-  return llvm::is_contained({kMinSQNR, kNumSamples, kRepairs, kPerToken,
+  return llvm::is_contained({kSQNR, kMinSQNR, kNumSamples, kRepairs, kPerToken,
                              kWinograd, kRunSteps, kDenseBits, kDepth,
                              kSelected},
                             name);
@@ -133,7 +135,7 @@ static LayerPlanAttr readLayerPlan(Operation *op) {
 }
 
 static MeasurementAttr readMeasurement(ModuleOp module) {
-  auto sqnr = module->getAttrOfType<FloatAttr>(QuantOptDialect::kSQNRAttr);
+  auto sqnr = module->getAttrOfType<FloatAttr>(kSQNR);
   auto budget = module->getAttrOfType<FloatAttr>(kMinSQNR);
   auto samples = module->getAttrOfType<IntegerAttr>(kNumSamples);
   if (!sqnr || !budget || !samples)

@@ -8,7 +8,6 @@
 
 #include "Plan/EmbeddingTables.h"
 #include "QuantOpt/Analysis/Marks.h"
-#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Quantize/Passes.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -66,8 +65,6 @@ struct ApplyPlanPass : quantopt::impl::ApplyPlanPassBase<ApplyPlanPass> {
       if (failed(applyPlan(function, plan)))
         return signalPassFailure();
     }
-    if (MeasurementAttr worst = findWorstMeasurement(module))
-      module->setAttr(QuantOptDialect::kSQNRAttr, worst.getSqnr());
   }
 };
 

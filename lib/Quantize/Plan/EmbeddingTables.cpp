@@ -36,7 +36,7 @@ static bool isTable(arith::ConstantOp op) {
   return type && type.getRank() == 2 && type.getElementType().isF32() &&
          type.getNumElements() >= kMinElements &&
          type.getDimSize(1) >= kMinRowSize && !getLookups(op).empty() &&
-         ConstantData::get(op.getResult()) &&
+         ConstantData::isReadable(op.getResult()) &&
          llvm::all_of(op->getUsers(), [](Operation *user) {
            auto lookup = dyn_cast<tensor::ExtractOp>(user);
            return lookup ? lookup.getIndices()[1]

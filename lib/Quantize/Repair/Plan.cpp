@@ -34,16 +34,17 @@ static void addPlan(func::FuncOp function, PlanAttr plan) {
   for (auto layer : earlier.getLayers().getAsRange<LayerPlanAttr>())
     if (!planned.contains(layer.getName()))
       layers.push_back(layer);
+  // A plan that was never applied has caused no error, and all of its layers
+  // have been planned again.
+  MeasurementAttr applied = layers.empty() ? nullptr : earlier.getError();
   llvm::append_range(layers, plan.getLayers());
 
   MeasurementAttr error =
       plan.getError() ? plan.getError() : earlier.getError();
-  // A plan that was never applied has caused no error.
-  auto applied = function->getParentOp()->getAttrOfType<FloatAttr>(
-      QuantOptDialect::kSQNRAttr);
   if (plan.getError() && applied) {
-    double sqnr = toDecibels(toErrorRatio(error.getSqnr().getValueAsDouble()) +
-                             toErrorRatio(applied.getValueAsDouble()));
+    double sqnr =
+        toDecibels(toErrorRatio(error.getSqnr().getValueAsDouble()) +
+                   toErrorRatio(applied.getSqnr().getValueAsDouble()));
     error = MeasurementAttr::get(
         context, Builder(context).getF64FloatAttr(sqnr), error.getMinSqnr(),
         error.getSamples(), error.getOutputs(), error.getChangedChoices(),

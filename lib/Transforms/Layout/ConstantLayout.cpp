@@ -13,23 +13,30 @@
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Matchers.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
 
 static LogicalResult foldTranspose(linalg::TransposeOp op,
                                    PatternRewriter &rewriter) {
-  std::optional<ConstantData> data = ConstantData::get(op.getInput());
+  Attribute source;
+  matchPattern(op.getInput(), m_Constant(&source));
   ShapedType type = op.getInit().getType();
-  if (!data || !type.hasStaticShape() || type.getNumElements() == 0)
+  if (!ConstantData::isReadable(source) || !type.hasStaticShape() ||
+      type.getNumElements() == 0)
     return rewriter.notifyMatchFailure(op, "not a constant with elements");
   SmallVector<int64_t> strides = applyPermutation(
-      computeStrides(data->getType().getShape()), op.getPermutation());
-  ElementsAttr result = makeConstant(type, [&](MutableArrayRef<char> bytes) {
-    copyStrided(data->getBytes().data(), bytes.data(),
-                getElementSize(type.getElementType()), type.getShape(),
-                strides);
-  });
+      computeStrides(op.getInput().getType().getShape()), op.getPermutation());
+  ElementsAttr result = deriveConstant(
+      type, source,
+      llvm::formatv("strides {0}",
+                    llvm::make_range(strides.begin(), strides.end())),
+      [type, strides](const ConstantData &data, MutableArrayRef<char> bytes) {
+        copyStrided(data.getBytes().data(), bytes.data(),
+                    getElementSize(type.getElementType()), type.getShape(),
+                    strides);
+      });
   rewriter.replaceOpWithNewOp<arith::ConstantOp>(op, result);
   return success();
 }

@@ -62,14 +62,8 @@ static void widenBody(Block &body) {
                                   : attr;
   });
   replacer.addReplacement([&](ElementsAttr attr) {
-    std::optional<ConstantData> data =
-        isHalf(attr.getType()) ? ConstantData::get(attr) : std::nullopt;
-    if (data)
-      attr = makeConstant(data->getType().clone(f32),
-                          [&](MutableArrayRef<char> bytes) {
-                            for (int64_t i = 0; i < data->size(); ++i)
-                              setFloat(bytes, f32, i, data->getFloat(i));
-                          });
+    if (isHalf(attr.getType()) && ConstantData::isReadable(attr))
+      attr = widenConstant(attr);
     return std::pair(Attribute(attr), WalkResult::skip());
   });
   for (Operation &op : body)

@@ -66,7 +66,7 @@ static LogicalResult importConstants(Operation *op) {
       return emitError(op->getLoc(), "cannot read a resource of ")
              << resource.getElementType()
              << "; expected elements of 1, 8, 16, 32 or 64 bits";
-    if (resource && !ConstantData::get(resource))
+    if (resource && !ConstantData::isReadable(resource))
       return emitError(op->getLoc(), "resource '")
              << resource.getRawHandle().getKey()
              << "' does not hold the data of " << resource.getType()

@@ -13,6 +13,7 @@ from .. import _core
 from .._error import Error
 from ..execution.arrays import Array
 from . import graph as g
+from .mappings import list_mappings, locate
 from .runtime_process import RuntimeProcess
 
 #: Sees the result of each layer under the source's name for it, and gives what to go on with.
@@ -59,6 +60,8 @@ class Source(ABC):
     function = "main"
     #: Whether a quantized model gets its integer layers at once, rather than when it is compiled.
     loads_as_integers = True
+    #: Whether weights that are mapped from a file may stay there, and not be copied.
+    keeps_files = False
     #: Inputs that the user gave.
     example: list[Array] | None = None
 
@@ -157,8 +160,15 @@ def layer(name: str, kind: str, fallback: str = "") -> Iterator[None]:
         builder.location, builder.constraints.subject = outer
 
 
-def assemble(functions: Sequence[str], constants: Sequence[Array]) -> _core.Module:
-    data = [array.ravel().view("uint8") for array in map(np.ascontiguousarray, constants)]
+def assemble(
+    functions: Sequence[str], constants: Sequence[g.Constant], keeps_files: bool = False
+) -> _core.Module:
+    """With `keeps_files`, a large model reads mapped arrays from their files when needed."""
+    mappings, data = list_mappings() if keeps_files else [], []
+    for elements, dtype in constants:
+        flat = np.ascontiguousarray(elements).ravel().view("uint8")
+        stored_type = "" if elements.dtype == dtype else g.spell_element(elements.dtype)
+        data.append((flat, stored_type, *locate(flat, mappings)))
     return _core.assemble("\n".join(functions), data).transform("quantopt-import")
 
 
@@ -166,7 +176,7 @@ def translate(
     main: Source, tap: Tap = lambda _, tensor: tensor
 ) -> tuple[_core.Module, dict[Source, g.Builder]]:
     """Further functions that cannot be translated are left out, with a warning."""
-    constants: list[Array] = []
+    constants: list[g.Constant] = []
     builders, functions = {}, []
     for source in (main, *main.list_others()):
         try:
@@ -178,7 +188,7 @@ def translate(
             if source is main:
                 raise
             warnings.warn(f"the function '{source.function}' is left out: {error}", stacklevel=4)
-    module = assemble(functions, constants)
+    module = assemble(functions, constants, main.keeps_files)
     if main.loads_as_integers and "quantized" in main.precisions:
         module = module.transform("quantopt-prepare,quantopt-to-integer")
     return module, builders

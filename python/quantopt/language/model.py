@@ -3,7 +3,8 @@
 import copy
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +15,12 @@ from .._error import Error
 from .._load import import_model, load
 from .._model import Model
 from ..execution.arrays import Array
+from ..importers.torch.widening import Widening
 from ..quantization.report import Report
 from ..quantization.samples import Samples
 from ..quantization.statistics import Statistics
 from .function import LanguageFunction, as_row
+from .pretrained import load_pretrained
 from .rope import exportable_rope
 from .shell import Shell
 from .step import StepSource
@@ -31,11 +34,13 @@ SAMPLE_TOKENS = 64
 class LanguageModel(Model):
     """A model from transformers, whose keys and values are caches."""
 
-    def __init__(self, module: _core.Module, shell: Shell, cache: str | None) -> None:
+    def __init__(
+        self, module: _core.Module, shell: Shell, cache: str | None, sources: Sequence[Path]
+    ) -> None:
         """`module` has its caches in f32."""
         is_narrow = cache not in (None, "f32")
         narrow = f"quantopt-narrow-caches{{type={cache}}}"
-        super().__init__(module.transform(narrow) if is_narrow else module)
+        super().__init__(module.transform(narrow) if is_narrow else module, sources=sources)
         # Errors are measured against this, so that they include that of the cache.
         self._exact = module if is_narrow else None
         self._shell, self.max_length, self._cache = shell, shell.max_length, cache
@@ -115,6 +120,8 @@ class LanguageModel(Model):
 def import_language_model(
     model: Any, max_length: int | None, cache: str | None, check: bool
 ) -> LanguageModel:
+    if isinstance(model, str | os.PathLike):
+        model = load_pretrained(model)
     if not (isinstance(model, torch.nn.Module) and getattr(model, "can_generate", bool)()):
         raise Error(
             f"expected a model of transformers that generates, but got {type(model).__name__}; "
@@ -129,11 +136,11 @@ def import_language_model(
         max_length = min(DEFAULT_LENGTH, *(limit or DEFAULT_LENGTH for limit in limits))
     if not isinstance(max_length, int) or max_length < 1:
         raise Error(f"expected a 'max_length' of at least 1, but got {max_length!r}")
-    model = model if model.dtype == torch.float32 else copy.deepcopy(model).float()
+    widening = Widening(model)
     failure = "could not import the model"
-    with exportable_rope(model):
-        module = import_model(lambda: StepSource(model), check, failure)._module
-        shell = Shell(model, max_length)
+    with exportable_rope(widening.module):
+        imported = import_model(lambda: StepSource(widening), check, failure)
+        shell = Shell(widening, max_length)
     others = sorted(set(np.atleast_1d(model.input_modalities)) - {"text"})
     if others and config.sub_configs and model.main_input_name == "input_ids":
         warnings.warn(
@@ -145,4 +152,5 @@ def import_language_model(
     if config.is_encoder_decoder:
         capacity = getattr(config, "max_source_positions", max_length)
         passes.append(f"quantopt-keep-caches{{prefix=cross capacity={capacity}}}")
-    return LanguageModel(module.transform(",".join(passes)), shell, cache)
+    module = imported._module.transform(",".join(passes))
+    return LanguageModel(module, shell, cache, imported._sources)

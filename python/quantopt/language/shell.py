@@ -1,11 +1,11 @@
 """What generating needs to know of a model of transformers, without its weights."""
 
 import copy
-from typing import Any
 
 import torch
 
 from ..importers.torch.exporting import for_inference
+from ..importers.torch.widening import Widening
 from .padding import list_droppable
 
 #: The settings by which configurations limit how far attention looks back.
@@ -13,7 +13,8 @@ WINDOWS = ("sliding_window", "window_size", "attention_chunk_size")
 
 
 class Shell:
-    def __init__(self, model: Any, max_length: int) -> None:
+    def __init__(self, widening: Widening, max_length: int) -> None:
+        model = widening.module
         with torch.device("meta"):
             #: Of the same class and settings, for its `generate`.
             self.model = type(model)(copy.deepcopy(model.config)).eval()
@@ -23,5 +24,5 @@ class Shell:
         self.max_length = max_length
         windows = (getattr(self.decoder_config, name, None) for name in WINDOWS)
         self.window: int | None = min(filter(None, windows), default=None)
-        with for_inference(model):
+        with for_inference(model), widening:
             self.droppable = set(list_droppable(model))

@@ -7,9 +7,13 @@ import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, EncoderDecoderCache
 
 from .._error import Error
+from ..execution.arrays import Array
+from ..importers import graph as g
 from ..importers.torch import TorchSource
 from ..importers.torch.exporting import for_inference
 from ..importers.torch.guards import is_free
+from ..importers.torch.op import to_array
+from ..importers.torch.widening import Widening
 from ..quantization.progress import track
 
 Tensor = Any
@@ -122,10 +126,26 @@ class Step(torch.nn.Module):  # type: ignore[misc]
 
 
 class StepSource(TorchSource):
-    def __init__(self, model: Any) -> None:
-        step = Step(model)
+    keeps_files = True
+
+    def __init__(self, widening: Widening) -> None:
+        self.widening, step = widening, Step(widening.module)
         with for_inference(step):
-            super().__init__(step, *step.make_example())
+            with widening:
+                example = step.make_example()
+            super().__init__(step, *example)
+
+    def resolve(self, argument: Any) -> Any:
+        original = self.widening.find_original(argument)
+        return argument if original is None else g.keep_narrow(to_array(original))
+
+    def run_repeatedly(self, inputs: Sequence[Array], count: int) -> list[Array]:
+        with self.widening:
+            return super().run_repeatedly(inputs, count)
+
+    def run_graph(self, inputs: Sequence[Array], names: Sequence[str]) -> tuple[Any, Any]:
+        with self.widening:
+            return super().run_graph(inputs, names)
 
     def find_lowest_sizes(self) -> dict[Any, int]:
         """Tries the small sizes that generating needs, and no others, as an encoder is slow.

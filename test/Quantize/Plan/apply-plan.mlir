@@ -20,8 +20,7 @@ func.func @planned(%x: !t) -> !t attributes {quantopt.plan = #quantopt.plan<laye
 
 // -----
 
-// A plan without encodings leaves its layer in float, and its error goes on the module.
-// CHECK: quantopt.sqnr = 2.500000e+01
+// A plan without encodings leaves its layer in float.
 // CHECK-LABEL: @float
 // CHECK: linalg.matmul {quantopt.name = "fc"} ins(%arg0, %arg0 :
 !t = tensor<2x2xf32>

@@ -55,7 +55,7 @@ module {
 // -----
 
 // The notes on a layer and the measurements on the module become a plan.
-// CHECK: module attributes {quantopt.sqnr = 2.500000e+01 : f64}
+// CHECK-NOT: quantopt.sqnr
 // CHECK-LABEL: @notes
 // CHECK-SAME: #quantopt.layer_plan<name = "fc", input = <u8, scale = 5.000000e-01>, weights = <i8, scale = 2.500000e-01>,
 // CHECK-SAME: codes = dense<3> : tensor<2x2xi8>, bias = dense<5.000000e-01> : tensor<2xf32>>

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
@@ -51,7 +51,8 @@ class Tensor:
     shape: Shape
     dtype: DType
     name: str = ""
-    #: The elements. If some depend on the inputs' sizes, this is an array of objects.
+    #: The elements. If some depend on the inputs' sizes, this is an array of objects. Large
+    #: weights of f32 may be held in f16 or bf16.
     known: Array | None = None
     #: What constant weights were dequantized from, so that moving them moves their codes.
     codes: tuple[Array, Params] | None = None
@@ -82,11 +83,17 @@ class Port:
         return f"{self.tensor.type} {{{', '.join(fields)}}}"
 
 
+class Constant(NamedTuple):
+    elements: Array
+    #: The type in the IR, which may be wider than that of the elements.
+    dtype: DType
+
+
 @dataclass
 class Builder:
     """Writes one function as text. The elements of its constants go into `constants`."""
 
-    constants: list[Array] = field(default_factory=list)
+    constants: list[Constant] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.constraints = Constraints()
@@ -139,7 +146,7 @@ class Builder:
         state = Tensor(initial.shape, initial.dtype)
         value = f"dense_resource<c{len(self.constants)}>"
         if initial.tobytes().strip(b"\0"):
-            self.constants.append(initial)
+            self.constants.append(Constant(initial, initial.dtype))
         else:
             value = "dense<0.0>" if is_float(initial.dtype) else "dense<0>"
         declared = f"@{quote(f'state.{name}')}({value} : {state.type}) : {state.type}"
@@ -215,18 +222,26 @@ class Builder:
             elements = ", ".join(self.scalar(n, tensor.dtype) for n in tensor.known.flat)
             return self.emit(f"tensor.from_elements {elements} :", tensor.shape, tensor.dtype).name
         if tensor not in self.placed:
+            known, result = tensor.known, tensor.type
             if tensor.codes:
                 codes, params = tensor.codes
                 source = Tensor(tensor.shape, params.dtype, known=codes)
                 op = f"quantopt.dequantize {self.use(source)} {params} : {source.type} to"
             elif 0 in tensor.shape:
                 op = "tensor.empty() :"
+            elif known is not None and known.dtype != tensor.dtype and np.isfortran(known):
+                # Transposing narrow weights here would copy all of them at once.
+                source = Tensor(tensor.shape[::-1], tensor.dtype, known=known.T)
+                operands, init = self.list_operands([source]), self.make_name()
+                self.prologue.append(f"{init} = tensor.empty() : {tensor.type}")
+                op = f"linalg.transpose ins({operands}) outs({init} : {tensor.type})"
+                result = f"permutation = {list(range(tensor.rank))[::-1]}"
             else:
-                assert tensor.known is not None
+                assert known is not None
                 op = f"arith.constant dense_resource<c{len(self.constants)}> :"
-                self.constants.append(tensor.known)
+                self.constants.append(Constant(known, tensor.dtype))
             self.placed[tensor] = self.make_name()
-            self.prologue.append(f"{self.placed[tensor]} = {op} {tensor.type}")
+            self.prologue.append(f"{self.placed[tensor]} = {op} {result}")
         return self.placed[tensor]
 
     def list_operands(self, tensors: Sequence[Tensor]) -> str:

@@ -76,7 +76,8 @@ def quantize(x: Tensor, params: Params, rounding: str = "half_even") -> Tensor:
     builder, x = get_builder(), fit_params(cast(x, F32), params)
     if x.known is not None and x.known.dtype != object and rounding == "half_even":
         with np.errstate(all="ignore"):
-            codes = np.rint(np.nan_to_num(x.known / params.scale)) + params.zero_point
+            steps = np.asarray(x.known, F32) / params.scale
+            codes = np.rint(np.nan_to_num(steps)) + params.zero_point
         return constant(codes.clip(*params.limits or get_limits(params.dtype)), params.dtype)
     text = f"quantopt.quantize {rounding} {builder.use(x)} {params} : {x.type} to"
     return builder.emit(text, x.shape, params.dtype)

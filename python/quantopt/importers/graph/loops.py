@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..._error import Error
+from ...execution.arrays import Array
 from .builder import Tensor, get_builder, get_constraints
 from .scalars import (
     MAX_SYMBOLIC_SIZE,
@@ -22,7 +23,7 @@ from .scalars import (
     to_index,
 )
 from .sizes import Shape, Size, is_static, normalize, product
-from .types import I64, DType, spell_element, widen
+from .types import F32, HALVES, I64, DType, spell_element, widen
 
 #: How an op reads a tensor: for each axis, an affine expression of the loops `d0`, `d1`, ...
 Access: TypeAlias = tuple[Tensor, Sequence[str]]
@@ -30,6 +31,8 @@ Body: TypeAlias = Callable[..., Scalar]
 
 # Known results are computed at once if they are no larger than this, or than an operand.
 MAX_FOLDED_SIZE = 4096
+# Weights of f16 or bf16 with this many elements are widened only when they are used.
+MIN_NARROW_SIZE = 1 << 16
 
 
 def constant(values: Any, dtype: Any = None) -> Tensor:
@@ -37,6 +40,13 @@ def constant(values: Any, dtype: Any = None) -> Tensor:
     array = np.asarray(values)
     dtype = widen(dtype or (I64 if array.dtype == object else array.dtype))
     return Tensor(array.shape, dtype, known=make_known(array, dtype))
+
+
+def keep_narrow(array: Array) -> Tensor:
+    """As `constant`, but a large array of f16 or bf16 is held as it is."""
+    if array.dtype in HALVES and array.size >= MIN_NARROW_SIZE:
+        return Tensor(array.shape, F32, known=array)
+    return constant(array)
 
 
 def name_loops(count: int, first: int = 0) -> list[str]:
@@ -167,7 +177,7 @@ def generate(shape: Sequence[Size], body: Body, *inputs: Tensor, uses_index: boo
     if can_fold(shape, inputs):
         grid = np.indices(shape, I64, sparse=True) if uses_index else ()
         index = [Scalar(I64, known=positions) for positions in grid]
-        elements = [Scalar(x.dtype, known=x.known) for x in inputs]
+        elements = [Scalar(x.dtype, known=make_known(x.known, x.dtype)) for x in inputs]
         if folded := try_folding(shape, lambda: body(index, *elements)):
             return folded
     # An input of one known element becomes a constant of the body.

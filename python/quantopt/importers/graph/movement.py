@@ -23,6 +23,7 @@ from .loops import (
     full,
     generate,
     get_position,
+    keep_narrow,
     name_loops,
     write_generic,
 )
@@ -38,7 +39,7 @@ from .sizes import (
     round_down,
     to_exact,
 )
-from .types import BOOL, I64, spell_element
+from .types import BOOL, HALVES, I64, spell_element
 
 # No axis is longer. Formats write such a number for "up to the end".
 MAX_SIZE = 2**31 - 1
@@ -58,7 +59,8 @@ def with_size(shape: Sequence[Any], axis: int, *sizes: Any) -> tuple[Any, ...]:
 def move_known(x: Tensor, move: Callable[[Array], Any]) -> Tensor | None:
     """Moves the elements of a constant now. Quantized weights stay quantized."""
     if x.known is not None:
-        return constant(np.asarray(move(x.known), x.known.dtype), x.dtype)
+        moved = np.asarray(move(x.known), x.known.dtype)
+        return keep_narrow(moved) if moved.dtype in HALVES else constant(moved, x.dtype)
     if not x.codes:
         return None
     codes, params = x.codes
@@ -318,7 +320,7 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     shape, dtype = with_size(others, axis, sum(part.shape[axis] for part in parts)), parts[0].dtype
     if len(parts) == 1 or 0 in shape:
         return parts[0] if len(parts) == 1 else empty(shape, dtype)
-    arrays = [part.known for part in parts if part.known is not None]
+    arrays = [make_known(part.known, dtype) for part in parts if part.known is not None]
     if len(arrays) == len(parts):
         return constant(np.concatenate(arrays, axis), dtype)
     names, types = ", ".join(map(builder.use, parts)), ", ".join(part.type for part in parts)
@@ -341,7 +343,7 @@ def pad(x: Tensor, amounts: Sequence[Sequence[Size]], value: Any = 0) -> Tensor:
     if 0 in x.shape:
         return full(shape, value, x.dtype)
     if x.known is not None and can_fold(padded) and is_static(*low):
-        array = np.full(padded, make_known(value, x.dtype), x.known.dtype)
+        array = np.full(padded, make_known(value, x.dtype), make_known(x.known, x.dtype).dtype)
         array[tuple(slice(a, a + n) for a, n in zip(low, x.shape, strict=True))] = x.known
         x = constant(array, x.dtype)
     elif set(low + high) - {0}:

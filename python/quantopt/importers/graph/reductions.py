@@ -12,7 +12,7 @@ from .builder import Tensor, get_constraints
 from .functions import absolute, exp, is_infinite, is_nan, log, maximum, minimum, power
 from .loops import constant, each, fill, get_position, name_loops, try_folding, write_generic
 from .movement import along, get_axis, reshape, with_size
-from .scalars import Scalar, apply, number, where
+from .scalars import Scalar, apply, make_known, number, where
 from .sizes import Size, product
 from .types import BOOL, F64, I64, get_limits, is_float
 
@@ -44,7 +44,7 @@ def reduce(
     kept = [axis for axis in range(x.rank) if axis not in axes]
     shape, result = tuple(x.shape[axis] for axis in kept), None if axes else x
     if x.known is not None and (steps := int(count_elements(x, axes))) <= MAX_FOLDED_STEPS:
-        rows = x.known.transpose(axes + kept).reshape(steps, *shape)
+        rows = make_known(x.known, x.dtype).transpose(axes + kept).reshape(steps, *shape)
         parts = [Scalar(x.dtype, known=np.asarray(row, rows.dtype)) for row in rows]
         result = try_folding(
             shape, lambda: functools.reduce(combine, parts or [number(start, x.dtype)])

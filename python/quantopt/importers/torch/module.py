@@ -108,6 +108,10 @@ class TorchSource(Source):
         pairs = zip(self.program.graph_signature.output_specs, outputs, strict=True)
         return [output for spec, output in pairs if spec.kind == OutputKind.USER_OUTPUT]
 
+    def resolve(self, argument: Any) -> Any:
+        """What to translate in place of an argument of the graph."""
+        return argument
+
     def write(self, tap: Tap) -> None:
         builder, inputs = g.get_builder(), []
         for name, fake in zip(self.ports.values(), self.fakes, strict=True):
@@ -118,7 +122,8 @@ class TorchSource(Source):
         translator = Translator(self, self.program.graph_module, tap)
         buffers = {name: to_array(self.module.get_buffer(name)) for name in self.state}
         state = {name: g.from_port(builder.load_state(name, old)) for name, old in buffers.items()}
-        outputs = translator.run(self.list_arguments([*map(g.from_port, inputs)], state))
+        arguments = self.list_arguments([*map(g.from_port, inputs)], state)
+        outputs = translator.run(list(map(self.resolve, arguments)))
         for spec, new in zip(self.program.graph_signature.output_specs, outputs, strict=True):
             if spec.kind == OutputKind.BUFFER_MUTATION:
                 old = buffers[spec.target]

@@ -57,7 +57,7 @@ class Translator:
         # A weight is converted when it is first read.
         if isinstance(value, torch.Tensor):
             self.source.note_type(get_dtype(value.dtype))
-            value = self.values[node] = g.constant(to_array(value))
+            value = self.values[node] = g.keep_narrow(to_array(value))
         return g.refine(value) if isinstance(value, g.Tensor) else value
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
