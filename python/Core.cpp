@@ -134,8 +134,9 @@ static nb::list readPlan(const Module &module, const char *function) {
   return result;
 }
 
-/// Each input of each sample, as its shape and its bytes.
-static nb::list readSamples(const Module &module) {
+/// The shape and the bytes of each tensor that `read` passes to its callback.
+template <typename Reader>
+static nb::list collectTensors(const Reader &read) {
   std::vector<std::tuple<Shape, std::string>> tensors;
   auto keep = [](QuantOptTensor tensor, size_t rank, size_t size, void *all) {
     static_cast<decltype(tensors) *>(all)->emplace_back(
@@ -144,13 +145,27 @@ static nb::list readSamples(const Module &module) {
   };
   {
     nb::gil_scoped_release release;
-    quantoptModuleReadSamples(module, keep, &tensors);
+    read(keep, &tensors);
   }
   nb::list result;
   for (const auto &[shape, data] : tensors)
     result.append(
         nb::make_tuple(shape, nb::bytearray(data.data(), data.size())));
   return result;
+}
+
+static nb::list readSamples(const Module &module) {
+  return collectTensors([&](QuantOptTensorCallback keep, void *tensors) {
+    quantoptModuleReadSamples(module, keep, tensors);
+  });
+}
+
+static nb::list runInBlocks(const Module &module, const char *function,
+                            size_t numCalls, const Inputs &inputs) {
+  return collectTensors([&](QuantOptTensorCallback keep, void *tensors) {
+    check(quantoptModuleRunInBlocks(module, function, numCalls,
+                                    toTensors(inputs).data(), keep, tensors));
+  });
 }
 
 static void bindModule(nb::module_ &m) {
@@ -194,6 +209,7 @@ static void bindModule(nb::module_ &m) {
            [](const Module &self) { return quantoptModuleGetSQNR(self); })
       .def("plan", readPlan)
       .def("samples", readSamples)
+      .def("run_in_blocks", runInBlocks)
       .def(
           "copy_plan",
           [](const Module &self, const Module &planned) {

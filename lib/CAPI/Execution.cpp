@@ -7,6 +7,8 @@
 #include "Handles.h"
 
 #include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/Execution/Blocks.h"
+#include "QuantOpt/Execution/KernelCache.h"
 #include "QuantOpt/Execution/Samples.h"
 #include "QuantOpt/Quantize/Calibrator.h"
 
@@ -148,6 +150,38 @@ QuantOptError *quantoptSessionRun(QuantOptSession *session,
   const EntryPoint &entry = session->function->entry;
   return wrapError(session->session.runInto(entry, unwrap(entry, inputs),
                                             {results, entry.results.size()}));
+}
+
+QuantOptError *quantoptModuleRunInBlocks(const QuantOptModule *module,
+                                         const char *function, size_t numCalls,
+                                         const QuantOptTensor *inputs,
+                                         QuantOptTensorCallback callback,
+                                         void *userData) {
+  auto give = [&](size_t, ArrayRef<HostTensor> results) {
+    for (const HostTensor &tensor : results)
+      callback({tensor.getBytes().data(), tensor.type.getShape().data()},
+               tensor.type.getRank(), tensor.getBytes().size(), userData);
+    return success();
+  };
+  return module->workspace->run([&] {
+    FailureOr<func::FuncOp> entry = findEntryPoint(module->get(), function);
+    if (failed(entry))
+      return failure();
+    std::vector<BlockCall> calls;
+    for (size_t call = 0; call < numCalls; ++call) {
+      SmallVector<TensorRef> arguments;
+      for (Type type : entry->getArgumentTypes()) {
+        auto tensor = dyn_cast<RankedTensorType>(type);
+        arguments.push_back(
+            {inputs->data,
+             ArrayRef(inputs->shape, tensor ? tensor.getRank() : 0)});
+        ++inputs;
+      }
+      calls.emplace_back(arguments);
+    }
+    KernelCache cache;
+    return Blocks(*entry).run(calls, cache, give);
+  });
 }
 
 QuantOptError *quantoptCalibratorCreate(const QuantOptModule *module,

@@ -229,6 +229,15 @@ QuantOptError *quantoptSessionRun(QuantOptSession *session,
                                   const QuantOptTensor *inputs,
                                   void *const *results);
 
+/// Calls a function `numCalls` times on the host, and compiles only a block of
+/// its layers at a time. `inputs` has the tensors of one call after another,
+/// and `callback` gets the results in the same way.
+QuantOptError *quantoptModuleRunInBlocks(const QuantOptModule *module,
+                                         const char *function, size_t numCalls,
+                                         const QuantOptTensor *inputs,
+                                         QuantOptTensorCallback callback,
+                                         void *userData);
+
 //===----------------------------------------------------------------------===//
 // Calibrating
 //===----------------------------------------------------------------------===//

@@ -9,11 +9,12 @@ import math
 import re
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -41,6 +42,9 @@ APPROXIMATED = re.compile(r"\bmath\.(erf|exp|tanh)")
 # The elements that are widened at once.
 PART_SIZE = 1 << 16
 
+#: The inputs of several calls.
+Calls: TypeAlias = Sequence[Sequence[Array]]
+
 
 def call(function: Function, inputs: Sequence[Array], count: int = 1) -> list[Array]:
     """The results of the last of `count` calls, from a fresh state."""
@@ -48,6 +52,23 @@ def call(function: Function, inputs: Sequence[Array], count: int = 1) -> list[Ar
     for _ in range(count):
         results = function(*inputs)
     return list(results) if isinstance(results, tuple) else [results]
+
+
+def run_in_blocks(module: _core.Module, builder: g.Builder, calls: Calls) -> list[list[Array]]:
+    """The results of each call to `main`, of which one block is compiled at a time."""
+    inputs = [
+        np.require(array, port.tensor.dtype, "CA")
+        for arrays in calls
+        for array, port in zip(arrays, builder.inputs, strict=True)
+    ]
+    tensors = iter(module.run_in_blocks("main", len(calls), inputs))
+    return [
+        [
+            np.frombuffer(data, port.tensor.dtype).reshape(shape)
+            for port, (shape, data) in zip(builder.results, tensors, strict=False)
+        ]
+        for _ in calls
+    ]
 
 
 def list_parts(values: Array) -> list[Array]:
@@ -107,17 +128,21 @@ class Checker:
     def __init__(self, source: Source, module: _core.Module, builder: g.Builder) -> None:
         self.source, self.module, self.builder = source, module, builder
         self.tolerance = source.tolerance
-        #: The import, compiled with the default options.
+        self.runs_in_blocks = source.is_streamed and not builder.globals
+        #: The import, compiled with the default options, unless it runs in blocks.
         self.function: Function | None = None
         self.is_done = False
         self.lock = threading.Lock()
         self.rejection = "no usual sizes fit"
 
+    def compile(self) -> Function | None:
+        return None if self.runs_in_blocks else Function(JitCode(self.module, self.source.function))
+
     def check_now(self) -> None:
         """Checks on the example or on seeded inputs. If the source takes none, it is not done."""
         # The passes release the GIL, so they run while the source does.
         with show_step("Check the import"), ThreadPoolExecutor(1) as pool, closing(self.source):
-            compiling = pool.submit(lambda: Function(JitCode(self.module, self.source.function)))
+            compiling = pool.submit(self.compile)
             try:
                 trials = map(self.run_source, list_trials(self.builder, self.source.example))
                 outcomes = [outcome for outcome in trials if outcome]
@@ -125,9 +150,10 @@ class Checker:
                 self.give_up(error)
                 return
             self.function = compiling.result()
-        for inputs, expected in outcomes:
-            self.compare(inputs, expected)
-            if self.function.has_state:
+        actuals = self.run_import([inputs for inputs, _ in outcomes])
+        for (inputs, expected), actual in zip(outcomes, actuals, strict=True):
+            self.compare(inputs, expected, actual)
+            if self.function and self.function.has_state:
                 self.compare_state(inputs, expected)
         self.is_done = bool(outcomes)
         if not outcomes:
@@ -142,11 +168,11 @@ class Checker:
             if self.is_done:
                 return inputs
             try:
-                self.compare(inputs, self.source.run(inputs))
+                self.compare(inputs, self.source.run(inputs), self.run_import([inputs])[0])
             except (RejectedError, UnavailableError) as error:
                 # If the inputs are at fault, this says how, and the check waits for the next.
-                assert self.function
-                self.function(*inputs)
+                if self.function:
+                    self.function(*inputs)
                 self.give_up(error)
             self.is_done = True
         return inputs
@@ -205,20 +231,22 @@ class Checker:
     def fail(self, what: str) -> Error:
         return Error(f"the import differs from {self.source.runtime}: {what}")
 
-    def compare(self, inputs: Sequence[Array], expected: list[Array]) -> None:
-        assert self.function
+    def run_import(self, calls: Calls) -> list[list[Array]]:
         try:
-            actual = call(self.function, inputs)
+            if self.function:
+                return [call(self.function, inputs) for inputs in calls]
+            return run_in_blocks(self.module, self.builder, calls)
         except Error as error:
             raise self.fail(f"it refuses inputs that the source takes: {error}") from error
+
+    def compare(self, inputs: Sequence[Array], expected: list[Array], actual: list[Array]) -> None:
         if len(actual) != len(expected):
             raise self.fail(f"it has {len(actual)} results instead of {len(expected)}")
         if not any(map(self.find_gap, actual, expected)):
             return
         noisy = self.judge_layers(inputs)
-        for port, *results, first, second in zip(
-            self.function.results, actual, expected, *noisy, strict=True
-        ):
+        ports: Sequence[Any] = (self.function or self.builder).results
+        for port, *results, first, second in zip(ports, actual, expected, *noisy, strict=True):
             if gap := self.find_gap(results[0], results[1], (first, second)):
                 cause = self.source.explain(inputs) or "no layer differs by itself"
                 raise self.fail(f"{cause}, and '{port.name}' {gap}")
@@ -251,7 +279,7 @@ class Checker:
                 raise self.fail(f"the first layer to differ is {layer.subject}, which {actual}")
         return layers
 
-    def instrument(self, layers: dict[str, Layer]) -> Function:
+    def instrument(self, layers: dict[str, Layer]) -> Callable[[Calls], list[list[Array]]]:
         """Compiles the model with each layer as a further result, and as a further input.
 
         One more input says whether those replace the layers' own values, or are added to them.
@@ -273,8 +301,11 @@ class Checker:
                 return g.each(mix, tensor, given[key], replaces) if tensor.name else tensor
 
             self.source.write(tap)
-            module = assemble([builder.finish("main")], builder.constants)
-        return Function(JitCode(module, "main"))
+            module = assemble([builder.finish("main")], builder.constants, self.source.is_streamed)
+        if self.runs_in_blocks:
+            return partial(run_in_blocks, module, builder)
+        function = Function(JitCode(module, "main"))
+        return lambda calls: [call(function, inputs) for inputs in calls]
 
     def make_noise(self, layer: Layer, rng: Any) -> Array:
         values = layer.expected.astype(layer.tensor.dtype)
@@ -295,18 +326,18 @@ class Checker:
     def judge_layers(self, inputs: Sequence[Array]) -> list[list[Array]]:
         """Fails at the first layer that differs. If none does, returns two noisy runs."""
         layers = self.read_layers(inputs)
-        function, rng = self.instrument(layers), np.random.default_rng(0)
+        run_calls, rng = self.instrument(layers), np.random.default_rng(0)
         values = [layer.expected.astype(layer.tensor.dtype) for layer in layers.values()]
         noises = [self.make_noise(layer, rng) for layer in layers.values()]
 
         def both_ways() -> tuple[list[Array], list[Array]]:
             return noises, [noise if noise.dtype == g.BOOL else -noise for noise in noises]
 
-        def run(replaces: bool, given: Any) -> list[Array]:
-            return call(function, [np.array(replaces), *map(np.asarray, given), *inputs])
+        def run(replaces: bool, *givens: Any) -> list[list[Array]]:
+            flag = np.array(replaces)
+            return run_calls([[flag, *map(np.asarray, given), *inputs] for given in givens])
 
-        alone = run(True, values)
-        disturbed = [run(True, map(np.add, values, own)) for own in both_ways()]
+        alone, *disturbed = run(True, values, *(map(np.add, values, own) for own in both_ways()))
         for layer, noise, actual, *noisy in zip(
             layers.values(), noises, alone, *disturbed, strict=False
         ):
@@ -314,4 +345,4 @@ class Checker:
                 raise self.fail(f"the first layer to differ is {layer.subject}, which {gap}")
             if layer.slack and g.is_float(noise.dtype):
                 noise += get_gaps(actual, layer.expected).clip(0, layer.slack).astype(noise.dtype)
-        return [run(False, own)[len(layers) :] for own in both_ways()]
+        return [results[len(layers) :] for results in run(False, *both_ways())]

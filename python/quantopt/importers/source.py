@@ -60,8 +60,8 @@ class Source(ABC):
     function = "main"
     #: Whether a quantized model gets its integer layers at once, rather than when it is compiled.
     loads_as_integers = True
-    #: Whether weights that are mapped from a file may stay there, and not be copied.
-    keeps_files = False
+    #: Whether mapped weights stay in their files, and the check compiles one block at a time.
+    is_streamed = False
     #: Inputs that the user gave.
     example: list[Array] | None = None
 
@@ -188,7 +188,7 @@ def translate(
             if source is main:
                 raise
             warnings.warn(f"the function '{source.function}' is left out: {error}", stacklevel=4)
-    module = assemble(functions, constants, main.keeps_files)
+    module = assemble(functions, constants, main.is_streamed)
     if main.loads_as_integers and "quantized" in main.precisions:
         module = module.transform("quantopt-prepare,quantopt-to-integer")
     return module, builders

@@ -126,7 +126,7 @@ class Step(torch.nn.Module):  # type: ignore[misc]
 
 
 class StepSource(TorchSource):
-    keeps_files = True
+    is_streamed = True
 
     def __init__(self, widening: Widening) -> None:
         self.widening, step = widening, Step(widening.module)

@@ -81,7 +81,8 @@ def decompose(program: Any) -> Any:
     """Breaks down what has no translation. It also removes all writes in place."""
     # That traces the graph again, which takes twice as long as the export.
     calls = (node.target for node in program.graph.nodes if node.op == "call_function")
-    if all(target is operator.getitem or find_operator(target) for target in calls):
+    python_operators = vars(operator).values()
+    if all(find_operator(target) or target in python_operators for target in calls):
         program.graph.eliminate_dead_code()
         program.graph_module.recompile()
         return program
