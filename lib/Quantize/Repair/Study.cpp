@@ -12,9 +12,9 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// Surveying the layers, and judging a candidate beyond the held-out samples,
-/// each take as many samples as this many multiply-adds allow.
-static constexpr double kMaxProducts = 3e11;
+/// The multiply-adds that surveying the layers may take, and judging a candidate
+/// beyond the held-out samples.
+static constexpr double kMaxSurveyProducts = 5e10, kMaxJudgedProducts = 1e11;
 static constexpr size_t kMinSurveyed = 2;
 
 FailureOr<Study> Study::run(LayerBlocks &blocks, RangePolicy &policy,
@@ -68,7 +68,7 @@ LogicalResult Study::runBlock(LayerBlock &block, KernelCache &cache,
       calls.emplace_back(sample);
 
   auto affordable = static_cast<size_t>(
-      kMaxProducts / (blockProducts * static_cast<double>(block.count)));
+      kMaxSurveyProducts / (blockProducts * static_cast<double>(block.count)));
   if (repairs &&
       failed(survey(block, *probe, calls, std::max(affordable, kMinSurveyed))))
     return failure();
@@ -124,7 +124,7 @@ LogicalResult Study::gather(const LayerBlock &block, Probe &probe,
     bool isHeldOut = evidence.isHeldOut(sample);
     bool judges =
         block.isLast() && judge.hasRoom() &&
-        (isHeldOut || static_cast<double>(sample) * products < kMaxProducts);
+        (isHeldOut || static_cast<double>(sample) * products < kMaxJudgedProducts);
     if (!repairs && block.isLast() && !judges)
       break;
     FailureOr<Results> results =
