@@ -42,7 +42,7 @@ quantopt_add_library(QuantOptCodeGen IR
   GPU/Variant.cpp
   GPU/WGMMAKernel.cpp
   Interface.cpp
-  NativeProfile.cpp
+  Headroom.cpp
   Select/Access.cpp
   Select/CenterWeights.cpp
   Select/Checks.cpp

@@ -6,8 +6,8 @@ quantopt_add_library(QuantOptQuantize IR
   Calibrate/KeptSamples.cpp
   Options.cpp
   Plan/ApplyPlan.cpp
+  Plan/DeploymentProfile.cpp
   Plan/EmbeddingTables.cpp
-  Plan/ExportProfiles.cpp
   Plan/FittedOperand.cpp
   Plan/FoldQParams.cpp
   Plan/Groups.cpp

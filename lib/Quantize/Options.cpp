@@ -5,8 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "QuantOpt/Quantize/Options.h"
-#include "Plan/ExportProfiles.h"
-#include "QuantOpt/CodeGen/Target.h"
+#include "Plan/DeploymentProfile.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -39,8 +38,7 @@ static llvm::Expected<Scheme> parseScheme(StringRef name) {
 }
 
 QuantizeOptions::QuantizeOptions(Scheme chosen, StringRef activationType)
-    : scheme(kSchemes[llvm::to_underlying(chosen)].name),
-      profile(getNativeProfile()) {
+    : scheme(kSchemes[llvm::to_underlying(chosen)].name) {
   if (chosen == Scheme::Dynamic)
     activations = "dynamic";
   if (chosen == Scheme::TFLite) {
@@ -193,9 +191,8 @@ llvm::Expected<QuantizeOptions> OptionFlags::resolve() const {
   if (!options.calibration.stats.empty() && !options.takesStatistics())
     return llvm::createStringError("option 'stats' does not apply to scheme '" +
                                    options.scheme + "' without samples");
-  if (options.isForExport())
-    if (llvm::Error error = getExportProfile(options.deploy).takeError())
-      return error;
+  if (llvm::Error error = DeploymentProfile::get(options.deploy).takeError())
+    return error;
   options.hasOwnSQNR = given.hasOwnSQNR;
   // A budget that the user has set is met at any price, unless that is set too.
   if (options.hasOwnSQNR && !isGiven("min-int8"))

@@ -121,10 +121,10 @@ struct Target {
 /// What a library is for by default: every x86 CPU, each with its best code.
 inline constexpr StringLiteral kAllX86Targets = "x86-64";
 
-struct DeploymentProfile;
-/// The profile of QuantOpt's own kernels. A saved module runs on every target,
-/// so this has the bound and the costs of the most demanding, which is AVX2.
-DeploymentProfile getNativeProfile();
+struct Contraction;
+/// Whether the fastest AVX2 kernel for `layer` in int8 sums its products in 16
+/// bits, and so needs weights that leave headroom.
+bool needsHeadroom(const Contraction &layer);
 
 /// Any thread may call this, and any number of times.
 void initializeLLVMTargets();

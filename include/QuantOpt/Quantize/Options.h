@@ -7,7 +7,6 @@
 #ifndef QUANTOPT_QUANTIZE_OPTIONS_H
 #define QUANTOPT_QUANTIZE_OPTIONS_H
 
-#include "QuantOpt/Analysis/DeploymentProfile.h"
 #include "mlir/Pass/Pass.h"
 #include "llvm/Support/JSON.h"
 
@@ -57,8 +56,6 @@ struct QuantizeOptions {
 #define OPTION(GROUP, TYPE, MEMBER, DEFAULT, NAME, HELP) TYPE MEMBER = DEFAULT;
 #include "QuantOpt/Quantize/Options.def"
 
-  /// Where the result will run.
-  DeploymentProfile profile;
   /// Whether the user has given `minSQNR`.
   bool hasOwnSQNR = false;
 };

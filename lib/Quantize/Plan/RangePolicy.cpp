@@ -6,7 +6,6 @@
 
 #include "RangePolicy.h"
 
-#include "Plan/ExportProfiles.h"
 #include "QuantOpt/Analysis/Groups.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "mlir/IR/Matchers.h"
@@ -107,6 +106,7 @@ static llvm::Error refuseGroups(const QuantizeOptions &options) {
 /// Reads the options that put weights in groups. Layers that cannot have groups
 /// then keep int8.
 static llvm::Error parseGroups(const QuantizeOptions &options,
+                               const DeploymentProfile &profile,
                                Precision &weights) {
   if (options.groupSize < 0 || !(options.bits >= 0))
     return llvm::createStringError(
@@ -127,8 +127,8 @@ static llvm::Error parseGroups(const QuantizeOptions &options,
     if (llvm::Error error = GroupFormat::get(options.weights, options.groupSize)
                                 .moveInto(weights.groups))
       return error;
-  if (weights.groups ? !weights.groups->isAllowedBy(options.profile)
-                     : listFormats(options.groupSize, options.profile).empty())
+  if (weights.groups ? !weights.groups->isAllowedBy(profile)
+                     : listFormats(options.groupSize, profile).empty())
     return refuseGroups(options);
   return llvm::Error::success();
 }
@@ -149,14 +149,14 @@ llvm::Expected<RangePolicy> RangePolicy::parse(const QuantizeOptions &options) {
         options.activations + "'");
   RangePolicy policy;
   policy.options = options;
-  // TFLite has no operator for any of these.
-  DeploymentProfile &profile = policy.options.profile;
-  if (options.strict)
+  DeploymentProfile &profile = policy.profile;
+  if (llvm::Error error =
+          DeploymentProfile::get(options.deploy).moveInto(profile))
+    return error;
+  // TFLite has no operator for a transform, a row's scale or a table.
+  if (options.strict && !options.isForExport())
     profile.transformsInputs = profile.transformsImages = profile.hasRowScales =
         profile.hasTables = false;
-  if (options.isForExport())
-    if (llvm::Error error = getExportProfile(options.deploy).moveInto(profile))
-      return error;
   policy.usedOverrides.resize(options.overrides.size());
   policy.activations.range.symmetric = options.symmetric;
   // TensorRT takes no zero point but 0, even after a ReLU.
@@ -170,7 +170,7 @@ llvm::Expected<RangePolicy> RangePolicy::parse(const QuantizeOptions &options) {
     return error;
   if (type == kDynamic)
     policy.activations.kind = Precision::Kind::PerToken;
-  if (llvm::Error error = parseGroups(policy.options, policy.weights))
+  if (llvm::Error error = parseGroups(options, profile, policy.weights))
     return error;
   if (llvm::Error error = parseSide(
           options, "weights", policy.weights.groups ? "i8" : options.weights,

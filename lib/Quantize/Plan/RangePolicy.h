@@ -51,7 +51,7 @@ public:
   llvm::Expected<Precision> choose(CalibrateOp mark, const Contraction *layer);
   /// The axes along which marked weights have scales of their own.
   ArrayRef<int64_t> getScaleAxes(CalibrateOp mark) const;
-  const DeploymentProfile &getProfile() const { return options.profile; }
+  const DeploymentProfile &getProfile() const { return profile; }
   /// The bound that the weights of `layer` should keep, if any.
   std::optional<Runs> getWeightBound(const Contraction &layer,
                                      const Precision &input,
@@ -82,6 +82,7 @@ public:
 
 private:
   QuantizeOptions options;
+  DeploymentProfile profile;
   Precision activations, weights;
   llvm::BitVector usedOverrides;
 };

@@ -4,12 +4,13 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef QUANTOPT_ANALYSIS_DEPLOYMENTPROFILE_H
-#define QUANTOPT_ANALYSIS_DEPLOYMENTPROFILE_H
+#ifndef QUANTOPT_LIB_QUANTIZE_PLAN_DEPLOYMENTPROFILE_H
+#define QUANTOPT_LIB_QUANTIZE_PLAN_DEPLOYMENTPROFILE_H
 
 #include "QuantOpt/Analysis/Contraction.h"
 #include "QuantOpt/Numerics/Grid.h"
 #include "QuantOpt/Numerics/Runs.h"
+#include "llvm/Support/Error.h"
 
 namespace mlir::quantopt {
 
@@ -29,9 +30,40 @@ struct Workload {
   double products = 0, weightsRead = 0;
 };
 
-/// All that the quantizer knows of where a model will run. A back end or an
-/// exporter supplies it.
+/// Which neighbouring weights a runtime sums in 16 bits, where their products
+/// could saturate.
+enum class WordSums : uint8_t { None, Pairs, NativeRuns };
+
+/// The formats that weights in groups may have. An empty list allows any value.
+struct GroupRules {
+  bool areAllowed = false, areIntegers = true, areSigned = false;
+  SmallVector<unsigned> bits = {};
+  SmallVector<int64_t> sizes = {};
+};
+
+/// The time of a multiply-add, in any unit.
+struct Costs {
+  /// At each `Level`, for a linear layer, a convolution, and a product of two
+  /// activations.
+  std::array<double, 4> linear, convolution, activations;
+  /// Reading a weight from memory takes as long as this many multiply-adds.
+  double productsPerWeight = 0;
+};
+
+/// All that the planner knows of where a model will run.
 struct DeploymentProfile {
+  /// Takes a value of the option `deploy`.
+  static llvm::Expected<DeploymentProfile> get(StringRef name);
+
+  bool allowsGroups(bool areIntegers, CodeType type, int64_t size) const;
+  /// The bits of an input at `Level::Wide`; 8 if there is no such level.
+  unsigned getWideBits(const Contraction &layer) const;
+  /// The longest runs of weights whose sum the layer's fastest kernel needs
+  /// bounded; nothing if it needs no bound.
+  std::optional<Runs> getWeightBound(const Contraction &layer, CodeType input,
+                                     CodeType weights) const;
+  double predictCost(const Contraction &layer, Level level, Workload work) const;
+
   /// Whether the input of a linear layer, and that of a convolution, may be
   /// shifted and scaled, channel by channel.
   bool transformsInputs = false, transformsImages = false;
@@ -55,19 +87,14 @@ struct DeploymentProfile {
   /// user has not set.
   bool promotesConvs = true;
 
-  /// Whether weights with such elements can be in groups of `size`.
-  bool (*allowsGroups)(bool areIntegers, CodeType type, int64_t size);
-
-  /// The bits of an input at `Level::Wide`; 8 if there is no such level.
-  unsigned (*getWideBits)(const Contraction &layer);
-  /// The longest runs of weights whose sum the layer's fastest kernel needs
-  /// bounded; nothing if it needs no bound.
-  std::optional<Runs> (*getWeightBound)(const Contraction &layer,
-                                        CodeType input, CodeType weights);
-  /// The time that a layer takes, in any unit that is the same for all.
-  double (*predictCost)(const Contraction &layer, Level level, Workload work);
+  /// The most bits that an input may have, and that the sums of such an input's
+  /// products may have.
+  unsigned maxInputBits = 8, sumBits = 64;
+  WordSums wordSums = WordSums::None;
+  GroupRules groups = {};
+  Costs costs = {};
 };
 
 } // namespace mlir::quantopt
 
-#endif // QUANTOPT_ANALYSIS_DEPLOYMENTPROFILE_H
+#endif // QUANTOPT_LIB_QUANTIZE_PLAN_DEPLOYMENTPROFILE_H

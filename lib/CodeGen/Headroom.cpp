@@ -1,0 +1,32 @@
+//===- Headroom.cpp - Which layers sum bytes in 16 bits -------------------===//
+//
+// SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
+//
+//===----------------------------------------------------------------------===//
+
+#include "CPU/Strategy.h"
+
+#include "QuantOpt/Analysis/Contraction.h"
+#include "QuantOpt/CodeGen/Target.h"
+
+using namespace mlir;
+using namespace mlir::quantopt;
+
+/// A smaller layer spends its time elsewhere.
+static constexpr int64_t kMinWeights = 512;
+/// A deeper layer needs 64-bit sums.
+static constexpr int64_t kMaxDepth = INT32_MAX / (UINT8_MAX * 128);
+
+bool quantopt::needsHeadroom(const Contraction &layer) {
+  SmallVector<int64_t> shape = layer.weights.getLayerShape();
+  LayerGeometry geometry{.groups = layer.groups,
+                         .taps =
+                             ArrayRef(shape).take_front(layer.strides.size()),
+                         .strides = layer.strides,
+                         .dilations = layer.dilations};
+  int64_t channels = layer.getGroupChannels();
+  // Depthwise and Winograd layers multiply words.
+  return channels > 1 && layer.getDepth() <= kMaxDepth &&
+         llvm::product_of(shape) >= kMinWeights &&
+         !cpu::favoursWinograd(geometry, channels, layer.init.getLayerShape());
+}
