@@ -5,16 +5,18 @@ half of 8 other windows, as llama-perplexity takes it, and the same on film revi
 """
 
 import argparse
+import multiprocessing
 import re
 import subprocess
 import tempfile
-import time
 import timeit
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import costs
 import language_peers
 import models
 import numpy as np
@@ -33,18 +35,18 @@ SETTINGS: dict[str, dict[str, Any]] = {
 PEERS = {"onnxruntime": language_peers.onnx_runtime, "nncf": language_peers.nncf_on_openvino}
 
 
-def read_memory(field: str) -> float:
-    """In GB."""
-    status = Path("/proc/self/status").read_text()
-    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) * 1024 / 1e9
-
-
-def measure(work: Callable[[], Any]) -> tuple[Any, float, float]:
-    """The result, the seconds that it took, and the most that the process held meanwhile."""
-    Path("/proc/self/clear_refs").write_text("5")
-    start = time.perf_counter()
-    result = work()
-    return result, time.perf_counter() - start, read_memory("VmHWM")
+def quantize(name: str, samples: Any, setting: str, path: Path) -> str:
+    """Runs in a process of its own, so that the memory is that of a user's. Returns the costs."""
+    with costs.watch() as importing:
+        model = quantopt.from_transformers(name, WINDOW)
+    with costs.watch() as cost:
+        quantized = model.quantize(None if setting == "dynamic" else samples, **SETTINGS[setting])
+        quantized.save(path)
+    del quantized
+    run = model.compile()
+    call = partial(run, samples[0], range(WINDOW))
+    one_pass = NUM_SAMPLES * min(timeit.repeat(call, run.reset, number=1, repeat=3))
+    return f"{cost}, {cost.seconds / one_pass:.1f} passes of {one_pass:.0f} s; import {importing}"
 
 
 def take_logs(logits: Any) -> Any:
@@ -53,7 +55,7 @@ def take_logs(logits: Any) -> Any:
 
 class Comparison:
     def __init__(self, name: str, data: Path, folder: Path) -> None:
-        self.folder = folder
+        self.name, self.folder = name, folder
         load = transformers.AutoModelForCausalLM.from_pretrained
         self.module = models.Logits(load(name, use_cache=False, dtype=torch.float32)).eval()
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
@@ -82,21 +84,18 @@ class Comparison:
         cells += [f"{size / 1e6:.1f}", f"{8 * size / self.num_weights:.2f}", cost]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
-    def run_quantopt(self, names: list[str]) -> None:
-        own = read_memory("VmRSS")
-        example = (torch.as_tensor(self.samples[0]),)
-        model, seconds, peak = measure(lambda: quantopt.from_torch(self.module, example))
-        call = partial(model.compile(), self.samples[0])
-        one_pass = NUM_SAMPLES * min(timeit.repeat(call, number=1, repeat=3))
-        del call
-        print(f"Importing: {seconds:.0f} s, {peak - own:.2f} GB. A float pass: {one_pass:.0f} s.")
-        for name in names:
-            samples = None if name == "dynamic" else list(self.samples)
-            quantized, seconds, peak = measure(partial(model.quantize, samples, **SETTINGS[name]))
-            quantized.save(path := self.folder / "model.mlirbc")
-            cost = f"{seconds:.0f} s, {seconds / one_pass:.1f} passes, {peak - own:.2f} GB"
-            self.show(name, self.find_divergences(quantized.compile()), path.stat().st_size, cost)
-            del quantized
+    def run_quantopt(self, settings: list[str]) -> None:
+        path = self.folder / "model.mlirbc"
+        for setting in settings:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+                cost = child.submit(quantize, self.name, list(self.samples), setting, path).result()
+            run = quantopt.load(path).compile()
+
+            def get_logits(window: Any, run: Any = run) -> Any:
+                run.reset()
+                return run(window, np.arange(WINDOW))
+
+            self.show(setting, self.find_divergences(get_logits), path.stat().st_size, cost)
 
     def run_llama_cpp(self, program: Path, files: list[Path]) -> None:
         """The first of the `files` is the float model."""

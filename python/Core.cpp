@@ -38,7 +38,7 @@ using Module = Handle<QuantOptModule, quantoptModuleDestroy>;
 using Function = Handle<QuantOptFunction, quantoptFunctionDestroy>;
 using Session = Handle<QuantOptSession, quantoptSessionDestroy>;
 using Calibrator = Handle<QuantOptCalibrator, quantoptCalibratorDestroy>;
-
+using Planner = Handle<QuantOptPlanner, quantoptPlannerDestroy>;
 using Samples = Handle<QuantOptSamples, quantoptSamplesDestroy>;
 using Statistics = Handle<QuantOptStatistics, quantoptStatisticsDestroy>;
 
@@ -318,6 +318,10 @@ static void bindExecution(nb::module_ &m) {
           },
           WithoutGIL());
   nb::class_<Calibrator>(m, "Calibrator")
+      .def("counts_values",
+           [](const Calibrator &self) {
+             return quantoptCalibratorCountsValues(self);
+           })
       .def("signature",
            [](const Calibrator &self) {
              return toPorts(quantoptCalibratorGetSignature(self));
@@ -419,6 +423,48 @@ static void bindProgress(nb::module_ &m) {
             callback.is_none() ? nullptr : forwardProgress, callback.ptr());
       },
       nb::arg().none());
+}
+
+static void bindPlanner(nb::module_ &m) {
+  m.def(
+      "create_planner",
+      [](const Module &module, const char *options) {
+        return create<Planner>(quantoptPlannerCreate, module, options);
+      },
+      WithoutGIL());
+  m.def("run_job",
+        [](const Module &block, const char *options, const nb::bytes &state) {
+          std::string result;
+          {
+            nb::gil_scoped_release release;
+            check(quantoptRunJob(block, options, state.c_str(), state.size(),
+                                 append, &result));
+          }
+          return nb::bytes(result.data(), result.size());
+        });
+  nb::class_<Planner>(m, "Planner")
+      .def(
+          "convert",
+          [](const Planner &self, double sqnr) {
+            return create<Module>(quantoptPlannerConvert, self, sqnr);
+          },
+          WithoutGIL())
+      .def("cut_job",
+           [](const Planner &self) -> nb::object {
+             QuantOptModule *block = nullptr;
+             std::string state;
+             {
+               nb::gil_scoped_release release;
+               check(quantoptPlannerCutJob(self, &block, append, &state));
+             }
+             if (!block)
+               return nb::none();
+             return nb::make_tuple(Module(block),
+                                   nb::bytes(state.data(), state.size()));
+           })
+      .def("add_job_result", [](const Planner &self, const nb::bytes &result) {
+        check(quantoptPlannerAddJobResult(self, result.c_str(), result.size()));
+      });
 }
 
 static void bindOptions(nb::module_ &m) {
@@ -529,6 +575,7 @@ NB_MODULE(_core, m) {
   bindExecution(m);
   bindSamples(m);
   bindProgress(m);
+  bindPlanner(m);
   bindOptions(m);
   bindStatistics(m);
 }

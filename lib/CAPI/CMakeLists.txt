@@ -5,6 +5,7 @@ quantopt_add_library(QuantOptCAPI IR
   MLIR.cpp
   Module.cpp
   Plan.cpp
+  Planner.cpp
   Statistics.cpp
 
   LINK QuantOptPipelines QuantOptQuantize QuantOptExecution QuantOptAnalysis

@@ -209,6 +209,10 @@ quantoptCalibratorGetSignature(const QuantOptCalibrator *calibrator) {
   return calibrator->signature.get();
 }
 
+bool quantoptCalibratorCountsValues(const QuantOptCalibrator *calibrator) {
+  return calibrator->calibrator->countsValues();
+}
+
 QuantOptError *quantoptCalibratorAdd(QuantOptCalibrator *calibrator,
                                      const QuantOptTensor *inputs) {
   std::scoped_lock lock(calibrator->workspace->mutex);

@@ -47,6 +47,8 @@ struct Workspace {
   std::shared_ptr<FileChanges> changes = std::make_shared<FileChanges>();
   /// The resources of each module, by name.
   std::vector<std::weak_ptr<const llvm::StringSet<>>> uses;
+  /// A planner holds resources that no module uses, so none is freed meanwhile.
+  size_t numPlanners = 0;
 };
 
 QuantOptError *wrapError(llvm::Error error);

@@ -52,10 +52,10 @@ QuantOptError *Workspace::run(function_ref<LogicalResult()> action,
   LogicalResult result = action();
   std::erase_if(uses, [](const auto &names) { return names.expired(); });
   freeResources(&context, [&](StringRef name) {
-    return llvm::none_of(uses, [&](const auto &use) {
-      auto names = use.lock();
-      return names && names->contains(name);
-    });
+    return numPlanners == 0 && llvm::none_of(uses, [&](const auto &use) {
+             auto names = use.lock();
+             return names && names->contains(name);
+           });
   });
   if (QuantOptError *error = changes->takeError())
     return error;

@@ -28,18 +28,29 @@ void quantopt::buildMarkForSamples(OpPassManager &pm,
   pm.addPass(createSkipHistogramsPass(options));
 }
 
-void quantopt::buildRepair(OpPassManager &pm, const QuantizeOptions &options) {
+static void buildRepairWith(OpPassManager &pm, const QuantizeOptions &options,
+                            Planner *planner) {
   pm.addPass(createUpgradePass());
-  pm.addPass(createPlanPass(options));
+  pm.addPass(createPlanPass(options, planner));
   pm.addPass(createApplyPlanPass());
   pm.addPass(createFoldQParamsPass(options));
 }
 
+void quantopt::buildRepair(OpPassManager &pm, const QuantizeOptions &options) {
+  buildRepairWith(pm, options, /*planner=*/nullptr);
+}
+
 void quantopt::buildConvert(OpPassManager &pm, const QuantizeOptions &options) {
+  buildConvertWith(pm, options, /*planner=*/nullptr);
+}
+
+void quantopt::buildConvertWith(OpPassManager &pm,
+                                const QuantizeOptions &options,
+                                Planner *planner) {
   if (options.isScheme(Scheme::FP8)) {
     buildToFP8(pm, /*splitsMeans=*/!options.isForExport());
   } else {
-    buildRepair(pm, options);
+    buildRepairWith(pm, options, planner);
     buildToInteger(pm, {options.integerIO, options.integerOnly});
   }
   // Lookup tables are constants that floats compute.

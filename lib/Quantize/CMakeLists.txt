@@ -28,11 +28,13 @@ quantopt_add_library(QuantOptQuantize IR
   Repair/OutputEffects.cpp
   Repair/OwnEffects.cpp
   Repair/Plan.cpp
+  Repair/Planner.cpp
   Repair/Probe.cpp
   Repair/Promoter.cpp
   Repair/Repairer.cpp
   Repair/SkipHistograms.cpp
   Repair/Study.cpp
+  Repair/StudyJobs.cpp
   Repair/Switchboard.cpp
   Repair/Unmeasured.cpp
   Report/Report.cpp

@@ -194,8 +194,9 @@ llvm::Expected<QuantizeOptions> OptionFlags::resolve() const {
   if (llvm::Error error = DeploymentProfile::get(options.deploy).takeError())
     return error;
   options.hasOwnSQNR = given.hasOwnSQNR;
+  options.hasOwnMinInt8 = isGiven("min-int8");
   // A budget that the user has set is met at any price, unless that is set too.
-  if (options.hasOwnSQNR && !isGiven("min-int8"))
+  if (options.hasOwnSQNR && !options.hasOwnMinInt8)
     options.minInt8 = 0;
   // The size is then the budget.
   if (options.bits > 0 && !options.hasOwnSQNR)

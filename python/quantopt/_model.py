@@ -137,7 +137,7 @@ class Model:
         quantizer = Quantizer(form, self._origin)
         module = quantizer.convert()
         if goal:
-            module = goal.meet(module, lambda db: quantizer.convert(min_sqnr=db, best_effort=True))
+            module = goal.meet(module, quantizer.convert)
         return Model(module, sources=sources, exporter=quantizer.exporter, check=self._check)
 
     @property

@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 from small_nets import Net, compare, get_columns
-from support import may_miss_budget, save_onnx
+from support import save_onnx
 
 import quantopt
 
@@ -286,7 +286,7 @@ def test_labels_are_the_same_or_wrong(rng, tmp_path):
     assert f"{changes:.1%} of the labels" in str(caught[0].message)
 
 
-def test_a_metric_promotes_layers_until_it_holds(rng, tmp_path):
+def test_a_metric_promotes_layers_until_it_holds(rng, tmp_path, capfd):
     model, x = load_two_heads(rng, tmp_path), rng.standard_normal((500, 32), np.float32)
     exact = model.compile()(x).fragile
 
@@ -295,12 +295,14 @@ def test_a_metric_promotes_layers_until_it_holds(rng, tmp_path):
 
     loose = model.quantize(x, metric=score, max_drop=1000, min_sqnr=-99)
     assert list_int8(loose, model, x) == {"a", "b", "c"}
-    tight = model.quantize(iter([x]), metric=score, max_drop=0.2, min_sqnr=-99)
+    tight = model.quantize(iter([x]), metric=score, max_drop=0.2, min_sqnr=-99, verbose=True)
+    # Each further round only promotes.
+    log = capfd.readouterr().err
+    assert log.count("all repairs") == 1 and "more precision" in log
     assert score(tight.compile()) >= -0.2
     assert list_int8(tight, model, x) == {"a"}
 
 
-@may_miss_budget
 def test_a_metric_that_cannot_hold_is_reported(rng, tmp_path):
     model, x = load_two_heads(rng, tmp_path), rng.standard_normal((500, 32), np.float32)
     exact = model.compile()(x).sturdy

@@ -1,5 +1,8 @@
 """Planning block by block gives what planning the whole model gives."""
 
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from small_transformers import TOKENS, WORDS, load, torch
@@ -54,15 +57,72 @@ def test_a_network_with_branches(monkeypatch, options):
         np.testing.assert_allclose(actual, expected, atol=1e-3)
 
 
+WINDOWS = torch.randint(3, WORDS, (12, 24), generator=torch.Generator().manual_seed(1))
+
+
 def test_a_decoder_with_caches(monkeypatch):
     _, model, _ = load("llama")
-    windows = torch.randint(3, WORDS, (12, 24), generator=torch.Generator().manual_seed(1))
-    whole = model.quantize(windows, bits=4.5)
-    cut, parts = count_parts(monkeypatch, lambda: model.quantize(windows, bits=4.5, **SMALLEST))
+    whole = model.quantize(WINDOWS, bits=4.5)
+    cut, parts = count_parts(monkeypatch, lambda: model.quantize(WINDOWS, bits=4.5, **SMALLEST))
     # The table, and then attention and the MLP of each of two layers, and the head.
     assert parts == 6 * 12
     assert cut.sqnr == pytest.approx(whole.sqnr, abs=0.01)
     np.testing.assert_allclose(cut.compile()(TOKENS), whole.compile()(TOKENS), atol=1e-3)
+
+
+def test_two_dask_workers_give_the_same_plan_though_one_dies(monkeypatch, tmp_path):
+    distributed = pytest.importorskip("distributed", reason="needs Dask's distributed")
+
+    # Workers cannot import a test, so they get this function by value.
+    def die_once(marker, work, *arguments):
+        try:
+            marker.touch(exist_ok=False)
+        except FileExistsError:
+            return work(*arguments)
+        os._exit(1)
+
+    model, options, futures = load("llama")[1], {"bits": 4.5, **SMALLEST}, []
+    with distributed.Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+        executor = client.get_executor()
+        submit = executor.submit
+
+        def submit_to_die(*call):
+            futures.append(submit(die_once, tmp_path / "died", *call))
+            return futures[-1]
+
+        monkeypatch.setattr(executor, "submit", submit_to_die)
+        quantized = model.quantize(WINDOWS, executor=executor, **options)
+    assert (tmp_path / "died").exists()
+    assert len(futures) == 5 and all(future.result() for future in futures)
+    assert str(quantized) == str(model.quantize(WINDOWS, **options))
+
+
+class Unreliable(ThreadPoolExecutor):
+    """Loses its second job, or cuts every result short."""
+
+    count, damages = 0, False
+
+    def submit(self, work, *arguments):
+        self.count += 1
+        if self.damages:
+            return super().submit(lambda: work(*arguments)[:-1])
+        if self.count != 2:
+            return super().submit(work, *arguments)
+        (future := Future()).set_exception(ConnectionError())
+        return future
+
+
+@pytest.mark.parametrize("options", [{}, {"min_sqnr": 45}])
+def test_a_lost_job_runs_in_the_caller(options):
+    torch.manual_seed(0)
+    samples, options = list(torch.randn(16, 1, 8, 6, 6)), options | SMALLEST
+    model = quantopt.from_torch(Branches(), (samples[0],), check=False)
+    with Unreliable(2) as executor:
+        quantized = model.quantize(samples, executor=executor, **options)
+        assert executor.count > 2 and str(quantized) == str(model.quantize(samples, **options))
+        executor.damages = True
+        with pytest.raises(quantopt.Error, match="is damaged, or a worker has another version"):
+            model.quantize(samples, executor=executor, **options)
 
 
 class Attention(nn.Linear):

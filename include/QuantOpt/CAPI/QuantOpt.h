@@ -10,8 +10,8 @@
 // A function that can fail returns an error, which the caller destroys, or
 // NULL. Each handle keeps alive what it was made from, so handles can be
 // destroyed in any order. All may be used from several threads, except that
-// statistics, samples, a session or a calibrator serves one call at a time.
-// Text is UTF-8.
+// statistics, samples, a session, a calibrator or a planner serves one call at
+// a time. Text is UTF-8.
 
 // NOLINTBEGIN(modernize-*): this is C.
 #include <stdbool.h>
@@ -26,6 +26,7 @@ typedef struct QuantOptError QuantOptError;
 typedef struct QuantOptModule QuantOptModule;
 typedef struct QuantOptCalibrator QuantOptCalibrator;
 typedef struct QuantOptFunction QuantOptFunction;
+typedef struct QuantOptPlanner QuantOptPlanner;
 typedef struct QuantOptSamples QuantOptSamples;
 typedef struct QuantOptSession QuantOptSession;
 typedef struct QuantOptStatistics QuantOptStatistics;
@@ -250,6 +251,8 @@ QuantOptError *quantoptCalibratorCreate(const QuantOptModule *module,
 void quantoptCalibratorDestroy(QuantOptCalibrator *calibrator);
 QuantOptSignature
 quantoptCalibratorGetSignature(const QuantOptCalibrator *calibrator);
+/// Whether it needs to run the samples, or only keeps some.
+bool quantoptCalibratorCountsValues(const QuantOptCalibrator *calibrator);
 QuantOptError *quantoptCalibratorAdd(QuantOptCalibrator *calibrator,
                                      const QuantOptTensor *inputs);
 /// Adds the samples of a .npy or .npz file, or of one file for each input.
@@ -357,6 +360,35 @@ QuantOptSummary quantoptStatisticsSummarize(const QuantOptStatistics *single);
 QuantOptError *quantoptStatisticsChoose(const QuantOptStatistics *single,
                                         QuantOptRangeOptions options,
                                         double *scale, int64_t *zeroPoint);
+
+//===----------------------------------------------------------------------===//
+// Planning in steps
+//===----------------------------------------------------------------------===//
+
+/// Takes a module that is ready for `quantopt-convert`, and the options of that
+/// pipeline. The planner keeps what it finds out from one call to the next.
+QuantOptError *quantoptPlannerCreate(const QuantOptModule *module,
+                                     const char *options,
+                                     QuantOptPlanner **result);
+void quantoptPlannerDestroy(QuantOptPlanner *planner);
+/// Runs `quantopt-convert`. Unless `sqnr` is NaN, it promotes further layers to
+/// reach that figure, and a miss is no error.
+QuantOptError *quantoptPlannerConvert(QuantOptPlanner *planner, double sqnr,
+                                      QuantOptModule **result);
+
+/// Before converting, a caller may have the model's blocks studied elsewhere.
+/// This gives the next block and the state for its job, or a null `block` once
+/// no job is left. Each job's result has to be added, in any order.
+QuantOptError *quantoptPlannerCutJob(QuantOptPlanner *planner,
+                                     QuantOptModule **block,
+                                     QuantOptTextCallback state,
+                                     void *userData);
+/// Needs the planner's options and its version of QuantOpt.
+QuantOptError *quantoptRunJob(const QuantOptModule *block, const char *options,
+                              const char *state, size_t size,
+                              QuantOptTextCallback result, void *userData);
+QuantOptError *quantoptPlannerAddJobResult(QuantOptPlanner *planner,
+                                           const char *result, size_t size);
 
 #ifdef __cplusplus
 }

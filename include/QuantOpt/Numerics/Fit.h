@@ -50,6 +50,11 @@ public:
   FittedRange chooseRange(CodeType type, double room,
                           bool sizesVary = false) const;
 
+  template <typename Archive>
+  void transfer(Archive &archive) {
+    archive(lows, highs);
+  }
+
 private:
   /// Both are magnitudes.
   std::vector<float> lows, highs;

@@ -73,6 +73,13 @@ public:
   float getMin() const { return min <= max ? min + 0.0f : 0; }
   float getMax() const { return min <= max ? max + 0.0f : 0; }
 
+  template <typename Archive>
+  void transfer(Archive &archive) {
+    for (std::vector<uint64_t> &octave : octaves)
+      archive(octave);
+    archive(min, max);
+  }
+
 private:
   uint64_t *getOctave(uint32_t key);
   uint64_t &getCounter(uint32_t key);

@@ -49,18 +49,26 @@ public:
   void round(const LayerMatrix &matrix, const InputScaling &scaling,
              GroupRounder &rounder) const;
 
+  /// For an archive to read a finished covariance into.
+  Covariance() = default;
+  template <typename Archive>
+  void transfer(Archive &archive) {
+    archive(channels, blockSize, layout.strips, elements, means, areAlike,
+            numRows, roots, correlations);
+  }
+
 private:
   /// The covariance of the scaled inputs, over its largest element.
   std::vector<Lanes> getScaled(const InputScaling &scaling) const;
   /// Estimates the covariance of new inputs, and factorizes it.
   Feedback factorize(const InputScaling &scaling) const;
 
-  int64_t channels, blockSize;
+  int64_t channels = 0, blockSize = 0;
   Triangle layout;
   /// For each row of the covariance, its input's position in a row of samples.
   std::vector<int64_t> elements;
   std::vector<float> means;
-  bool areAlike;
+  bool areAlike = false;
   int64_t numRows = 0;
   /// The sums of the products of the centered inputs, until `finish`.
   std::vector<Lanes> sums;

@@ -16,6 +16,8 @@ namespace mlir::quantopt {
 void buildMark(OpPassManager &pm, const QuantizeOptions &options);
 void buildMarkForSamples(OpPassManager &pm, const QuantizeOptions &options);
 void buildConvert(OpPassManager &pm, const QuantizeOptions &options);
+void buildConvertWith(OpPassManager &pm, const QuantizeOptions &options,
+                      Planner *planner);
 
 /// `--quantopt-repair`: plans a calibrated module, and fake-quantizes it.
 void buildRepair(OpPassManager &pm, const QuantizeOptions &options);

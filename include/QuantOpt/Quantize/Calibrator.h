@@ -22,6 +22,8 @@ public:
                                             StringRef target, int threads = 0);
 
   const EntryPoint &getEntryPoint() const { return entry; }
+  /// Whether any mark is observed. If none is, samples are only kept.
+  bool countsValues() const { return observes; }
 
   llvm::Error add(ArrayRef<TensorRef> batch);
   /// Adds all batches that `SampleSource` finds in the files, or in folders of
@@ -42,7 +44,6 @@ private:
   bool treatsRowsApart(ArrayRef<TensorRef> batch);
 
   EntryPoint entry;
-  /// Whether the values at some mark are counted.
   bool observes = true;
   /// Whether the inputs' types allow a batch to be split into samples.
   bool maySplit;

@@ -56,8 +56,8 @@ struct QuantizeOptions {
 #define OPTION(GROUP, TYPE, MEMBER, DEFAULT, NAME, HELP) TYPE MEMBER = DEFAULT;
 #include "QuantOpt/Quantize/Options.def"
 
-  /// Whether the user has given `minSQNR`.
-  bool hasOwnSQNR = false;
+  /// Whether the user has given `minSQNR`, and `minInt8`.
+  bool hasOwnSQNR = false, hasOwnMinInt8 = false;
 };
 
 /// Gives a pass or a pipeline a flag for each option in some groups.

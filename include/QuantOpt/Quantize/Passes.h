@@ -12,6 +12,8 @@
 
 namespace mlir::quantopt {
 
+class Planner;
+
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "QuantOpt/Quantize/Passes.h.inc"
@@ -19,7 +21,9 @@ namespace mlir::quantopt {
 /// This one keeps samples for `--quantopt-plan`.
 std::unique_ptr<Pass> createCalibratePass(const QuantizeOptions &options);
 std::unique_ptr<Pass> createSkipHistogramsPass(const QuantizeOptions &options);
-std::unique_ptr<Pass> createPlanPass(const QuantizeOptions &options);
+/// A `planner` goes on from where it has got to with the module.
+std::unique_ptr<Pass> createPlanPass(const QuantizeOptions &options,
+                                     Planner *planner);
 std::unique_ptr<Pass> createFoldQParamsPass(const QuantizeOptions &options);
 
 /// Compares an integer module with the annotated one that it was made from,

@@ -9,6 +9,7 @@
 
 #include "Measure.h"
 
+#include "QuantOpt/Support/Archive.h"
 #include "llvm/ADT/BitVector.h"
 
 namespace mlir::quantopt {
@@ -20,6 +21,16 @@ public:
   /// The samples are for `ports`. `addPeak` will take `numTensors` tensors.
   Evidence(ArrayRef<Sample> all, ArrayRef<Port> ports, size_t numTensors,
            bool isStream);
+
+  /// Has no samples, for `transfer` to fill in.
+  explicit Evidence(size_t numTensors) : peaks(numTensors) {}
+  /// Sends or takes all but the samples, with the peaks of `count` tensors from
+  /// `first` on.
+  void transfer(Archive &archive, size_t first, size_t count) {
+    archive(numHeldOut, alike, worth);
+    for (std::vector<float> &own : MutableArrayRef(peaks).slice(first, count))
+      archive(own);
+  }
 
   /// Repeats the samples until a stream of them has `length` calls, so that an
   /// error that feeds on itself has time to show.

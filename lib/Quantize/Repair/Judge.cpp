@@ -90,10 +90,9 @@ static void findScores(Value flags, SetVector<Value> &scores) {
   }
 }
 
-FlagScores::FlagScores(func::FuncOp function)
-    : function(function), numResults(function.getNumResults()) {
+void quantopt::returnFlagScores(func::FuncOp function) {
   auto end = cast<func::ReturnOp>(function.front().getTerminator());
-  for (unsigned index = 0; index < numResults; ++index) {
+  for (unsigned index : llvm::seq(function.getNumResults())) {
     SetVector<Value> scores;
     findScores(end.getOperand(index), scores);
     auto name = function.getResultAttrOfType<StringAttr>(
@@ -109,13 +108,6 @@ FlagScores::FlagScores(func::FuncOp function)
                             name.getValue() + kScoreSuffix + Twine(last)));
     }
   }
-}
-
-FlagScores::~FlagScores() {
-  llvm::BitVector added(function.getNumResults());
-  added.set(numResults, added.size());
-  (void)function.eraseResults(added);
-  function.front().getTerminator()->eraseOperands(added);
 }
 
 FailureOr<Judge> Judge::create(func::FuncOp function, ArrayRef<Port> ports,

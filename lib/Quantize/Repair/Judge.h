@@ -82,19 +82,9 @@ private:
   size_t numHeldOut = 0, numValues = 0;
 };
 
-/// While this lives, `function` also returns the scores that its flags are
-/// comparisons of. A rare flag may be the same in all samples, however far off
-/// its score is.
-class FlagScores {
-public:
-  explicit FlagScores(func::FuncOp function);
-  ~FlagScores();
-  FlagScores(const FlagScores &) = delete;
-
-private:
-  func::FuncOp function;
-  unsigned numResults;
-};
+/// Has `function` also return the scores that its flags are comparisons of. A
+/// rare flag may be the same in all samples, however far off its score is.
+void returnFlagScores(func::FuncOp function);
 
 } // namespace mlir::quantopt
 

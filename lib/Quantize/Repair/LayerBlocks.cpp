@@ -19,22 +19,29 @@ LogicalResult LayerBlock::reportProgress(size_t done, size_t total) const {
 }
 
 LogicalResult
+LayerBlocks::visitOne(size_t number,
+                      function_ref<LogicalResult(LayerBlock &)> visit) const {
+  Storage::returnIdleMemory();
+  TemporaryResources resources;
+  LayerBlock block{
+      blocks.extract(number), {}, /*firstLayer=*/0, number, size()};
+  auto findCopy = [&](size_t layer) {
+    return block.copy.mapping.lookupOrNull(
+        static_cast<Operation *>(layers[layer].contraction.op));
+  };
+  while (block.firstLayer < layers.size() && !findCopy(block.firstLayer))
+    ++block.firstLayer;
+  for (const Layer &layer : Layer::find(block.copy.function))
+    if (size_t next = block.firstLayer + block.layers.size();
+        next < layers.size() && layer.contraction.op == findCopy(next))
+      block.layers.push_back(layer);
+  return visit(block);
+}
+
+LogicalResult
 LayerBlocks::forEach(function_ref<LogicalResult(LayerBlock &)> visit) const {
-  size_t next = 0;
-  for (size_t number = 0; number < size(); ++number) {
-    Storage::returnIdleMemory();
-    TemporaryResources resources;
-    LayerBlock block{blocks.extract(number), {}, next, number, size()};
-    for (const Layer &layer : Layer::find(block.copy.function))
-      if (next < layers.size() &&
-          layer.contraction.op ==
-              block.copy.mapping.lookupOrNull(
-                  static_cast<Operation *>(layers[next].contraction.op))) {
-        block.layers.push_back(layer);
-        ++next;
-      }
-    if (failed(visit(block)))
+  for (size_t number = 0; number < size(); ++number)
+    if (failed(visitOne(number, visit)))
       return failure();
-  }
   return success();
 }

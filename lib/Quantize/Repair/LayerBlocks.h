@@ -37,8 +37,10 @@ public:
   ArrayRef<Layer> getLayers() const { return layers; }
   KernelCache &getCache() { return cache; }
 
-  /// Visits the blocks in order. The resources that a visit makes are freed at
-  /// its end.
+  /// Visits one block, or all in order. The resources that a visit makes are
+  /// freed at its end.
+  LogicalResult visitOne(size_t number,
+                         function_ref<LogicalResult(LayerBlock &)> visit) const;
   LogicalResult forEach(function_ref<LogicalResult(LayerBlock &)> visit) const;
 
   func::FuncOp function;

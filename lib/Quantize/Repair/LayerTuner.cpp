@@ -340,6 +340,33 @@ void LayerTuner::study(const HostTensor &tensor, size_t number, double share) {
     histogram.add(scaled);
 }
 
+void LayerTuner::finishStudy() {
+  if (covariance && ownsCovariance)
+    covariance->finish();
+}
+
+void LayerTuner::transfer(Archive &archive, ArrayRef<LayerTuner> earlier) {
+  bool hasCovariance = covariance != nullptr;
+  size_t owner = llvm::find_if(earlier,
+                               [&](const LayerTuner &other) {
+                                 return other.covariance == covariance;
+                               }) -
+                 earlier.begin();
+  archive(firstLevel, sharesWeights, room, work, means, scaling.shift,
+          scaling.scale, scaling.isPerToken, scaling.rotation, plainNoise,
+          scaledNoise, fixedNoise, histogram, plainPeaks, scaledPeaks,
+          hasCovariance, owner);
+  if (!hasCovariance)
+    return;
+  if (owner < earlier.size()) {
+    covariance = earlier[owner].covariance;
+    return;
+  }
+  if (archive.isReading)
+    covariance = std::make_shared<Covariance>();
+  archive(*covariance);
+}
+
 SmallVector<Level> LayerTuner::listPromotions(Level from) const {
   SmallVector<Level> levels;
   if (wantsGroups())

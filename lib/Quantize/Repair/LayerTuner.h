@@ -12,6 +12,7 @@
 #include "QuantOpt/Numerics/Fit.h"
 #include "QuantOpt/Numerics/Rounding.h"
 #include "QuantOpt/Quantize/Passes.h"
+#include "QuantOpt/Support/Archive.h"
 
 #include <map>
 
@@ -46,6 +47,11 @@ public:
   /// The second pass gathers what the plan needs. Samples that are held out for
   /// measuring have no `share`, and only add to the range.
   void study(const HostTensor &input, size_t sample, double share);
+  /// Ends the second pass.
+  void finishStudy();
+  /// Sends or takes what the passes find, and what they need to know of layers
+  /// in other blocks. `earlier` are the block's tuners before this one.
+  void transfer(Archive &archive, ArrayRef<LayerTuner> earlier);
 
   /// Whether the weights are in groups, or will be. Once they have their
   /// format, levels and repairs make no difference to the layer.

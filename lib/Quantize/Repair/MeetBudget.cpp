@@ -64,7 +64,7 @@ LogicalResult Repairer::tryFloatCaches() {
 }
 
 /// Raises some levels of the best candidate. Returns whether it could.
-bool Repairer::promote(const Promoter &promoter, double minInt8, bool isLast) {
+bool Repairer::promote(double minInt8, bool sparesConvs, bool isLast) {
   // Where predictions have kept falling short, the last round takes all steps.
   auto getShare = [&](double error) {
     return isLast ? 0
@@ -73,15 +73,18 @@ bool Repairer::promote(const Promoter &promoter, double minInt8, bool isLast) {
   };
   const Verdict &verdict = best.verdict;
   if (verdict.error < kRareFactor * verdict.bulkError)
-    return promoter.promote(best.levels, getShare(verdict.error), 0);
+    return promoter->promote(best.levels, getShare(verdict.error), 0,
+                             sparesConvs);
   // A detector's spare queries jump from one object to another at the least
   // noise. Only float would stop that, and it is not worth the whole model.
-  return promoter.promote(best.levels, getShare(verdict.error), minInt8) ||
+  return promoter->promote(best.levels, getShare(verdict.error), minInt8,
+                           sparesConvs) ||
          (verdict.bulkError > getBudget() &&
-          promoter.promote(best.levels, getShare(verdict.bulkError), 0));
+          promoter->promote(best.levels, getShare(verdict.bulkError), 0,
+                            sparesConvs));
 }
 
-FailureOr<SmallVector<double>> Repairer::measureEffects() {
+LogicalResult Repairer::createPromoter() {
   FailureOr<PlanAttr> plan = write(best);
   if (failed(plan))
     return failure();
@@ -93,7 +96,10 @@ FailureOr<SmallVector<double>> Repairer::measureEffects() {
       });
   if (failed(effects))
     return failure();
-  return llvm::map_to_vector(*effects, std::mem_fn(&OutputEffect::error));
+  promoter.emplace(
+      study->tuners, best.repairs, best.levels,
+      llvm::map_to_vector(*effects, std::mem_fn(&OutputEffect::error)));
+  return success();
 }
 
 LogicalResult Repairer::promoteHarmfulLayers(double minInt8) {
@@ -103,15 +109,13 @@ LogicalResult Repairer::promoteHarmfulLayers(double minInt8) {
     canRise |= !Promoter::listSteps(tuner, level, sparesConvs).empty();
   if (isMet() || !canRise)
     return success();
-  FailureOr<SmallVector<double>> effects;
-  if (failed(step("FindHarmfulLayers",
-                  [&] { return LogicalResult(effects = measureEffects()); })))
+  if (!promoter &&
+      failed(step("FindHarmfulLayers", [&] { return createPromoter(); })))
     return failure();
   Candidate before = best;
-  Promoter promoter(study->tuners, best.repairs, best.levels, *effects,
-                    sparesConvs);
-  for (int round = 1; round <= kMaxPromotionRounds && !isMet() &&
-                      promote(promoter, minInt8, round == kMaxPromotionRounds);
+  for (int round = 1;
+       round <= kMaxPromotionRounds && !isMet() &&
+       promote(minInt8, sparesConvs, round == kMaxPromotionRounds);
        ++round)
     if (failed(measure(best, "more precision for harmful layers")))
       return failure();

@@ -5,12 +5,13 @@
 //===----------------------------------------------------------------------===//
 
 #include "Plan/Ranges.h"
-#include "Repairer.h"
 #include "Unmeasured.h"
 
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Execution/Steps.h"
+#include "QuantOpt/Numerics/OutputError.h"
 #include "QuantOpt/Quantize/Passes.h"
+#include "QuantOpt/Quantize/Planner.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::quantopt {
@@ -57,16 +58,6 @@ static void addPlan(func::FuncOp function, PlanAttr plan) {
                                   plan.getTables(), error));
 }
 
-/// What has arrived quantized, and has nothing left to quantize, would only be
-/// compared with itself.
-static bool canMeasure(ModuleOp module) {
-  auto samples =
-      module->getAttrOfType<ArrayAttr>(QuantOptDialect::kSamplesAttr);
-  return samples && !samples.empty() &&
-         (containsOp<CalibrateOp>(module) ||
-          !containsOp<LayerOpInterface, DequantizeOp>(module));
-}
-
 namespace {
 
 struct PlanPass
@@ -97,7 +88,8 @@ struct PlanPass
       return runPipeline(pm, op);
     });
     if (failed(checkOverrides(module, policy)) ||
-        failed(canMeasure(module) ? planByMeasuring(module) : planAll(module)))
+        failed(Planner::canMeasure(module) ? planByMeasuring(module)
+                                           : planAll(module)))
       signalPassFailure();
   }
 
@@ -106,7 +98,11 @@ struct PlanPass
         findEntryPoint(module, options.calibration.function);
     if (failed(entry))
       return failure();
-    FailureOr<PlanAttr> plan = Repairer(*entry, policy, options).run();
+    std::unique_ptr<Planner> own =
+        planner ? nullptr : Planner::create(module, options);
+    if (!planner && !own)
+      return failure();
+    FailureOr<PlanAttr> plan = (planner ? *planner : *own).plan(module);
     if (failed(plan))
       return failure();
     KeptSamples::remarkOnUse(module, plan->getError().getSamples());
@@ -141,10 +137,14 @@ struct PlanPass
   }
 
   RangePolicy policy;
+  Planner *planner = nullptr;
 };
 
 } // namespace
 
-std::unique_ptr<Pass> quantopt::createPlanPass(const QuantizeOptions &options) {
-  return std::make_unique<PlanPass>(options);
+std::unique_ptr<Pass> quantopt::createPlanPass(const QuantizeOptions &options,
+                                               Planner *planner) {
+  auto pass = std::make_unique<PlanPass>(options);
+  pass->planner = planner;
+  return pass;
 }

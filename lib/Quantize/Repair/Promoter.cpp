@@ -17,10 +17,8 @@ using namespace mlir::quantopt;
 static constexpr double kMinEffect = 0.01;
 
 Promoter::Promoter(ArrayRef<LayerTuner> tuners, Repairs repairs,
-                   ArrayRef<Level> levels, ArrayRef<double> effects,
-                   bool sparesConvs)
-    : tuners(tuners), sets(findFusedLayers(tuners)), repairs(repairs),
-      sparesConvs(sparesConvs) {
+                   ArrayRef<Level> levels, ArrayRef<double> effects)
+    : tuners(tuners), sets(findFusedLayers(tuners)), repairs(repairs) {
   double floor =
       kMinEffect * llvm::sum_of(effects) / static_cast<double>(effects.size());
   for (auto [tuner, level, effect] : llvm::zip_equal(tuners, levels, effects)) {
@@ -48,7 +46,7 @@ static double countInt8(const LayerTuner &tuner, Level level) {
 }
 
 bool Promoter::promote(MutableArrayRef<Level> levels, double share,
-                       double minInt8) const {
+                       double minInt8, bool sparesConvs) const {
   double excess = 0, spare = 0;
   for (auto [layer, tuner, level] : llvm::enumerate(tuners, levels)) {
     excess += (1 - share) * predictError(layer, level);

@@ -16,7 +16,7 @@ class Promoter {
 public:
   /// `effects` has the error ratio that each layer alone causes at `levels`.
   Promoter(ArrayRef<LayerTuner> tuners, Repairs repairs, ArrayRef<Level> levels,
-           ArrayRef<double> effects, bool sparesConvs);
+           ArrayRef<double> effects);
 
   /// The levels that a layer may rise to.
   static SmallVector<Level> listSteps(const LayerTuner &tuner, Level from,
@@ -26,8 +26,8 @@ public:
   /// of it is predicted to remain. It passes over those that would leave less
   /// than `minInt8` of the multiply-adds with constant weights in int8. Returns
   /// whether any layer rose.
-  bool promote(MutableArrayRef<Level> levels, double share,
-               double minInt8) const;
+  bool promote(MutableArrayRef<Level> levels, double share, double minInt8,
+               bool sparesConvs) const;
 
 private:
   double predictError(size_t layer, Level level) const;
@@ -36,7 +36,6 @@ private:
   /// The layers of each set rise together.
   std::vector<FusedLayers> sets;
   Repairs repairs;
-  bool sparesConvs;
   /// What turns each layer's noise into the model's.
   std::vector<double> gains;
 };

@@ -24,11 +24,27 @@ static constexpr double kMaxAttentionShare = 0.2;
 
 // Studying the float model
 
-LogicalResult Repairer::runStudy(Study::WildValues wild) {
+LogicalResult Repairer::startStudy(Study::WildValues wild) {
   study.reset();
   verdicts.clear();
-  study = Study::run(blocks, policy, options, std::move(wild));
-  if (!study)
+  study = Study::create(blocks, policy, options, std::move(wild));
+  return success(study.has_value());
+}
+
+FailureOr<Planner::Job> Repairer::cutJob() {
+  if (!study && failed(startStudy({})))
+    return failure();
+  return study->cutJob(blocks);
+}
+
+LogicalResult Repairer::addJobResult(StringRef result) {
+  if (!study && failed(startStudy({})))
+    return failure();
+  return study->addJobResult(function.getContext(), result);
+}
+
+LogicalResult Repairer::finishStudy() {
+  if (failed(study->finish(blocks)))
     return failure();
   best = {};
   best.hasTables = options.isForExport()
@@ -238,8 +254,9 @@ LogicalResult Repairer::chooseRepairs() {
                   succeeded(tryTiedTables())));
 }
 
-FailureOr<PlanAttr> Repairer::run() {
-  if (failed(step("StudyLayers", [&] { return runStudy({}); })))
+LogicalResult Repairer::search() {
+  if ((!study && failed(startStudy({}))) ||
+      failed(step("StudyLayers", [&] { return finishStudy(); })))
     return failure();
   if (options.repair && !study->tuners.empty() &&
       failed(step("SetWildValuesAside", [&] { return setWildValuesAside(); })))
@@ -247,8 +264,19 @@ FailureOr<PlanAttr> Repairer::run() {
   if (llvm::any_of(study->tuners, std::mem_fn(&LayerTuner::wantsGroups)) &&
       failed(step("ChooseFormats", [&] { return chooseFormats(); })))
     return failure();
-  if (failed(step("TryRepairs", [&] { return chooseRepairs(); })))
+  return step("TryRepairs", [&] { return chooseRepairs(); });
+}
+
+void Repairer::aimAt(double sqnr) {
+  aim = std::max(aim, sqnr);
+  options.hasOwnSQNR = true;
+  options.minInt8 = options.hasOwnMinInt8 ? options.minInt8 : 0;
+}
+
+FailureOr<PlanAttr> Repairer::run() {
+  if (!hasRepairs && failed(search()))
     return failure();
+  hasRepairs = true;
   if (options.repair &&
       failed(step("MeetBudget", [&] { return meetBudget(); })))
     return failure();

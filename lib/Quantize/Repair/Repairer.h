@@ -19,14 +19,19 @@ namespace mlir::quantopt {
 /// measured error misses the budget.
 class Repairer {
 public:
-  /// Keeps references to the `policy` and the `options`.
-  Repairer(func::FuncOp function, RangePolicy &policy,
-           const QuantizeOptions &options)
-      : function(function), policy(policy), options(options), scores(function),
-        blocks(function, getBlockBytes()) {}
+  Repairer(func::FuncOp function, RangePolicy policy, QuantizeOptions options)
+      : function(function), policy(std::move(policy)),
+        options(std::move(options)), blocks(function, getBlockBytes()),
+        aim(this->options.minSQNR) {}
+
+  /// `Planner` describes these.
+  FailureOr<Planner::Job> cutJob();
+  LogicalResult addJobResult(StringRef result);
+  void aimAt(double sqnr);
 
   /// Besides returning the plan, it may take wild values out of the histograms,
-  /// and the mark off a cache that has to stay in f32.
+  /// and the mark off a cache that has to stay in f32. A later call only
+  /// promotes further layers.
   FailureOr<PlanAttr> run();
 
 private:
@@ -44,8 +49,13 @@ private:
   /// any layer only where they make a good part of the error.
   static constexpr double kMinTableGain = 1.5;
 
-  /// Starts over, with a candidate that has no repairs.
-  LogicalResult runStudy(Study::WildValues wild);
+  LogicalResult startStudy(Study::WildValues wild);
+  /// Leaves a candidate that has no repairs.
+  LogicalResult finishStudy();
+  LogicalResult runStudy(Study::WildValues wild) {
+    return success(succeeded(startStudy(std::move(wild))) &&
+                   succeeded(finishStudy()));
+  }
   LogicalResult recalibrate(const llvm::BitVector &tame);
   LogicalResult setWildValuesAside();
 
@@ -63,6 +73,7 @@ private:
   /// Makes `candidate` the best, if it has `gain` times less error.
   LogicalResult consider(Candidate candidate, StringRef idea, double gain = 1);
 
+  LogicalResult search();
   LogicalResult chooseFormats();
   LogicalResult chooseRepairs();
   bool trustsPredictions() const;
@@ -74,9 +85,9 @@ private:
   LogicalResult tryFloatTables(double gain);
   LogicalResult tryFloatCaches();
   LogicalResult tryFloatFeedback();
-  bool promote(const Promoter &promoter, double minInt8, bool isLast);
-  /// The error that each layer alone causes in the best candidate.
-  FailureOr<SmallVector<double>> measureEffects();
+  bool promote(double minInt8, bool sparesConvs, bool isLast);
+  /// Measures the error that each layer alone causes in the best candidate.
+  LogicalResult createPromoter();
   /// Raises layers until the budget is met. With a `minInt8` of 0, no layer is
   /// spared for the sake of speed.
   LogicalResult promoteHarmfulLayers(double minInt8);
@@ -88,16 +99,20 @@ private:
   int64_t getBlockBytes() const {
     return std::llround(std::min(options.blockMB, 1e9) * (1 << 20));
   }
-  double getBudget() const { return toErrorRatio(options.minSQNR); }
+  double getBudget() const { return toErrorRatio(aim); }
   bool isMet() const { return best.verdict.error <= getBudget(); }
 
   func::FuncOp function;
-  RangePolicy &policy;
-  const QuantizeOptions &options;
-  FlagScores scores;
+  RangePolicy policy;
+  QuantizeOptions options;
   LayerBlocks blocks;
+  /// The SQNR to reach, which is `minSQNR` unless a metric asks for more.
+  double aim;
   std::optional<Study> study;
   Candidate best;
+  bool hasRepairs = false;
+  /// Made when the budget is first missed.
+  std::optional<Promoter> promoter;
   EncodingAttr tableEncoding;
   /// Several ideas can come to the same plan.
   DenseMap<Attribute, Verdict> verdicts;

@@ -12,13 +12,14 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// The multiply-adds that surveying the layers may take, and judging a candidate
-/// beyond the held-out samples.
+/// The multiply-adds that surveying the layers may take, and judging a
+/// candidate beyond the held-out samples.
 static constexpr double kMaxSurveyProducts = 5e10, kMaxJudgedProducts = 1e11;
 static constexpr size_t kMinSurveyed = 2;
 
-FailureOr<Study> Study::run(LayerBlocks &blocks, RangePolicy &policy,
-                            const QuantizeOptions &options, WildValues wild) {
+FailureOr<Study> Study::create(LayerBlocks &blocks, RangePolicy &policy,
+                               const QuantizeOptions &options,
+                               WildValues wild) {
   auto module = blocks.function->getParentOfType<ModuleOp>();
   FailureOr<Interface> interface = Interface::get(module, "model");
   if (failed(interface))
@@ -34,50 +35,66 @@ FailureOr<Study> Study::run(LayerBlocks &blocks, RangePolicy &policy,
 
   Evidence evidence(*kept, entry.inputs, tuners->size() + entry.results.size(),
                     interface->carriesState());
-  Study study(std::move(*tuners), std::move(evidence), std::move(*judge),
-              std::move(wild));
-  std::vector<BlockCall> calls;
-  if (failed(blocks.forEach([&](LayerBlock &block) {
-        return study.runBlock(block, blocks.getCache(), calls, options.repair);
-      })))
-    return failure();
-  study.judge.prepare(entry.inputs);
+  Study study(std::move(*tuners), std::move(evidence), options.repair);
+  study.judge = std::move(*judge);
+  study.wild = std::move(wild);
+  study.inputs.assign(entry.inputs.begin(), entry.inputs.end());
+  for (const Sample &sample : study.evidence.getSamples())
+    study.calls.emplace_back(sample);
   return study;
 }
 
-LogicalResult Study::runBlock(LayerBlock &block, KernelCache &cache,
-                              std::vector<BlockCall> &calls, bool repairs) {
+LogicalResult Study::finish(LayerBlocks &blocks) {
+  if (!jobs.empty())
+    return emitError(blocks.function.getLoc(), "a block's job has no result");
+  for (; nextBlock < blocks.size(); ++nextBlock)
+    if (failed(blocks.visitOne(nextBlock, [&](LayerBlock &block) {
+          return runBlock(block, blocks.getCache());
+        })))
+      return failure();
+  calls.clear();
+  judge.prepare(inputs);
+  return success();
+}
+
+/// The multiply-adds of the block for one sample.
+FailureOr<double> Study::countProducts(const LayerBlock &block,
+                                       Probe &probe) const {
+  std::vector<double> work(block.layers.size());
+  if (failed(probe.run(calls.front(), [&](size_t layer,
+                                          const HostTensor &input) {
+        work[layer] = InputView(tuners[block.firstLayer + layer].layer, input)
+                          .countProducts();
+      })))
+    return failure();
+  return llvm::sum_of(work, 1.0);
+}
+
+LogicalResult Study::runBlock(LayerBlock &block, KernelCache &cache) {
   std::unique_ptr<Probe> probe = Probe::create(block, cache);
   if (!probe)
+ return failure();
+ FailureOr<double> blockProducts = countProducts(block, *probe);
+  if (failed(blockProducts))
     return failure();
-  auto own =
-      MutableArrayRef(tuners).slice(block.firstLayer, block.layers.size());
-  std::vector<double> work(own.size());
-  if (failed(probe->run(
-          calls.empty() ? BlockCall(evidence.getSamples().front()) : calls[0],
-          [&](size_t layer, const HostTensor &input) {
-            work[layer] = InputView(own[layer].layer, input).countProducts();
-          })))
-    return failure();
-  double blockProducts = llvm::sum_of(work, 1.0);
-  products += blockProducts;
-  if (probe->getRunner().isStream())
+  products += *blockProducts;
+  if (probe->getRunner().isStream()) {
     evidence.lengthen(getStreamLength(products));
-  if (calls.empty())
-    for (const Sample &sample : evidence.getSamples())
-      calls.emplace_back(sample);
+    calls = std::vector<BlockCall>(evidence.getSamples().begin(),
+                                   evidence.getSamples().end());
+  }
 
   auto affordable = static_cast<size_t>(
-      kMaxSurveyProducts / (blockProducts * static_cast<double>(block.count)));
+      kMaxSurveyProducts / (*blockProducts * static_cast<double>(block.count)));
   if (repairs &&
-      failed(survey(block, *probe, calls, std::max(affordable, kMinSurveyed))))
+      failed(survey(block, *probe, std::max(affordable, kMinSurveyed))))
     return failure();
-  return gather(block, *probe, calls, repairs);
+  return gather(block, *probe);
 }
 
 /// Shows the layers at most `count` samples, by which they choose a scaling.
 LogicalResult Study::survey(const LayerBlock &block, Probe &probe,
-                            ArrayRef<BlockCall> calls, size_t count) {
+                            size_t count) {
   auto own =
       MutableArrayRef(tuners).slice(block.firstLayer, block.layers.size());
   auto surveyed =
@@ -115,16 +132,15 @@ LogicalResult Study::survey(const LayerBlock &block, Probe &probe,
 }
 
 /// Takes all samples through the block, for the layers' ranges and covariances.
-LogicalResult Study::gather(const LayerBlock &block, Probe &probe,
-                            MutableArrayRef<BlockCall> calls, bool repairs) {
+LogicalResult Study::gather(const LayerBlock &block, Probe &probe) {
   probe.getRunner().restart();
   double share =
       1.0 / static_cast<double>(calls.size() - evidence.countHeldOut());
   for (auto [sample, call] : llvm::enumerate(calls)) {
     bool isHeldOut = evidence.isHeldOut(sample);
-    bool judges =
-        block.isLast() && judge.hasRoom() &&
-        (isHeldOut || static_cast<double>(sample) * products < kMaxJudgedProducts);
+    bool judges = block.isLast() && judge.hasRoom() &&
+                  (isHeldOut ||
+                   static_cast<double>(sample) * products < kMaxJudgedProducts);
     if (!repairs && block.isLast() && !judges)
       break;
     FailureOr<Results> results =
@@ -150,6 +166,9 @@ LogicalResult Study::gather(const LayerBlock &block, Probe &probe,
     if (judges)
       judge.addSample(evidence.getSamples()[sample], *results, isHeldOut);
   }
+  forEachInParallel(std::ssize(block.layers), [&](int64_t layer) {
+    tuners[block.firstLayer + layer].finishStudy();
+  });
   return success();
 }
 

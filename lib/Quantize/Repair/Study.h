@@ -11,6 +11,8 @@
 #include "Judge.h"
 #include "LayerTuner.h"
 
+#include "QuantOpt/Quantize/Planner.h"
+
 namespace mlir::quantopt {
 
 /// Runs the samples through the float model, one block at a time, and keeps all
@@ -24,8 +26,19 @@ public:
     llvm::BitVector setAside = {};
   };
 
-  static FailureOr<Study> run(LayerBlocks &blocks, RangePolicy &policy,
-                              const QuantizeOptions &options, WildValues wild);
+  static FailureOr<Study> create(LayerBlocks &blocks, RangePolicy &policy,
+                                 const QuantizeOptions &options,
+                                 WildValues wild);
+  /// Studies the blocks that have not gone out as jobs.
+  LogicalResult finish(LayerBlocks &blocks);
+
+  /// Takes the samples through the next block, and leaves the rest of its study
+  /// to a job. The last block has the results to keep, and so is never a job.
+  FailureOr<Planner::Job> cutJob(LayerBlocks &blocks);
+  static FailureOr<std::string> runJob(func::FuncOp block, RangePolicy &policy,
+                                       const QuantizeOptions &options,
+                                       StringRef state);
+  LogicalResult addJobResult(MLIRContext *context, StringRef result);
 
   /// Whether a sample, kept or not, has a value far beyond the others'.
   bool findWildValues() const;
@@ -38,20 +51,26 @@ public:
   double products = 0;
 
 private:
-  Study(std::vector<LayerTuner> tuners, Evidence evidence, Judge judge,
-        WildValues wild)
+  Study(std::vector<LayerTuner> tuners, Evidence evidence, bool repairs)
       : tuners(std::move(tuners)), evidence(std::move(evidence)),
-        judge(std::move(judge)), wild(std::move(wild)) {}
+        repairs(repairs) {}
 
-  LogicalResult runBlock(LayerBlock &block, KernelCache &cache,
-                         std::vector<BlockCall> &calls, bool repairs);
-  LogicalResult survey(const LayerBlock &block, Probe &probe,
-                       ArrayRef<BlockCall> calls, size_t count);
-  LogicalResult gather(const LayerBlock &block, Probe &probe,
-                       MutableArrayRef<BlockCall> calls, bool repairs);
+  FailureOr<double> countProducts(const LayerBlock &block, Probe &probe) const;
+  LogicalResult runBlock(LayerBlock &block, KernelCache &cache);
+  LogicalResult survey(const LayerBlock &block, Probe &probe, size_t count);
+  LogicalResult gather(const LayerBlock &block, Probe &probe);
+  void transferLayers(Archive &archive, size_t first, size_t count);
   bool isTrusted(size_t sample) const {
     return wild.setAside.empty() || !wild.setAside[sample];
   }
+
+  bool repairs;
+  std::vector<Port> inputs;
+  /// Each sample, ready for the next block.
+  std::vector<BlockCall> calls;
+  size_t nextBlock = 0;
+  /// The layers of each job that is under way, as the first and their count.
+  std::map<size_t, std::pair<size_t, size_t>> jobs;
 };
 
 } // namespace mlir::quantopt

@@ -92,7 +92,7 @@ def calibrate(
     source = Reader(calibrator).read(samples)
     if check:
         source = map(check, source)
-    if executor:
+    if executor and calibrator.counts_values():
 
         def keep(batch: list[Array]) -> list[Array]:
             calibrator.keep(batch)

@@ -37,7 +37,7 @@ class Goal:
             raise Error(f"expected a finite number from 'metric', but float got {self._baseline}")
 
     def meet(self, module: _core.Module, convert: Callable[[float], _core.Module]) -> _core.Module:
-        """Starts from `module`, and has `convert` quantize again for a higher budget."""
+        """Starts from `module`, and has `convert` go on to a higher budget."""
         score = self._score(module)
         for step in STEPS:
             if self._holds(score):

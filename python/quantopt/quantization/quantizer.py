@@ -1,5 +1,6 @@
 """Takes a float module through marking, calibration and conversion."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,8 @@ from .. import _core
 from ..execution.function import Check
 from ..exporters.formats import open_exporter
 from .calibration import calibrate
-from .options import format_pass, get_default
+from .jobs import study_on
+from .options import format_options, format_pass, get_default
 from .progress import show_steps
 from .samples import Samples, read_kept
 from .statistics import Statistics
@@ -29,6 +31,8 @@ class Form:
             self.exporter = open_exporter(origin, original, options)
             self.options = options | self.exporter.get_options()
         self.module = original
+        self.executor: Executor | None = None
+        self.planner: _core.Planner | None = None
 
     def mark(self, pipeline: str = "mark") -> None:
         module = self.exporter.module if self.exporter else self.module
@@ -54,8 +58,8 @@ class Form:
             if may_adapt and self.options.get("repair", True):
                 samples = exporter.adapt_to(samples)
             check = exporter.make_check(check)
-        is_lean = may_adapt and target == "host" and not executor
-        self.mark("mark-for-samples" if is_lean else "mark")
+        self.executor = executor
+        self.mark("mark-for-samples" if may_adapt and target == "host" else "mark")
         function = self.options["function"]
         statistics, calibrator = calibrate(self.module, function, target, samples, executor, check)
         self.module = calibrator.attach_samples(self.module)
@@ -65,9 +69,15 @@ class Form:
         self.module = self.module.attach(statistics._handle)
         return statistics
 
-    def convert(self, **changes: Any) -> _core.Module:
+    def convert(self, aim: float | None, may_miss: bool) -> _core.Module:
+        """A later call goes on from the last one's plan, to reach an SQNR of `aim`."""
         with show_steps():
-            return self.module.transform(format_pass("convert", self.options | changes))
+            if self.planner is None:
+                options = format_options(self.options | ({"best_effort": True} if may_miss else {}))
+                self.planner = _core.create_planner(self.module, options)
+                if self.executor:
+                    study_on(self.executor, self.planner, options)
+            return self.planner.convert(math.nan if aim is None else aim)
 
 
 class Quantizer:
@@ -89,13 +99,13 @@ class Quantizer:
             self.forms.append(form)
         return self.forms[number]
 
-    def convert(self, **changes: Any) -> _core.Module:
-        budget = (self.forms[0].options | changes).get("min_sqnr")
+    def convert(self, aim: float | None = None) -> _core.Module:
+        budget = self.forms[0].options.get("min_sqnr") if aim is None else aim
         budget = get_default("min-sqnr") - MAX_LOSS_FOR_SPEED if budget is None else budget
         best = None
         for number in range(len(self.wider) + 1):
             form, has_next = self.get_form(number), number < len(self.wider)
-            module = form.convert(**changes | ({"best_effort": True} if has_next else {}))
+            module = form.convert(aim, may_miss=has_next)
             if best is None or module.sqnr() > best.sqnr():
                 best, self.exporter = module, form.exporter
             if not has_next or best.sqnr() >= float(budget):
