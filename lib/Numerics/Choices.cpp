@@ -20,6 +20,14 @@ using Rows = Eigen::Map<const Eigen::ArrayXXf>;
 
 /// Probabilities that are 8-bit codes round down to zero from about here.
 static constexpr float kLeastProbability = 1e-3F;
+/// The same for probabilities in 16-bit floats.
+static constexpr float kLeastSoftProbability = 1e-7F;
+/// The step of probabilities that are 8-bit codes.
+static constexpr float kProbabilityStep = 1.0F / 256;
+/// Probabilities are softened until the top logit of this many rows leads the
+/// next by at most `kCloseLead`.
+static constexpr size_t kMinCloseCalls = 4;
+static constexpr float kCloseLead = 2;
 /// Keeps the logarithm of a masked class finite.
 static constexpr float kLeastLogit = -80;
 /// Where the top logit typically leads the next by more, a softmax would be
@@ -39,9 +47,51 @@ static Array getLogs(const Array &row, bool areLogits) {
   return logits - std::log(logits.exp().sum());
 }
 
+static Array getSoftLogs(const Array &probabilities, float temperature) {
+  return getLogs((probabilities.max(0) + kLeastSoftProbability).log() /
+                     temperature,
+                 /*areLogits=*/true);
+}
+
+/// How far the largest of `logs` lies above the next.
+static float getLead(Array logs) {
+  Eigen::Index top = 0;
+  float largest = logs.maxCoeff(&top);
+  logs[top] = kLeastLogit;
+  return largest - logs.maxCoeff();
+}
+
+static float getDivergence(const Array &logs, const Array &others) {
+  // The shares add up alike, but this way their rounding cancels.
+  Array shares = logs.exp();
+  float sum = (shares * (logs - others) + (others.exp() - shares)).sum();
+  return std::max(sum, 0.0F);
+}
+
 /// Leaves out the rows that a NaN or an infinity has made meaningless.
 static bool isUsable(const Array &row) {
   return !row.isNaN().any() && std::isfinite(row.maxCoeff());
+}
+
+template <typename Visit>
+static void forEachUsableRow(llvm::ArrayRef<ResultView> views, Visit visit) {
+  for (const ResultView &view : views) {
+    const Rows rows = getRows(view.values, view.shape.back());
+    for (Array row : rows.colwise())
+      if (isUsable(row))
+        visit(row);
+  }
+}
+
+static float findTemperature(llvm::ArrayRef<ResultView> probabilities) {
+  std::vector<float> leads;
+  forEachUsableRow(probabilities, [&](const Array &row) {
+    leads.push_back(getLead(getSoftLogs(row, 1)));
+  });
+  if (leads.size() < kMinCloseCalls)
+    return 1;
+  std::ranges::sort(leads);
+  return std::max(leads[kMinCloseCalls - 1] / kCloseLead, 1.0F);
 }
 
 bool Choices::areProbabilities(llvm::ArrayRef<ResultView> exact) {
@@ -53,25 +103,20 @@ bool Choices::areProbabilities(llvm::ArrayRef<ResultView> exact) {
 }
 
 Choices::Choices(llvm::ArrayRef<ResultView> exact, bool areLogits)
-    : exact(exact), areLogits(areLogits) {
+    : exact(exact), areLogits(areLogits),
+      temperature(areLogits ? 1 : findTemperature(exact)) {
   int64_t length = exact.front().shape.back();
   Eigen::ArrayXd mean = Eigen::ArrayXd::Zero(length);
   double entropy = 0;
   std::vector<float> leads;
-  for (const ResultView &view : exact) {
-    const Rows rows = getRows(view.values, length);
-    for (Array row : rows.colwise()) {
-      if (!isUsable(row))
-        continue;
-      Array logs = getLogs(row, areLogits), shares = logs.exp();
-      mean += shares.cast<double>();
-      entropy -= (shares * logs).sum();
-      Eigen::Index top = 0;
-      float largest = logs.maxCoeff(&top);
-      logs[top] = kLeastLogit;
-      leads.push_back(largest - logs.maxCoeff());
-    }
-  }
+  forEachUsableRow(exact, [&](const Array &row) {
+    Array logs =
+        areSoftened() ? getSoftLogs(row, temperature) : getLogs(row, areLogits);
+    Array shares = logs.exp();
+    mean += shares.cast<double>();
+    entropy -= (shares * logs).sum();
+    leads.push_back(getLead(std::move(logs)));
+  });
   if (leads.empty() || getQuantile(leads, 0.5) > kMaxLead)
     return;
   auto count = static_cast<double>(leads.size());
@@ -84,12 +129,10 @@ bool Choices::haveWinners() const {
   constexpr double kMinShare = 0.75;
   int64_t length = exact.front().shape.back();
   auto forEachRow = [&](auto visit) {
-    for (const ResultView &view : exact) {
-      const Rows rows = getRows(view.values, length);
-      for (Array row : rows.colwise())
-        if (row.allFinite())
-          visit(row);
-    }
+    forEachUsableRow(exact, [&](const Array &row) {
+      if (row.allFinite())
+        visit(row);
+    });
   };
   Array mean = Array::Zero(length);
   float count = 0, winners = 0;
@@ -110,11 +153,16 @@ void Choices::add(Sums &sums, size_t sample, llvm::ArrayRef<float> actual,
     if (!isUsable(wanted.col(row)))
       continue;
     Array logs = getLogs(wanted.col(row), areLogits);
-    Array others = getLogs(given.col(row), areLogits), shares = logs.exp();
-    // The shares add up alike, but this way their rounding cancels.
-    float divergence =
-        (shares * (logs - others) + (others.exp() - shares)).sum();
-    sums.divergence += std::max(divergence, 0.0F);
+    Array others = getLogs(given.col(row), areLogits);
+    float divergence = getDivergence(logs, others);
+    sums.divergence += divergence;
+    if (areSoftened()) {
+      // A code of zero says nothing of the logit behind it.
+      Array shown = (given.col(row) == 0 && wanted.col(row) < kProbabilityStep)
+                        .select(wanted.col(row), given.col(row));
+      divergence = getDivergence(getSoftLogs(wanted.col(row), temperature),
+                                 getSoftLogs(shown, temperature));
+    }
     sums.ratio += std::clamp(weight * divergence, 0.0, 1.0);
     Eigen::Index top = 0;
     given.col(row).maxCoeff(&top);

@@ -129,7 +129,7 @@ double OutputError::getRatio(const Sums &sums) const {
 }
 
 double OutputError::getTotal(const Sums &sums) const {
-  double total = 0;
+  double total = choices && choices->areSoftened() ? sums.choices.ratio : 0;
   for (auto [own, variation] : llvm::zip_first(sums.variations, variations))
     total += variation.getTotal(own);
   return total;

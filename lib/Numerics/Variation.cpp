@@ -31,6 +31,17 @@ static constexpr size_t kMaxColumnValues = 512;
 static constexpr double kMinItemSize = 8;
 /// Variation below this share of a value is the rounding of `f32`.
 static constexpr float kFloatNoise = 1e-5F;
+/// A column that varies by less than this share of its value, which is a few
+/// roundings, is constant.
+static constexpr float kMinVariation = 5e-7F;
+/// No choice of units puts a column this far below another. Weights that have
+/// decayed to nothing do.
+static constexpr float kMinSpreadRatio = 1e-15F;
+/// Scores saturate if their distances from 0 or 1 span this factor. Those of a
+/// positive quantity with a bell or a box for its distribution span about 10.
+static constexpr float kMinSaturation = 100;
+/// Scores that stay below this share of another column's are always off.
+static constexpr float kMinScore = 1e-2F;
 
 /// Takes the bins of one sign, from the largest magnitude inwards. Returns the
 /// least magnitude of a fill.
@@ -74,7 +85,12 @@ Variation::Variation(llvm::ArrayRef<ResultView> exact, Cut cut, Fills fills)
     : exact(exact), cut(cut), fills(fills),
       columns(countElements(
           exact.front().shape.slice(cut.begin, cut.end - cut.begin))) {
-  formParts(findSpreads());
+  std::vector<float> spreads = findSpreads();
+  if (!cut.isPooled) {
+    formParts(std::move(spreads));
+    poolScores();
+  }
+  numParts = std::max<size_t>(numParts, 1);
   shrinkLargeItems();
   weighItems();
 }
@@ -115,6 +131,13 @@ void Variation::walk(size_t sample, llvm::ArrayRef<float> actual,
   }
 }
 
+static bool spanMagnitudes(std::vector<float> scores) {
+  for (float &score : scores)
+    score = std::min(score, 1 - score);
+  std::erase(scores, 0.0F);
+  return getQuantile(scores, 0.9) > kMinSaturation * getQuantile(scores, 0.1);
+}
+
 /// Sets the centers. A column that is mostly constant has no spread.
 std::vector<float> Variation::findSpreads() {
   size_t total = 0;
@@ -130,6 +153,10 @@ std::vector<float> Variation::findSpreads() {
          [&](size_t, size_t column, double value, double) {
            table[column * width + seen[column]++ * width / length] =
                static_cast<float>(value);
+           float &top = columns[column].topScore;
+           top = value < 0 || value > 1
+                     ? HUGE_VALF
+                     : std::max(top, static_cast<float>(value));
          });
 
   std::vector<float> spreads, values;
@@ -142,28 +169,32 @@ std::vector<float> Variation::findSpreads() {
     for (float value : row)
       if (column.isAllFills ? !std::isnan(value) : !isFill(value))
         values.push_back(value);
+    column.saturates = column.topScore <= 1 && spanMagnitudes(values);
     column.center = getQuantile(values, 0.5);
     for (float &value : values)
       value = std::abs(value - column.center);
-    bool varies = getQuantile(values, 0.75) > 0;
+    bool varies =
+        getQuantile(values, 0.75) > kMinVariation * std::abs(column.center);
     std::erase(values, 0.0F);
     float spread = std::max(getQuantile(values, 0.9),
                             kFloatNoise * std::abs(column.center));
     column.limit = cut.isPooled ? HUGE_VALF : kMaxDeviation * spread;
-    spreads.push_back(varies ? spread : 0);
+    spreads.push_back(varies && !column.saturates ? spread : 0);
   }
   return spreads;
 }
 
-void Variation::formParts(llvm::ArrayRef<float> spreads) {
+/// A column without a spread joins the part of a typical column.
+void Variation::formParts(std::vector<float> spreads) {
+  float least = kMinSpreadRatio * std::ranges::max(spreads);
+  for (float &spread : spreads)
+    spread = spread < least ? 0 : spread;
   auto order = llvm::to_vector(llvm::make_filter_range(
-      llvm::seq(cut.isPooled ? 0 : columns.size()),
-      [&](size_t index) { return spreads[index] > 0; }));
+      llvm::seq(columns.size()), [&](size_t i) { return spreads[i] > 0; }));
   if (order.empty())
     return;
   std::ranges::sort(order, {},
                     [&](size_t i) { return std::pair(spreads[i], i); });
-  numParts = 0;
   for (size_t begin = 0, end = 1; begin < order.size(); begin = end++) {
     while (columns.size() > kMaxSingleColumns && end < order.size() &&
            spreads[order[end]] < kScaleGap * spreads[order[end - 1]])
@@ -184,6 +215,25 @@ void Variation::formParts(llvm::ArrayRef<float> spreads) {
     }
     column.limit = kMaxDeviation * column.unit;
   }
+}
+
+/// Probabilities have one unit, so the columns that saturate form one part. A
+/// score that goes from 1e-14 to 1e-12 has then hardly changed.
+void Variation::poolScores() {
+  float top = 0, otherTop = 0;
+  for (const Column &column : columns) {
+    float &own = column.saturates ? top : otherTop;
+    own = column.topScore <= 1 ? std::max(own, column.topScore) : own;
+  }
+  if (top <= kMinScore * otherTop)
+    return;
+  for (Column &column : columns) {
+    if (column.saturates || numParts == 0) {
+      column.unit = column.limit = top;
+      column.part = numParts;
+    }
+  }
+  ++numParts;
 }
 
 bool Variation::counts(const Column &column, double value) const {

@@ -39,6 +39,9 @@ public:
   bool hasLogits() const { return areLogits; }
   /// False if the top choices lead by far.
   bool hasDivergence() const { return weight > 0; }
+  /// Whether these are probabilities with so few close calls that they would
+  /// hide any error in their logits. The ratio is then that of softer ones.
+  bool areSoftened() const { return temperature > 1; }
   /// The mean divergence, over that of the exact rows from their mean. For
   /// scores that vary little, that is the energy of the error over theirs. No
   /// row counts for more than 1, or a single wild one would decide.
@@ -49,6 +52,8 @@ private:
   bool areLogits;
   /// Zero where the scores are too large to be meant for a softmax.
   double weight = 0;
+  /// Divides the logarithms of probabilities.
+  float temperature = 1;
 };
 
 } // namespace mlir::quantopt

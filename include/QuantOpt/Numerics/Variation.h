@@ -74,6 +74,11 @@ private:
     uint32_t part = 0;
     /// A column of nothing but huge values is a quantity, and no mask.
     bool isAllFills = false;
+    /// The largest value, or infinity if any lies outside of 0 to 1.
+    float topScore = 0;
+    /// Whether the values are scores that approach 0 or 1 over orders of
+    /// magnitude, as a sigmoid's do. Their spread then says nothing of a unit.
+    bool saturates = false;
   };
   /// Sums over the elements of one item in one part.
   struct Energies {
@@ -87,7 +92,8 @@ private:
   std::vector<Energies> sumItems(size_t sample,
                                  llvm::ArrayRef<float> actual) const;
   std::vector<float> findSpreads();
-  void formParts(llvm::ArrayRef<float> spreads);
+  void formParts(std::vector<float> spreads);
+  void poolScores();
   void shrinkLargeItems();
   void weighItems();
 
@@ -95,7 +101,7 @@ private:
   Cut cut;
   Fills fills;
   std::vector<Column> columns;
-  size_t numParts = 1;
+  size_t numParts = 0;
   /// For each item of each sample, a factor on its deviations and its errors.
   std::vector<std::vector<double>> shrinks;
   /// For each part: the least signal that an item is divided by, and the mean

@@ -34,6 +34,8 @@ MAX_SAMPLES = 64
 MAX_VALUES = 16 << 20
 # Runtimes' float functions differ by this share of a tensor's largest value.
 FLOAT_NOISE = 4 * np.finfo(np.float32).eps
+# LiteRT's 16-bit softmax gives no probability much below this.
+PROBABILITY_NOISE = 1e-4
 
 
 def are_labels(port: Port) -> bool:
@@ -55,9 +57,12 @@ def drop_float_noise(actual: Sequence[Array], planned: Sequence[Array]) -> list[
     """ONNX Runtime's Sigmoid gives 6e-8 for 1e-14, which ruins a channel that is always off."""
     if [x.shape for x in actual] != [x.shape for x in planned] or not g.is_float(planned[0].dtype):
         return list(actual)
-    peak = max(np.max(x, where=x < MAX_TYPICAL, initial=0) for x in map(np.abs, planned))
+    sizes = (np.abs(x, dtype=np.float64) for x in planned)
+    peak = max(np.max(x, where=x < MAX_TYPICAL, initial=0) for x in sizes)
+    are_shares = peak <= 1 and all(x.ndim and np.allclose(x.sum(-1), 1, 1e-2) for x in planned)
+    noise = PROBABILITY_NOISE if are_shares else FLOAT_NOISE * peak
     pairs = zip(actual, planned, strict=True)
-    return [np.where(get_gaps(x, own) <= FLOAT_NOISE * peak, own, x) for x, own in pairs]
+    return [np.where(get_gaps(x, own) <= noise, own, x) for x, own in pairs]
 
 
 def encode(arrays: Sequence[Array], ports: Sequence[Port]) -> list[Array]:
