@@ -348,6 +348,83 @@ def test_a_given_budget_is_met_or_is_an_error(mlp, tmp_path):
         model.quantize(data, best_effort=True, **options)
 
 
+def get_size_ratio(source, path):
+    return path.stat().st_size / source.stat().st_size
+
+
+@pytest.mark.parametrize("kind", ["dead", "off"])
+def test_a_column_that_says_nothing_keeps_no_layer_in_float(tmp_path, kind):
+    graph = f"""g (float[N, 128] x) => (float[N, 24] y) {{
+        sums = Gemm (x, w, bias)
+        y = {"Sigmoid" if kind == "off" else "Identity"} (sums)
+    }}"""
+    w, bias = weights(24, 128).T.copy(), np.zeros(24, np.float32)
+    w[:, 4] *= 1e-30 if kind == "dead" else 20
+    bias[4] = 0 if kind == "dead" else -80
+    source = save_onnx(tmp_path / "m.onnx", graph, {"w": w, "bias": bias})
+    quantized = quantopt.load(source).quantize(draw(256, 128), deploy="onnx")
+    quantized.export(path := tmp_path / "q.onnx")
+    assert quantized.sqnr > 30
+    assert count_layers(quantopt.load(path)) == 1
+
+
+def test_a_shared_matrix_is_stored_once(tmp_path):
+    graph = """g (float[N, 256] x) => (float[N, 256] y) {
+        a = MatMul (x, w)
+        b = Tanh (a)
+        c = MatMul (b, w)
+        d = Tanh (c)
+        e = Gemm (d, w)
+        f = Tanh (e)
+        y = Gemm <transB = 1> (f, transposed)
+    }"""
+    w = weights(256, 256)
+    source = save_onnx(tmp_path / "m.onnx", graph, {"w": w, "transposed": w.T.copy()})
+    path, kinds, _ = export(quantopt.load(source), tmp_path, draw(64, 256), repair=False)
+    assert path.stat().st_size < 0.35 * w.nbytes
+    assert not kinds.keys() & {"MatMul", "Gemm", "Transpose"}
+    assert count_layers(quantopt.load(path)) == 4
+
+
+@pytest.mark.parametrize("second", ["gamma", "other"])
+def test_batch_norms_do_not_copy_a_shared_kernel(tmp_path, second):
+    graph = f"""g (float[N, 48, 6, 6] x) => (float[N, 48, 2, 2] y) {{
+        a = Conv (x, w)
+        b = BatchNormalization (a, gamma, gamma, gamma, gamma)
+        c = Relu (b)
+        d = Conv (c, w)
+        y = BatchNormalization (d, {second}, gamma, gamma, gamma)
+    }}"""
+    arrays = {"w": weights(48, 48, 3, 3), "gamma": np.abs(draw(48)) + 1, "other": draw(48)}
+    source = save_onnx(tmp_path / "m.onnx", graph, arrays)
+    path, kinds, _ = export(quantopt.load(source), tmp_path, draw(16, 48, 6, 6), repair=False)
+    assert get_size_ratio(source, path) < 0.35
+    assert kinds["QLinearConv"] == 2
+    assert ("BatchNormalization" in kinds) == (second == "other")
+
+
+@pytest.mark.parametrize(
+    ("options", "most"),
+    [
+        ({}, 0.6),
+        ({"overrides": {"head": "float"}}, 1),
+        ({"overrides": {"head": "float"}, "tables": False}, 1),
+    ],
+)
+def test_a_table_that_is_also_the_last_layer(tmp_path, options, most):
+    graph = """g (int64[N] ids) => (float[N, 1024] y) {
+        rows = Gather (table, ids)
+        mixed = MatMul (rows, w)
+        hidden = Tanh (mixed)
+        columns = Transpose (table)
+        [head] y = MatMul (hidden, columns)
+    }"""
+    source = save_onnx(tmp_path / "m.onnx", graph, {"table": draw(1024, 64), "w": weights(64, 64)})
+    ids = np.arange(0, 1024, 4)
+    quantopt.load(source).quantize(ids, deploy="onnx", **options).export(tmp_path / "q.onnx")
+    assert get_size_ratio(source, tmp_path / "q.onnx") < most
+
+
 def test_a_source_in_f16_keeps_its_ports(tmp_path):
     graph = """g (float16[N, 64] x) => (float16[N, 32] y) {
         a = Cast <to = 1> (x)
@@ -402,7 +479,8 @@ def test_the_weights_of_other_operators_are_stored_in_int8(tmp_path, node):
         [own] y = {node}
     }}"""
     arrays = {
-        name: draw(*shape, seed=len(name)) / 6 for name, shape in OTHER_OPERATORS[node].items()
+        name: draw(*shape, seed=number) / 6
+        for number, (name, shape) in enumerate(OTHER_OPERATORS[node].items(), 1)
     }
     source, x = save_onnx(tmp_path / "m.onnx", graph, arrays), draw(2, 32, 32)
     quantized = quantopt.load(source).quantize([x, -x], deploy="onnx")

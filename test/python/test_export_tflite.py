@@ -256,6 +256,18 @@ def test_the_check_finds_a_fault(tmp_path, monkeypatch, scales, message):
     assert not (tmp_path / "q.tflite").exists()
 
 
+def test_shared_weights_are_stored_once(tmp_path):
+    def repeat(g, x):
+        x, shared = g.operate("RESHAPE", [x, [2, 256]], FLOAT), g.weights(256, 256)
+        for _ in range(3):
+            x = g.operate("FULLY_CONNECTED", [x, shared, -1], FLOAT, "FullyConnected")
+
+    source = write_model(tmp_path / "m.tflite", repeat)
+    quantized = quantopt.load(source).quantize(list(IMAGES), deploy="tflite", repair=False)
+    quantized.export(path := tmp_path / "q.tflite")
+    assert path.stat().st_size < 0.45 * source.stat().st_size
+
+
 def test_tensors_without_names(tmp_path):
     source = write_model(tmp_path / "m.tflite", classify)
     record = flatbuffer_utils.read_model(str(source))

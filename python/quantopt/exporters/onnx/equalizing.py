@@ -67,6 +67,9 @@ def follow(graph: Graph, start: str, shapes: Shapes) -> tuple[Stream, bool]:
                 pending += passed
             elif node.op_type == "MatMul" or not is_layer(graph, node):
                 is_closed = False
+            elif not graph.get_only_reader(node.input[1]):
+                # Each layer would need its own copy of the weights that they share.
+                is_closed = False
             elif name not in node.output:
                 stream.readers[node.name] = node
             elif node.op_type == "Conv":
@@ -118,7 +121,7 @@ def multiply(graph: Graph, node: Any, index: int, factors: Array, axis: int) -> 
 
 
 def equalize(model: Any, streams: Sequence[Stream], batches: Sequence[list[Array]]) -> None:
-    """Weights that layers share are copied, which may leave them unused."""
+    """Biases that layers share are copied, which may leave them unused."""
     graph = Graph(model.graph)
     names = {name for stream in streams for name in list_rounded(graph, stream)}
     peaks = measure_peaks(model, names, batches)

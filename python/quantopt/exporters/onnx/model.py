@@ -22,6 +22,7 @@ from ..plan import Plan
 from .equalizing import equalize, find_streams
 from .graph import CLAMPS, LAYERS, Graph, get_attribute, get_kind, is_layer
 from .preparing import export_module, prepare, read_file, remove_unused
+from .sharing import store_once
 from .storing import separate_stored_weights
 from .writing import Writer
 
@@ -171,6 +172,8 @@ class OnnxExporter(Exporter):
     def write(self, quantized: _core.Module, path: Path) -> None:
         model = copy.deepcopy(self.model)
         self.shown = Writer(model, Plan(quantized), self.marks, self.unclamped).run(self.stored)
+        remove_unused(model.graph)
+        store_once(Graph(model.graph))
         remove_unused(model.graph)
         tensors = model.graph.initializer
         if sum(tensor.ByteSize() for tensor in tensors) > MAX_INLINE_BYTES:

@@ -14,6 +14,7 @@ from ...importers.onnx.scope import list_reads, order_nodes
 from ..exporter import make_unique
 from .graph import LAYERS, Graph, keep_only
 from .rewriting import fold_into_layers, simplify_pools, split_fused_layers, widen_halves
+from .sharing import merge_equal_constants
 
 # The first with a scale for each channel.
 MIN_OPSET = 13
@@ -98,7 +99,14 @@ def prepare(model: Any, is_own: bool) -> Any:
     taken: set[str] = set()
     for node in (node for graph in list_graphs(proto.graph) for node in graph.node):
         node.name = make_unique(node.name or node.op_type, taken)
-    for rewrite in (widen_halves, split_fused_layers, fold_into_layers, simplify_pools):
+    for rewrite in (
+        widen_halves,
+        merge_equal_constants,
+        split_fused_layers,
+        fold_into_layers,
+        merge_equal_constants,
+        simplify_pools,
+    ):
         rewrite(Graph(proto.graph))
         remove_unused(proto.graph)
     return proto

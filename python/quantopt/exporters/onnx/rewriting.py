@@ -19,7 +19,9 @@ from .graph import (
     set_attribute,
     set_input,
 )
+from .sharing import MIN_SHARED
 
+FOLDING = ("Conv", "Gemm")
 HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
@@ -122,7 +124,30 @@ def read_affine(graph: Graph, node: Any, name: str, rank: int) -> tuple[Array, A
     return (values.ravel(), np.zeros(1)) if kind == "Mul" else (np.ones(1), values.ravel())
 
 
-def fold_affine(graph: Graph, node: Any) -> bool:
+def list_factors(graph: Graph, node: Any) -> list[bytes]:
+    """Those of the scales and shifts that follow a layer."""
+    factors, rank = [], len(graph.constants[node.input[1]].dims)
+    while (reader := graph.get_only_reader(node.output[0])) and (
+        affine := read_affine(graph, reader, node.output[0], rank)
+    ):
+        factors += [affine[0].tobytes()] if (affine[0] != 1).any() else []
+        node = reader
+    return factors
+
+
+def find_fixed_weights(graph: Graph) -> set[str]:
+    """Those that are shared, and would need a copy for each reader's factors."""
+    fixed = set()
+    for name, tensor in graph.constants.items():
+        readers = graph.readers[name]
+        if len(readers) > 1 and np.prod(tensor.dims) >= MIN_SHARED:
+            are_layers = all(get_kind(n) in FOLDING and n.input[1] == name for n in readers)
+            if not are_layers or len({tuple(list_factors(graph, n)) for n in readers}) > 1:
+                fixed.add(name)
+    return fixed
+
+
+def fold_affine(graph: Graph, node: Any, may_scale: bool) -> bool:
     """Moves the next node into the weights and the bias of a layer, if it can."""
     reader, weights = graph.get_only_reader(node.output[0]), graph.read(node.input[1])
     bias = graph.read(node.input[2]) if get_input(node, 2) else np.zeros(1)
@@ -137,6 +162,8 @@ def fold_affine(graph: Graph, node: Any) -> bool:
     if get_attribute(node, "beta", 1) != 1 or not np.isfinite([factor, addend]).all():
         return False
     if (factor != 1).any():
+        if not may_scale:
+            return False
         scaled = np.moveaxis(np.moveaxis(weights, axis, -1) * factor, -1, axis)
         graph.replace_constant(node, 1, scaled.astype(np.float32))
     biases = (bias * factor + addend).astype(np.float32)
@@ -148,13 +175,14 @@ def fold_affine(graph: Graph, node: Any) -> bool:
 
 def fold_into_layers(graph: Graph) -> None:
     """Gives each Conv and Gemm the padding before it, and the scales and shifts after it."""
+    fixed = find_fixed_weights(graph)
     for node in graph.proto.node:
         kind = get_kind(node)
         if kind == "Gemm":
             fold_gemm_factors(graph, node)
         if kind == "Conv" and node.input[1] in graph.constants:
             fold_padding(graph, node)
-        while kind in ("Conv", "Gemm") and fold_affine(graph, node):
+        while kind in FOLDING and fold_affine(graph, node, node.input[1] not in fixed):
             pass
 
 

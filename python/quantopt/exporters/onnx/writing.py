@@ -8,10 +8,11 @@ import numpy as np
 import onnx
 
 from ...execution.arrays import Array
-from ...importers.onnx.scope import read_opsets
+from ...importers.onnx.scope import list_reads, read_opsets
 from ..exporter import add_arrays
 from ..plan import Grid, LayerPlan, Plan, Weights
 from .graph import CONTRIB, Graph, get_attribute, get_input, set_input
+from .sharing import find_twins
 from .storing import StoredWeights
 
 # The rest of 32 bits is for the products.
@@ -193,15 +194,22 @@ class Writer:
         elif plan.weights:
             self.write_weights(node, self.write_bias(node, plan.weights, plan), bool(plan.input))
 
-    def write_stored(self, alias: str, stored: StoredWeights) -> None:
-        if (scales := self.plan.scales.get(stored.name)) is None:
-            return
-        node = self.graph.makers[alias]
-        values: Any = self.graph.read(name := node.input[0])
-        shape = [size if axis in stored.axes else 1 for axis, size in enumerate(values.shape)]
-        scales = scales.reshape(shape) if scales.size > 1 else scales
-        codes = np.rint(values / scales).clip(-127, 127).astype(np.int8)
-        node.input[0] = self.add_folded_codes(name, codes, scales)
+    def write_stored(self, stored: Mapping[str, StoredWeights], twins: Mapping[str, str]) -> None:
+        """Codes would only add to the size of weights that another operator needs in float."""
+        graph = self.graph
+        rounded = {alias for alias, own in stored.items() if own.name in self.plan.scales}
+        others = (node for node in graph.proto.node if rounded.isdisjoint(node.output))
+        exact = {twins.get(name, name) for node in others for name in list_reads(node)}
+        for alias in filter(rounded.__contains__, stored):
+            node, axes = graph.makers[alias], stored[alias].axes
+            if twins.get(name := node.input[0], name) in exact:
+                continue
+            values: Any = graph.read(name)
+            shape = [size if axis in axes else 1 for axis, size in enumerate(values.shape)]
+            scales = self.plan.scales[stored[alias].name]
+            scales = scales.reshape(shape) if scales.size > 1 else scales
+            codes = np.rint(values / scales).clip(-127, 127).astype(np.int8)
+            node.input[0] = self.add_folded_codes(name, codes, scales)
 
     def list_shown(self, grids: Mapping[str, Grid]) -> dict[str, str]:
         """The tensors that can be made results and leave ONNX Runtime's fusions as they are."""
@@ -215,8 +223,7 @@ class Writer:
 
     def run(self, stored: Mapping[str, StoredWeights]) -> dict[str, str]:
         """Returns the result of `list_shown`."""
-        for alias, weights in stored.items():
-            self.write_stored(alias, weights)
+        twins = find_twins(self.graph) if stored else {}
         graph, layers = self.graph.proto, self.plan.layers
         nodes = list(graph.node)
         # Other readers get a tensor's codes only if its layers all take those as they are.
@@ -233,6 +240,7 @@ class Writer:
                 self.write_layer(node, layers[node.name])
             else:
                 node.input[:] = [self.round(n, grids[n]) if n in grids else n for n in node.input]
+        self.write_stored(stored, {name: first for name, (first, _) in twins.items()})
         for name in sorted(self.graph.results & grids.keys()):
             rounded = self.round(name, grids[name])
             self.graph.rename({name: self.graph.make_name(f"{name}.exact"), rounded: name})

@@ -6,6 +6,7 @@ from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import flatbuffers
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ...importers.tflite.variable import to_list
@@ -50,15 +51,15 @@ def drop_unused_codes(graph: Graph) -> None:
 
 
 def drop_unused_buffers(graph: Graph) -> None:
-    """By convention, the first buffer is the empty one."""
+    """Equal buffers become one. By convention, the first is the empty one."""
     model, read = graph.model, graph.file.read_buffer
     model.metadata = [entry for entry in model.metadata or [] if entry.name not in STALE_METADATA]
     model.metadataBuffer = None
-    owners = [*graph.tensors, *model.metadata]
-    numbers = renumber(owner.buffer for owner in owners if read(owner.buffer).size)
-    model.buffers = [schema.BufferT(), *(AlignedBuffer(read(old)) for old in numbers)]
-    for owner in owners:
-        owner.buffer = numbers.get(owner.buffer, -1) + 1
+    numbers = {b"": 0}
+    for owner in (*graph.tensors, *model.metadata):
+        owner.buffer = numbers.setdefault(read(owner.buffer).tobytes(), len(numbers))
+    buffers = (AlignedBuffer(np.frombuffer(data, np.uint8)) for data in numbers if data)
+    model.buffers = [schema.BufferT(), *buffers]
 
 
 def serialize(graph: Graph) -> bytes:
