@@ -129,6 +129,10 @@ def compare(source, written, function, exact, samples):
     own = [encode(sample, function.inputs) for sample in samples]
     planned = measure([decode(call(function, x), function.results) for x in own], exact)
     floor = 1e-3 * measure([[0 * y for y in results] for results in exact], exact) + 1e-6
+    # A value halfway between two codes may round either way, and in a constant it does so in every
+    # sample. That happens where a sum of two equal codes gets twice their scale.
+    is_constant = measure([exact[0]] * len(exact), exact) < floor
+    allowed = 2**0.5 * planned + np.where(is_constant, 20 * floor, floor)
     for name, run in RUNTIMES.items():
         try:
             if not (measure(run(source, samples), exact) <= floor / 2).all():
@@ -136,7 +140,7 @@ def compare(source, written, function, exact, samples):
         except (Unsupported, ValueError):
             continue
         error = measure([decode(y, function.results) for y in run(written, own)], exact)
-        assert (error <= 2**0.5 * planned + floor).all(), (name, error / floor, planned / floor)
+        assert (error <= allowed).all(), (name, error / floor, planned / floor)
         yield name
 
 

@@ -34,6 +34,7 @@ ORIGINS = {
     "guidance_scale": {"negative_prompt_ids", "negative_prompt_attention_mask"},
     "cache": {"past_key_values"},
     "position_ids": {"token_healing"},
+    "decoder_attention_mask": {"token_healing"},
 }
 #: Of all draws. Most of the others are refused by transformers itself.
 MIN_COMPARED = 0.7
