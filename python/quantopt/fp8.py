@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _core
 from ._error import Error
-from ._load import parse
 from .execution.arrays import as_array
 from .execution.function import Function
+from .execution.jit import JitCode
 
 __all__ = ["dequantize", "quantize"]
 
@@ -96,21 +97,27 @@ def _tensors(rank: int, *elements: str) -> list[str]:
     return [f"tensor<{'?x' * rank}{element}>" for element in elements]
 
 
+def _compile(text: str, target: str) -> Function:
+    return Function(JitCode(_core.parse(text.encode()), "", target))
+
+
 @functools.lru_cache(maxsize=32)
 def _compile_quantize(cast: str, rank: int, element: str, target: str) -> Function:
     floats, codes, scales = _tensors(rank, element, "i8", "f32")
-    return parse(f"""
+    text = f"""
         func.func @main(%x: {floats}) -> ({codes}, {scales}) {{
           %codes, %scales = quantopt.encode %x {cast} : {floats} to {codes}, {scales}
           return %codes, %scales : {codes}, {scales}
-        }}""").compile(target)
+        }}"""
+    return _compile(text, target)
 
 
 @functools.lru_cache(maxsize=32)
 def _compile_dequantize(cast: str, rank: int, target: str) -> Function:
     codes, floats = _tensors(rank, "i8", "f32")
-    return parse(f"""
+    text = f"""
         func.func @main(%codes: {codes}, %scales: {floats}) -> {floats} {{
           %x = quantopt.decode %codes, %scales {cast} : {codes}, {floats} to {floats}
           return %x : {floats}
-        }}""").compile(target)
+        }}"""
+    return _compile(text, target)
