@@ -14,7 +14,7 @@ MIN_SHARED = 1024
 
 
 def get_key(values: Array) -> Hashable:
-    digest = hashlib.sha256(np.ascontiguousarray(values).view(np.uint8)).digest()
+    digest = hashlib.sha256(values.tobytes()).digest()
     return values.dtype, values.shape, digest
 
 
