@@ -15,8 +15,9 @@ from .execution.library import load_compiled
 
 if TYPE_CHECKING:
     from . import fp8
-    from ._load import from_torch, from_transformers, load, parse
+    from ._load import from_torch, load, parse
     from ._model import Model
+    from .language import from_transformers
     from .quantization.report import Report
     from .quantization.statistics import Histogram, Statistics, choose_qparams
 
@@ -39,8 +40,9 @@ __all__ = [
 
 # These need the compiler, which a process that only runs libraries should not load.
 _ON_DEMAND = {
-    "._load": ("from_torch", "from_transformers", "load", "parse"),
+    "._load": ("from_torch", "load", "parse"),
     "._model": ("Model",),
+    ".language": ("from_transformers",),
     ".quantization.report": ("Report",),
     ".quantization.statistics": ("Histogram", "Statistics", "choose_qparams"),
 }

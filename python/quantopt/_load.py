@@ -1,4 +1,4 @@
-"""The ways to get a model."""
+"""Gets a model from a file, from text or from PyTorch."""
 
 import codecs
 import os
@@ -15,7 +15,6 @@ from ._model import Model
 
 if TYPE_CHECKING:
     from .importers.source import Source
-    from .language.model import LanguageModel
 
 
 def parse(text: str) -> Model:
@@ -58,23 +57,6 @@ def from_torch(
         from .importers.torch import TorchSource
     failure = "could not import the module"
     return import_model(lambda: TorchSource(module, example, dynamic_shapes), check, failure)
-
-
-def from_transformers(
-    model: Any, max_length: int | None = None, *, cache: str | None = None, check: bool = True
-) -> "LanguageModel":
-    """Imports a model of transformers that generates text, with its keys and values as state.
-
-    `model` is a name on the Hugging Face Hub, a folder or a module. The weights of a large one stay
-    in its safetensors files, in their own type, until they are needed.
-
-    A sequence has at most `max_length` tokens: by default 2048, or the model's own limit if that
-    is lower. `cache` is `f32`, `f16` or `int8`. By default it is `f32`, and `f16` once the model
-    is quantized.
-    """
-    with needs_extra("transformers"):
-        from .language.model import import_language_model
-    return import_language_model(model, max_length, cache, check)
 
 
 def read_mlir(read: Callable[[], _core.Module], get_text: Callable[[], bytes]) -> _core.Module:
