@@ -1,4 +1,4 @@
-"""What a piece of work takes in time, in memory that cannot be paged out, and in temporary files."""
+"""The time of some work, its memory that cannot be paged out, and its temporary files."""
 
 import re
 import threading
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-SAMPLING_SECONDS = 0.05
+SAMPLING_SECONDS = 0.2
 
 
 @dataclass
