@@ -7,6 +7,7 @@
 #include "QuantOpt/Numerics/Choices.h"
 
 #include "QuantOpt/Numerics/Quantile.h"
+#include "QuantOpt/Support/Parallel.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <Eigen/Core>
@@ -144,14 +145,16 @@ bool Choices::haveWinners() const {
   return winners >= kMinShare * count;
 }
 
-void Choices::add(Sums &sums, size_t sample, llvm::ArrayRef<float> actual,
+void Choices::add(Sums &total, size_t sample, llvm::ArrayRef<float> actual,
                   llvm::ArrayRef<float> targets) const {
   int64_t length = exact[sample].shape.back();
   Rows wanted = getRows(exact[sample].values, length);
   Rows given = getRows(actual, length);
-  for (Eigen::Index row = 0; row < wanted.cols(); ++row) {
+  std::vector<Sums> byRow(wanted.cols());
+  auto addRow = [&](int64_t row) {
     if (!isUsable(wanted.col(row)))
-      continue;
+      return;
+    Sums &sums = byRow[row];
     Array logs = getLogs(wanted.col(row), areLogits);
     Array others = getLogs(given.col(row), areLogits);
     float divergence = getDivergence(logs, others);
@@ -174,7 +177,13 @@ void Choices::add(Sums &sums, size_t sample, llvm::ArrayRef<float> actual,
       sums.exactLoss -= logs[target];
       ++sums.targets;
     }
-  }
+  };
+  forEachInParallel(wanted.cols(), addRow, wanted.size());
+  for (const Sums &row : byRow)
+    for (double Sums::*sum :
+         {&Sums::divergence, &Sums::changes, &Sums::rows, &Sums::ratio,
+          &Sums::loss, &Sums::exactLoss, &Sums::targets})
+      total.*sum += row.*sum;
 }
 
 double Choices::getRatio(const Sums &sums) {

@@ -6,6 +6,7 @@
 
 #include "QuantOpt/Numerics/OutputError.h"
 
+#include "QuantOpt/Support/Parallel.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <cmath>
@@ -74,8 +75,15 @@ OutputError::OutputError(llvm::ArrayRef<ResultView> views, ResultKind kind)
   bool areProbabilities = hasRows && Choices::areProbabilities(exact);
   if (areProbabilities || (hasRows && kind != ResultKind::Quantities))
     choices.emplace(exact, !areProbabilities);
-  for (Variation::Cut cut : listCuts(exact, /*isPooled=*/areProbabilities))
-    variations.emplace_back(exact, cut, fills);
+  std::vector<Variation::Cut> cuts =
+      listCuts(exact, /*isPooled=*/areProbabilities);
+  std::vector<std::optional<Variation>> made(cuts.size());
+  forEachInParallel(
+      std::ssize(cuts),
+      [&](int64_t cut) { made[cut].emplace(exact, cuts[cut], fills); },
+      std::ssize(exact) * std::ssize(exact.front().values));
+  for (std::optional<Variation> &variation : made)
+    variations.push_back(std::move(*variation));
 
   double count = 0;
   for (const ResultView &view : exact) {

@@ -30,7 +30,7 @@ public:
 
   /// Adds the error of `actual`, which stands for `exact[sample]`. `targets`
   /// has the right column for each of the first rows, if that is known.
-  void add(Sums &sums, size_t sample, llvm::ArrayRef<float> actual,
+  void add(Sums &total, size_t sample, llvm::ArrayRef<float> actual,
            llvm::ArrayRef<float> targets = {}) const;
 
   /// Whether most rows have one score that stands out upwards. The outputs of a

@@ -53,6 +53,12 @@ inline void copyStrided(const char *source, char *target, size_t elementSize,
   // columns reads from few enough places for all of them to stay in the cache.
   constexpr int64_t kStrip = 32;
   int64_t columns = shape.back(), step = strides.back();
+  if (step == 1 && columns > kStrip)
+    return walkStrided(
+        shape.drop_back(), strides.drop_back(), [=](int64_t row, int64_t from) {
+          std::memcpy(target + row * columns * elementSize,
+                      source + from * elementSize, columns * elementSize);
+        });
   // With the size known, a copy is one load and one store.
   auto copyAs = [&]<typename T>(T) {
     auto copyStrip = [&](int64_t strip) {

@@ -155,6 +155,16 @@ static linalg::GenericOp getGather(tensor::ExtractOp lookup) {
              : linalg::GenericOp();
 }
 
+/// Whether the rows of `table` are the columns of `layer`, whose sizes agree.
+static bool holdsWeights(arith::ConstantOp table, const Layer &layer) {
+  Attribute weights;
+  // Comparing hashes keeps two large matrices from being in memory together.
+  if (llvm::is_sorted(layer.contraction.getColumnOrder()) &&
+      matchPattern(layer.getWeightMark().getInput(), m_Constant(&weights)))
+    return ConstantData::hash(weights) == ConstantData::hash(table.getValue());
+  return readTable(table).weights == layer.readMatrix().weights;
+}
+
 arith::ConstantOp quantopt::findTiedTable(const Layer &layer,
                                           ArrayRef<arith::ConstantOp> tables) {
   SmallVector<int64_t> shape = layer.contraction.weights.getLayerShape();
@@ -162,8 +172,9 @@ arith::ConstantOp quantopt::findTiedTable(const Layer &layer,
     if (layer.hasConstantWeights() &&
         llvm::equal(llvm::reverse(shape),
                     cast<ShapedType>(table.getType()).getShape()) &&
+        ConstantData::isReadable(layer.getWeightMark().getInput()) &&
         llvm::all_of(getLookups(table), getGather) &&
-        readTable(table).weights == layer.readMatrix().weights)
+        holdsWeights(table, layer))
       return table;
   return {};
 }

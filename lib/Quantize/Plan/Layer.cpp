@@ -14,6 +14,7 @@
 #include "QuantOpt/Transforms/RaiseContraction.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "Weights.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -97,7 +98,7 @@ double Layer::countWeights() const {
 }
 
 LogicalResult Layer::checkWeights() const {
-  return readWeights(getWeightMark(), {});
+  return readFiniteWeights(getWeightMark());
 }
 
 LayerMatrix Layer::readMatrix() const {
@@ -105,6 +106,21 @@ LayerMatrix Layer::readMatrix() const {
   return {contraction.groups, contraction.getDepth() / channels, channels,
           readInOrder(*ConstantData::get(getWeightMark().getInput()),
                       contraction.getColumnOrder())};
+}
+
+LayerMatrix Layer::readSomeColumns(int64_t count) const {
+  SmallVector<int64_t> strides =
+      applyPermutation(computeStrides(contraction.weights.getType().getShape()),
+                       contraction.getColumnOrder());
+  if (count >= getColumns() || strides.size() != 2)
+    return readMatrix();
+  int64_t depth = contraction.getDepth();
+  LayerMatrix matrix{.channels = depth,
+                     .weights = std::vector<float>(count * depth)};
+  copyStrided(ConstantData::get(getWeightMark().getInput())->getBytes().data(),
+              reinterpret_cast<char *>(matrix.weights.data()), sizeof(float),
+              {count, depth}, {getColumns() / count * strides[0], strides[1]});
+  return matrix;
 }
 
 std::vector<char> Layer::transposeCodes(ArrayRef<int32_t> codes,

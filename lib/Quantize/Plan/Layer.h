@@ -44,6 +44,8 @@ struct Layer {
   /// finite, and the others are for any thread once it has passed.
   LogicalResult checkWeights() const;
   LayerMatrix readMatrix() const;
+  /// At most `count` columns of a linear layer, evenly spread.
+  LayerMatrix readSomeColumns(int64_t count) const;
   /// Lays out codes that are in the order of a `LayerMatrix` as a plan has
   /// them.
   std::vector<char> transposeCodes(ArrayRef<int32_t> codes,

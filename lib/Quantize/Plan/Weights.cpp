@@ -36,17 +36,30 @@ std::vector<float> quantopt::readInOrder(const ConstantData &data,
   return values;
 }
 
-FailureOr<std::vector<float>> quantopt::readWeights(CalibrateOp mark,
-                                                    ArrayRef<int64_t> order) {
+FailureOr<ConstantData> quantopt::readFiniteWeights(CalibrateOp mark) {
   std::optional<ConstantData> data = ConstantData::get(mark.getInput());
   if (!data || data->size() == 0)
     return emitError(mark.getLoc(), "expected '")
            << mark.getName() << "' to be a constant with elements";
-  std::vector<float> weights = readInOrder(*data, order);
-  if (!llvm::all_of(weights, [](float value) { return std::isfinite(value); }))
+  std::vector<float> converted;
+  ArrayRef<float> values(
+      reinterpret_cast<const float *>(data->getBytes().data()), data->size());
+  if (!data->getType().getElementType().isF32())
+    values = converted = readInOrder(*data, {});
+  // Counting has no early exit, and so vectorizes.
+  if (llvm::count_if(values,
+                     [](float value) { return !std::isfinite(value); }) > 0)
     return emitError(mark.getLoc(), "'")
            << mark.getName() << "' holds NaN or infinity";
-  return weights;
+  return std::move(*data);
+}
+
+FailureOr<std::vector<float>> quantopt::readWeights(CalibrateOp mark,
+                                                    ArrayRef<int64_t> order) {
+  FailureOr<ConstantData> data = readFiniteWeights(mark);
+  if (failed(data))
+    return failure();
+  return readInOrder(*data, order);
 }
 
 int64_t quantopt::countChannels(ShapedType type, ArrayRef<int64_t> axes) {

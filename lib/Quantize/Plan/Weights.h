@@ -20,8 +20,9 @@ namespace mlir::quantopt {
 std::vector<float> readInOrder(const ConstantData &data,
                                ArrayRef<int64_t> order);
 
-/// Copies the weights behind `mark` as `readInOrder` does. Reports an error if
-/// they are not a constant, or not all finite.
+/// Reports marked weights that are not finite constants.
+FailureOr<ConstantData> readFiniteWeights(CalibrateOp mark);
+/// Copies such weights as `readInOrder` does.
 FailureOr<std::vector<float>> readWeights(CalibrateOp mark,
                                           ArrayRef<int64_t> order);
 

@@ -79,8 +79,7 @@ LogicalResult BitBudget::start(ArrayRef<Level> levels) {
   }
   offers.resize(layers.size());
   forEachInParallel(std::ssize(layers), [&](int64_t item) {
-    offers[item] =
-        measureFormats(tuners[layers[item]].readTransformed(), formats);
+    offers[item] = tuners[layers[item]].makeOffers(formats);
     if (!paysForWeights[item])
       for (Offer &offer : offers[item])
         offer.cost = std::isfinite(offer.cost) ? 0 : offer.cost;

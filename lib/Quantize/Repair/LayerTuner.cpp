@@ -74,9 +74,6 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
                !tuner.wantsGroups() &&
                (layer.hasConstantWeights() || policy.mayFit(tuner.weights));
   if (layer.hasConstantWeights()) {
-    if (tuner.weights.kind != Precision::Kind::Float &&
-        failed(layer.checkWeights()))
-      return failure();
     tuner.scaleAxes.assign(policy.getScaleAxes(layer.getWeightMark()));
     // Scaling assumes a scale for each output channel.
     tuner.mayScale =
@@ -107,6 +104,12 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
   tuner.firstLevel = tuner.weightBound ? Level::Headroom : Level::FullRange;
   tuner.scaling.isPerToken = tuner.input.kind == Precision::Kind::PerToken;
   return tuner;
+}
+
+LogicalResult LayerTuner::checkWeights() const {
+  return success(!layer.hasConstantWeights() ||
+                 weights.kind == Precision::Kind::Float ||
+                 succeeded(layer.checkWeights()));
 }
 
 bool LayerTuner::isTunable() const {
@@ -241,7 +244,9 @@ void LayerTuner::plan(Caution caution) {
     scaling = {{}, getRandomSigns(layer.getInputChannels()), true, rotation};
   if (!hasRows)
     return;
-  LayerMatrix matrix = layer.readMatrix();
+  // Weights in groups only choose among rotations, which a part of them can do.
+  LayerMatrix matrix =
+      wantsGroups() ? layer.readSomeColumns(kSomeColumns) : layer.readMatrix();
   // The rows of each sample have been tamed among themselves. This does the
   // same for a whole sample that stands out from the others.
   tameRows(sample.rows, contraction.groups * contraction.getDepth());

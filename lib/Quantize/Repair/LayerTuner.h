@@ -36,6 +36,9 @@ public:
   static FailureOr<LayerTuner> create(const Layer &layer, RangePolicy &policy,
                                       const QuantizeOptions &options);
 
+  /// Reports weights that cannot be quantized. It reads them all.
+  LogicalResult checkWeights() const;
+
   /// The first pass takes `share` of its rows from each sample.
   void survey(const HostTensor &input, size_t sample, double share,
               bool isEarly);
@@ -66,8 +69,8 @@ public:
   void setFormat(std::optional<GroupFormat> given = {});
   /// Drops the weights in groups, whose resources are about to be freed.
   void forgetGroups() { groupedPlan = {}; }
-  /// The weights as they are about to be rounded in groups.
-  LayerMatrix readTransformed() const;
+  /// What each of `formats` would cost, and the error of rounding to it.
+  std::vector<Offer> makeOffers(ArrayRef<GroupFormat> formats) const;
   /// The bits that the layer stores whatever the budget chooses.
   double countFixedBits(Level level) const;
 
@@ -115,6 +118,8 @@ private:
     std::vector<float> biasShift;
     FloatAttr leastFill;
   };
+
+  static constexpr int64_t kSomeColumns = 512;
 
   explicit LayerTuner(const Layer &layer) : layer(layer) {}
   bool isTunable() const;

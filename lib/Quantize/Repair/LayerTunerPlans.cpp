@@ -150,10 +150,14 @@ void LayerTuner::setFormat(std::optional<GroupFormat> given) {
   }
 }
 
-LayerMatrix LayerTuner::readTransformed() const {
-  LayerMatrix matrix = layer.readMatrix();
+std::vector<Offer> LayerTuner::makeOffers(ArrayRef<GroupFormat> formats) const {
+  LayerMatrix matrix = layer.readSomeColumns(kSomeColumns);
   scaling.undoIn(matrix);
-  return matrix;
+  std::vector<Offer> offers = measureFormats(matrix, formats);
+  for (Offer &offer : offers)
+    offer.cost = offer.cost / static_cast<double>(matrix.getColumns()) *
+                 static_cast<double>(layer.getColumns());
+  return offers;
 }
 
 double LayerTuner::countFixedBits(Level level) const {
@@ -203,7 +207,8 @@ LayerPlan LayerTuner::writeInGroups() {
 
 void LayerTuner::roundAhead(Level level, Repairs repairs) {
   if (format && !groupedPlan.codes && !grouped) {
-    LayerMatrix matrix = readTransformed();
+    LayerMatrix matrix = layer.readMatrix();
+    scaling.undoIn(matrix);
     GroupRounder rounder(matrix, format->getBlockFormat(), format->size);
     if (covariance)
       covariance->round(matrix, scaling, rounder);

@@ -15,7 +15,7 @@ using namespace mlir::quantopt;
 /// The multiply-adds that surveying the layers may take, and judging a
 /// candidate beyond the held-out samples.
 static constexpr double kMaxSurveyProducts = 5e10, kMaxJudgedProducts = 1e11;
-static constexpr size_t kMinSurveyed = 2;
+static constexpr size_t kMinSurveyed = 2, kMinJudged = 4;
 
 FailureOr<Study> Study::create(LayerBlocks &blocks, RangePolicy &policy,
                                const QuantizeOptions &options,
@@ -33,6 +33,9 @@ FailureOr<Study> Study::create(LayerBlocks &blocks, RangePolicy &policy,
   if (failed(tuners) || failed(judge) || failed(kept))
     return failure();
 
+  for (const LayerTuner &tuner : *tuners)
+    if (failed(tuner.checkWeights()))
+      return failure();
   Evidence evidence(*kept, entry.inputs, tuners->size() + entry.results.size(),
                     interface->carriesState());
   Study study(std::move(*tuners), std::move(evidence), options.repair);
@@ -73,8 +76,8 @@ FailureOr<double> Study::countProducts(const LayerBlock &block,
 LogicalResult Study::runBlock(LayerBlock &block, KernelCache &cache) {
   std::unique_ptr<Probe> probe = Probe::create(block, cache);
   if (!probe)
- return failure();
- FailureOr<double> blockProducts = countProducts(block, *probe);
+    return failure();
+  FailureOr<double> blockProducts = countProducts(block, *probe);
   if (failed(blockProducts))
     return failure();
   products += *blockProducts;
@@ -139,7 +142,7 @@ LogicalResult Study::gather(const LayerBlock &block, Probe &probe) {
   for (auto [sample, call] : llvm::enumerate(calls)) {
     bool isHeldOut = evidence.isHeldOut(sample);
     bool judges = block.isLast() && judge.hasRoom() &&
-                  (isHeldOut ||
+                  (isHeldOut || sample < kMinJudged ||
                    static_cast<double>(sample) * products < kMaxJudgedProducts);
     if (!repairs && block.isLast() && !judges)
       break;

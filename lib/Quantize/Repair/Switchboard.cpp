@@ -87,15 +87,15 @@ LogicalResult Switchboard::passWeights(func::FuncOp function,
       numbers[plan.getName()] = number;
   for (auto layer : function.front().getOps<LayerOpInterface>()) {
     auto found = numbers.find(layer.getName());
-    std::optional<ConstantData> exact = ConstantData::get(layer.getWeights());
     if (found == numbers.end() || layer.getInputParamsAttr())
       continue;
-    if (!exact)
+    if (!ConstantData::isReadable(layer.getWeights()))
       return emitError(layer.getLoc(), "cannot simulate layer '")
              << layer.getName() << "', whose weights did not fold";
-    weights.push_back(
-        {found->second, std::move(*exact),
-         *ConstantData::get(dequantizeWeights(plans[found->second], layer))});
+    // In this order, the exact weights are not yet in memory beside two others.
+    ElementsAttr rounded = dequantizeWeights(plans[found->second], layer);
+    weights.push_back({found->second, *ConstantData::get(layer.getWeights()),
+                       *ConstantData::get(rounded)});
     layer.getWeightsMutable().set(
         addArgument(function, layer.getWeights().getType()));
     numbers.erase(found);

@@ -44,6 +44,9 @@ quantopt::planWithoutSamples(func::FuncOp function, RangePolicy &policy,
       createTuners(function, policy, options);
   if (failed(tuners))
     return failure();
+  for (const LayerTuner &tuner : *tuners)
+    if (failed(tuner.checkWeights()))
+      return failure();
   for (LayerTuner &tuner : *tuners)
     tuner.plan(
         {.hasWildValues = options.repair && cutTail(tuner.layer.getInputMark(),
