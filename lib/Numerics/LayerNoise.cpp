@@ -24,7 +24,8 @@ static constexpr int64_t kTailRows = 8;
 static constexpr int64_t kMaxRotatedColumns = 256;
 
 using Array = Eigen::ArrayXf;
-/// Eigen's columns lie one after another, so these are our rows, or columns.
+/// Eigen's columns lie one after another, so each holds a row of an
+/// `InputSample`, or a column of a `LayerMatrix`.
 using Lines = Eigen::Map<const Eigen::ArrayXXf>;
 
 static Eigen::Map<const Array> view(const std::vector<float> &values) {
@@ -36,9 +37,12 @@ static std::vector<float> toVector(const Array &values) {
 }
 
 /// Raises the lower half of `values` to their median, or further by `room`, so
-/// that a channel which the samples barely stirred is not magnified.
+/// that a channel that was barely active in the samples is not magnified. Zeros
+/// do not lower the median, however many they are.
 static Array raiseToMedian(const Array &values, float room) {
-  return values.max(std::max(room * getQuantile(toVector(values), 0.5),
+  std::vector<float> active = toVector(values);
+  std::erase(active, 0.0f);
+  return values.max(std::max(room * getQuantile(std::move(active), 0.5),
                              values.maxCoeff() * 1e-4f));
 }
 
@@ -191,8 +195,8 @@ NoiseModel::Prediction NoiseModel::predict(const InputScaling &scaling) const {
     noise.weights += std::pow(largest / INT8_MAX, 2) * groupVariances[group] *
                      static_cast<double>(stride);
   }
-  // A rotation multiplies the input's energy by its size, and divides that of
-  // the weights.
+  // A rotation multiplies the input's energy by its size, and divides the
+  // weights' energy.
   if (scaling.rotation > 0) {
     noise.input /= static_cast<double>(scaling.rotation);
     noise.weights /= static_cast<double>(scaling.rotation);
@@ -232,8 +236,8 @@ std::vector<InputScaling> NoiseModel::listScalings(bool mayShift) const {
       scalings.push_back(
           {shift, toVector(raised.pow(ofRanges) / pull.pow(ofWeights))});
 
-    // A channel in small units looks as if it were barely stirred. What it adds
-    // to the sums tells the two apart.
+    // A channel in small units looks like a channel that was barely active.
+    // What it adds to the sums tells them apart.
     auto addByEffect = [&](const Array &sizes) {
       Array effects = sizes * norms;
       if (!(effects.maxCoeff() > 0))
@@ -252,7 +256,8 @@ std::vector<InputScaling> NoiseModel::listScalings(bool mayShift) const {
   return scalings;
 }
 
-std::vector<InputScaling> NoiseModel::listRotations(bool shifts) const {
+std::vector<InputScaling> NoiseModel::listRotations(bool shifts,
+                                                    bool hasFewBits) const {
   int64_t rotation = chooseRotation(matrix.channels);
   Array sizes =
       (shifts ? view(variances).eval() : view(variances) + view(means).square())
@@ -262,16 +267,19 @@ std::vector<InputScaling> NoiseModel::listRotations(bool shifts) const {
     return {};
   std::vector<float> signs = getRandomSigns(matrix.channels);
 
-  // The noise is now the input's energy times that of the weights. The product
-  // is least if both have the same share in each channel.
-  std::vector<InputScaling> scalings;
-  for (const Array &pull : {Array::Ones(norms.size()).eval(),
-                            Array((norms / norms.maxCoeff()).max(1e-9f))}) {
+  auto balance = [&](const Array &pull, bool favoursWeights) {
     Array effects = sizes * pull;
-    effects = raiseToMedian(effects / effects.maxCoeff(), 1);
-    scalings.push_back({shifts ? means : std::vector<float>(),
-                        toVector(view(signs) * effects.sqrt() / pull),
-                        /*isPerToken=*/true, rotation});
-  }
-  return scalings;
+    effects = raiseToMedian(effects / effects.maxCoeff(), 1).sqrt();
+    if (favoursWeights)
+      effects = effects.sqrt();
+    return InputScaling{shifts ? means : std::vector<float>(),
+                        toVector(view(signs) * effects / pull),
+                        /*isPerToken=*/true, rotation};
+  };
+  // With plain rounding, the noise is the input's energy times the weights'
+  // energy, which is least if both have the same share in each channel. Perfect
+  // GPTQ would leave only the determinant of the covariance, and do best with
+  // weights of one norm in all channels. Few bits take the mean of those two.
+  return {balance(Array::Ones(norms.size()), /*favoursWeights=*/false),
+          balance((norms / norms.maxCoeff()).max(1e-9f), hasFewBits)};
 }

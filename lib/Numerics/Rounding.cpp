@@ -21,18 +21,21 @@ using llvm::ArrayRef;
 using llvm::MutableArrayRef;
 using Strip = Triangle::Strip;
 
-/// Time and memory grow with the size of a block. Doubling this size takes
-/// about 3% off the error of a language model.
+/// Time and memory grow with the size of a block. A doubling takes 4 to 13% off
+/// the error of a language model's deepest layers.
 static constexpr int64_t kMaxBlockSize = 2048;
 /// The share of an input's variance that no other input is trusted to explain.
 static constexpr float kDamping = 0.01f;
+/// The least variance of an input, as a share of the mean. It keeps a singular
+/// covariance within the precision of f32.
+static constexpr float kFloor = 1e-3f;
 /// The prior counts as this many rows for each input of a block.
 static constexpr float kPriorRows = 3;
 /// The prior's variance is what so many neighbours leave unexplained of an
 /// input. Many more would explain a few samples by chance.
 static constexpr int64_t kNeighbours = 4 * kLanes;
-/// An input with less than this share of the median variance may be asleep.
-static constexpr float kAsleep = 0.1f;
+/// An input counts as silent below about this share of the median variance.
+static constexpr float kSilence = 0.1f;
 
 //===----------------------------------------------------------------------===//
 // Gathering the covariance
@@ -214,8 +217,7 @@ Feedback Covariance::factorize(const InputScaling &scaling) const {
   float median = getMedianOfLive(variances, variances);
   float mean = llvm::sum_of(variances) / static_cast<float>(variances.size());
   forEachOnDiagonal(layout, hessian, [&](int64_t, float &variance) {
-    variance +=
-        (areAlike ? 1 : kDamping) * variance + kDamping * kAsleep * mean;
+    variance += (areAlike ? 1 : kDamping) * variance + kFloor * mean;
   });
 
   // Inputs that are smooth or of low rank get a small prior, and keep the large
@@ -226,7 +228,7 @@ Feedback Covariance::factorize(const InputScaling &scaling) const {
   forEachOnDiagonal(layout, hessian, [&](int64_t i, float &variance) {
     // An input that was silent in the samples says nothing of its size once it
     // wakes, so it counts as a typical input.
-    float silence = 1 / (1 + variances[i] / (kAsleep * median));
+    float silence = 1 / (1 + variances[i] / (kSilence * median));
     variance += prior + silence * silence * median;
   });
   if (scaling.rotation > 0)

@@ -145,6 +145,35 @@ TEST(Covariance, KeepsErrorsOutOfInputsThatWakeLater) {
   }
 }
 
+/// From the choice of a scaling to the codes, as a layer in groups goes.
+TEST(Covariance, EqualsPlainRoundingWhenMostInputsWakeLater) {
+  MatrixXd samples = drawNormal(128, 2048, 1);
+  for (int64_t i = 0; i < 128; ++i)
+    samples.row(i) *= i % 4 == 0 ? 1 : 0;
+  LayerMatrix original{.channels = 128,
+                       .weights = flatten(drawNormal(128, 256))};
+  InputSample sample{{}, {}, flatten(samples), 2048};
+  NoiseModel model(original, sample, {});
+  for (const InputScaling &scaling :
+       model.listRotations(/*shifts=*/false, /*hasFewBits=*/true)) {
+    LayerMatrix matrix = original;
+    scaling.undoIn(matrix);
+    Grid grid = kGrid;
+    grid.scale *= std::abs(scaling.scale.front()) / 8;
+    std::vector<int32_t> codes =
+        gather(samples).round(matrix, scaling, grid, std::nullopt);
+    MatrixXd errors(128, 256);
+    for (int64_t i = 0; i < errors.size(); ++i)
+      errors(i) = matrix.weights[i] - grid.dequantize(codes[i]);
+    errors = makeHadamard(128, scaling.rotation) * errors;
+    for (int64_t i = 0; i < 128; ++i)
+      errors.row(i) /= scaling.scale[i];
+    // Plain rounding is uniform within a step.
+    EXPECT_LT(errors.array().square().mean(),
+              1.15 * kGrid.scale * kGrid.scale / 12);
+  }
+}
+
 TEST(Covariance, RoundsPlainlyWithoutEvidence) {
   MatrixXd fresh = drawNormal(32, 10);
   for (const MatrixXd &samples :

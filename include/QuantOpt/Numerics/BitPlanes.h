@@ -37,12 +37,12 @@ struct BitPlanes {
 
   int64_t bits;
 
-  /// One for each power of two in `bits`, the widest first.
+  /// A plane for each power of two in `bits`, the widest first.
   llvm::SmallVector<Plane, 3> getPlanes() const;
   int64_t countBytes(int64_t codes) const;
 
-  /// These take row-major matrices, and work down their columns. `packed`
-  /// starts as zeros.
+  /// `pack` and `unpack` take row-major matrices, and work down their columns.
+  /// `packed` starts as zeros.
   void pack(llvm::ArrayRef<char> codes, llvm::MutableArrayRef<char> packed,
             int64_t columns) const;
   void unpack(llvm::ArrayRef<char> packed, llvm::MutableArrayRef<char> codes,

@@ -20,7 +20,7 @@ struct LayerMatrix {
   std::vector<float> weights;
 
   int64_t getDepth() const { return taps * channels; }
-  /// Those of all groups.
+  /// The columns of all groups together.
   int64_t getColumns() const { return std::ssize(weights) / getDepth(); }
   /// Where the inputs of a column start in a row of an `InputSample`.
   int64_t getGroup(int64_t column) const {
@@ -33,12 +33,12 @@ struct InputSample {
   /// The extremes of each input channel.
   struct Ranges {
     std::vector<float> low, high;
-    /// Takes channels-last values. Leaves out those that are not finite.
+    /// Takes channels-last values. A value that is not finite counts as zero.
     void add(llvm::ArrayRef<float> values, int64_t channels);
   };
 
-  /// Of the first half of the samples, and of all. Scales are fitted to the one
-  /// and judged on the other, which shows if the extremes are chance.
+  /// The ranges in the first half of the samples, and in all. Scales are fitted
+  /// to `early` and judged on `all`, which shows if the extremes are chance.
   Ranges early, all;
   /// Some of the windows, each as `[group][tap][channel]`.
   std::vector<float> rows;
@@ -46,18 +46,19 @@ struct InputSample {
   double numRows = 0;
 };
 
-/// Scales down those of `rows`, each of `size` values, that are wild among
-/// them, so that they do not decide the means and the correlations alone.
+/// Scales down the rows, each of `size` values, whose norms are outliers, so
+/// that they do not decide the means and the correlations alone.
 void tameRows(llvm::MutableArrayRef<float> rows, int64_t size);
 
 /// The layer reads `(x - shift) / scale`, with a value of each for each input
-/// channel. Its weights and its bias make up for that. Either may be empty.
+/// channel. Its weights and its bias make up for the change. Either vector may
+/// be empty.
 struct InputScaling {
   std::vector<float> shift, scale;
   /// Whether each row gets a range of its own, at run time.
   bool isPerToken = false;
   /// If this is not 0, blocks of so many channels are then rotated. Only a
-  /// matrix product with a range for each token does that.
+  /// matrix product with a range for each token is rotated.
   int64_t rotation = 0;
 
   float getShift(int64_t channel) const {
@@ -84,7 +85,7 @@ struct Noise {
 
 /// How far the samples can be relied on.
 struct Caution {
-  /// How many times wider than theirs a range should be.
+  /// How many times wider than the samples' range a range should be.
   double room = 1;
   /// Samples that are alike show neither the means nor the correlations.
   bool areAlike = false;
@@ -96,12 +97,13 @@ struct Caution {
 /// Predicts the noise of a layer from its weights and a sample of its input.
 class NoiseModel {
 public:
-  /// Keeps references to both.
+  /// Keeps references to `matrix` and `sample`.
   NoiseModel(const LayerMatrix &matrix, const InputSample &sample,
              Caution caution);
 
-  /// For one range, and for a range for each token, which only a matrix product
-  /// can have. The mean error of the weights is left to the bias.
+  /// The noise with one range, and with a range for each token, which only a
+  /// matrix product can have. The mean error of the weights is left to the
+  /// bias.
   struct Prediction {
     Noise fixed, perToken;
   };
@@ -109,9 +111,12 @@ public:
   /// The scalings to consider. They even out the channels' ranges to different
   /// degrees, which covers SmoothQuant and cross-layer equalization.
   std::vector<InputScaling> listScalings(bool mayShift) const;
-  /// The same for rotations. The first depends on the input alone, so layers
-  /// that share that can share the work too.
-  std::vector<InputScaling> listRotations(bool shifts) const;
+  /// Two scalings with a rotation to consider, or none if the layer cannot be
+  /// rotated. The first depends on the input alone, so layers that read one
+  /// input can share the work. The second also suits the weights, and with
+  /// `hasFewBits`, it favours their error over the input's.
+  std::vector<InputScaling> listRotations(bool shifts,
+                                          bool hasFewBits = false) const;
 
   /// The mean of each element of a row.
   llvm::ArrayRef<float> getMeans() const { return means; }
@@ -125,10 +130,10 @@ private:
   const LayerMatrix &matrix;
   const InputSample &sample;
   Caution caution;
-  /// For each element of a row. The energy is that of the weights that it
-  /// meets.
+  /// Statistics of each element of a row. Its energy is the sum of the squares
+  /// of the weights that it meets.
   std::vector<float> means, variances, nonzeroShares, energies;
-  /// For each input channel, the largest weight that it meets, and their norm.
+  /// For each input channel, the largest of its weights, and their norm.
   std::vector<float> largestWeights, weightNorms;
 };
 

@@ -16,7 +16,7 @@ namespace mlir::quantopt {
 
 /// How `vpmaddubsw` groups the weights of one output channel. It takes a *step*
 /// of four, and gives a 16-bit sum for each pair. A *run* is the weights that
-/// meet in one such sum before it is widened. With two steps, those are:
+/// meet in one such sum before it is widened. With two steps, the runs are:
 ///
 ///   weight   0 1 2 3   4 5 6 7   8 9 ...
 ///   run      0 0 1 1   0 0 1 1   2 2 ...
@@ -48,11 +48,12 @@ struct Runs {
   }
 
   /// The finest scale at which `column`, however each weight rounds, keeps the
-  /// bound. It holds one tap after another, each of `channels` weights.
+  /// bound. `column` holds one tap after another, each of `channels` weights.
   double getSafeScale(llvm::ArrayRef<float> column, int64_t channels) const;
 
   /// Makes `column`, whose size is a multiple of the runs' span, keep the bound
-  /// by moving its largest weights out. Those beyond `denseBits` go first.
+  /// by moving its largest weights out. Weights that need more than `denseBits`
+  /// bits always move.
   llvm::SmallVector<Outlier> split(llvm::MutableArrayRef<int8_t> column,
                                    unsigned denseBits = 8) const;
 };

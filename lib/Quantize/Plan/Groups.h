@@ -21,7 +21,7 @@ struct GroupFormat {
   ElementKind kind = ElementKind::Integer;
   CodeType type = {};
   ScaleKind scaleKind = ScaleKind::BF16;
-  /// This may be more than a column has.
+  /// The weights in a group, which may be more than a column has.
   int64_t size = 0;
 
   static constexpr int64_t kWholeColumn = INT64_MAX;
@@ -29,10 +29,10 @@ struct GroupFormat {
   /// Takes a name such as `mxfp4` or `i4`, and the size of a group, which is 0
   /// for the format's own. Integers have none of their own.
   static llvm::Expected<GroupFormat> get(StringRef name, int64_t size);
-  /// The same in one word, such as `i4g32` or `nf4`.
+  /// Reads a format from one word, such as `i4g32` or `nf4`.
   static std::optional<GroupFormat> parse(StringRef word);
   static bool isName(StringRef name);
-  /// That word for an encoding.
+  /// The word that `parse` reads, for an encoding.
   static std::string describe(EncodingAttr encoding);
 
   bool operator==(const GroupFormat &) const = default;
@@ -47,18 +47,18 @@ struct GroupFormat {
   bool fits(int64_t depth) const {
     return std::min(size, depth) <= getBlockFormat().getMaxGroupSize();
   }
-  /// For a matrix with its columns along the last axis.
+  /// The encoding of a matrix with its columns along the last axis.
   EncodingAttr getEncoding(MLIRContext *context, int64_t depth,
                            float tensorScale = 1) const;
 };
 
-/// The formats among which a budget of bits chooses. All have `size`, unless
-/// that is 0.
+/// The formats among which a budget of bits chooses. Unless `size` is 0, all
+/// have groups of that size.
 SmallVector<GroupFormat> listFormats(int64_t size,
                                      const DeploymentProfile &profile);
 
 /// For each of `formats`, the bits that `matrix` takes, and the energy of the
-/// error from rounding it over its own.
+/// error from rounding it over the energy of its weights.
 std::vector<Offer> measureFormats(const LayerMatrix &matrix,
                                   ArrayRef<GroupFormat> formats);
 
@@ -67,11 +67,11 @@ std::vector<Offer> measureFormats(const LayerMatrix &matrix,
 void writeGroups(LayerPlan &plan, EncodingAttr encoding,
                  const GroupedWeights &weights);
 
-/// Builds the floats that those stand for, with `depth` rows.
+/// Builds the floats that the groups of `plan` stand for, with `depth` rows.
 Value buildDecodedGroups(OpBuilder &builder, Location loc,
                          const LayerPlan &plan, int64_t depth);
 
-/// Whether those four are for a matrix of this shape.
+/// Whether the fields that `writeGroups` sets are for a matrix of this shape.
 bool groupsFit(const LayerPlan &plan, ArrayRef<int64_t> shape);
 
 } // namespace mlir::quantopt
