@@ -13,6 +13,8 @@
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FileUtilities.h"
+#include "llvm/Support/Format.h"
+#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Program.h"
@@ -25,51 +27,99 @@ using llvm::Expected;
 
 static constexpr StringLiteral kWeightsSuffix = ".weights";
 
-static std::string generateCode(llvm::Module &module,
-                                llvm::CodeGenFileType type) {
-  SmallString<0> code;
-  llvm::raw_svector_ostream stream(code);
-  std::unique_ptr<llvm::TargetMachine> machine =
-      createTargetMachine(module.getTargetTriple().str());
-  optimize(module, *machine);
-  llvm::legacy::PassManager passes;
-  machine->addPassesToEmitFile(passes, stream, nullptr, type);
-  passes.run(module);
-  return std::string(code);
+namespace {
+
+/// The weights pass through files on their way into a library, so that only one
+/// copy of them is in memory at a time.
+struct TemporaryFile {
+  Error create() {
+    if (std::error_code error =
+            llvm::sys::fs::createTemporaryFile("quantopt", "o", path))
+      return llvm::createFileError(path, error);
+    remover.setFile(path);
+    return Error::success();
+  }
+
+  Expected<std::string> read() const {
+    auto contents =
+        llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
+                                    /*RequiresNullTerminator=*/false);
+    if (!contents)
+      return llvm::createFileError(path, contents.getError());
+    return (*contents)->getBuffer().str();
+  }
+
+  SmallString<128> path;
+  llvm::FileRemover remover;
+};
+
+} // namespace
+
+/// Has the assembler define the stored weights as the contents of `path`.
+static void includeWeights(llvm::Module &code, StringRef path) {
+  std::string escaped;
+  for (unsigned char byte : path)
+    llvm::raw_string_ostream(escaped) << llvm::format("\\%03o", byte);
+  code.appendModuleInlineAsm(
+      llvm::formatv(".pushsection .rodata\n.balign {0}\n{1}:\n"
+                    ".incbin \"{2}\"\n.popsection",
+                    kResourceAlignment, kStoredSymbol, escaped)
+          .str());
+}
+
+static Error generateCode(Library &library, llvm::CodeGenFileType type,
+                          TemporaryFile &output) {
+  TemporaryFile weights;
+  if (library.holdsWeights) {
+    if (Error error = weights.create())
+      return error;
+    if (Error error = writeFiles(OutputFile{
+            weights.path.str().str(), std::exchange(library.weights, {})}))
+      return error;
+    includeWeights(*library.code, weights.path);
+  }
+  if (Error error = output.create())
+    return error;
+  std::error_code error;
+  llvm::raw_fd_ostream stream(output.path, error);
+  if (error)
+    return llvm::createFileError(output.path, error);
+  {
+    std::unique_ptr<llvm::TargetMachine> machine =
+        createTargetMachine(library.code->getTargetTriple().str());
+    optimize(*library.code, *machine);
+    llvm::legacy::PassManager passes;
+    machine->addPassesToEmitFile(passes, stream, nullptr, type);
+    passes.run(*library.code);
+  }
+  stream.close();
+  error = stream.error();
+  stream.clear_error();
+  return error ? llvm::createFileError(output.path, error) : Error::success();
 }
 
 /// The system's compiler knows where libc and libgomp are.
-static Expected<std::string> linkLibrary(std::string object, StringRef triple) {
+static Expected<std::string> linkLibrary(StringRef object, StringRef triple) {
   std::string name = triple.empty() ? "cc" : (triple + "-gcc").str();
   llvm::ErrorOr<std::string> compiler = llvm::sys::findProgramByName(name);
   if (!compiler)
     return createStringError("linking a library needs '" + name +
                              "' on the PATH; install it, or ask for a .o file");
-  std::array<SmallString<128>, 3> paths;
-  std::array<llvm::FileRemover, 3> removers;
-  for (auto [path, remover] : llvm::zip_equal(paths, removers)) {
-    if (std::error_code error =
-            llvm::sys::fs::createTemporaryFile("quantopt", "o", path))
-      return llvm::createFileError(path, error);
-    remover.setFile(path);
-  }
-  auto [objectPath, libraryPath, logPath] = paths;
-  if (Error error = writeFiles({{objectPath.str().str(), std::move(object)}}))
-    return error;
-
-  bool linked =
-      llvm::sys::ExecuteAndWait(
+  TemporaryFile library, log;
+  for (TemporaryFile *file : {&library, &log})
+    if (Error error = file->create())
+      return error;
+  if (llvm::sys::ExecuteAndWait(
           *compiler,
-          {*compiler, "-shared", "-pthread", "-Wl,-z,defs", "-o", libraryPath,
-           objectPath, "-Wl,--as-needed", "-l:libgomp.so.1", "-ldl", "-lm"},
-          std::nullopt, {std::nullopt, logPath.str(), logPath.str()}) == 0;
-  auto output = llvm::MemoryBuffer::getFile(linked ? libraryPath : logPath);
+          {*compiler, "-shared", "-pthread", "-Wl,-z,defs", "-o", library.path,
+           object, "-Wl,--as-needed", "-l:libgomp.so.1", "-ldl", "-lm"},
+          std::nullopt, {std::nullopt, log.path.str(), log.path.str()}) == 0)
+    return library.read();
+  Expected<std::string> output = log.read();
   if (!output)
-    return llvm::createFileError(libraryPath, output.getError());
-  if (!linked)
-    return createStringError("'" + name + "' could not link the library: " +
-                             (*output)->getBuffer().trim());
-  return (*output)->getBuffer().str();
+    return output;
+  return createStringError("'" + name + "' could not link the library: " +
+                           StringRef(*output).trim());
 }
 
 static LogicalResult writePTX(ModuleOp module, StringRef path,
@@ -112,22 +162,27 @@ static bool hasWeightsFile(StringRef path) {
 }
 
 static Error write(Library library, StringRef path, const Target &target) {
-  std::string code = generateCode(
-      *library.code, path.ends_with(".s") ? llvm::CodeGenFileType::AssemblyFile
-                                          : llvm::CodeGenFileType::ObjectFile);
-  if (path.ends_with(".so"))
-    if (Error error =
-            linkLibrary(std::move(code), target.triple).moveInto(code))
-      return error;
+  TemporaryFile generated;
+  if (Error error = generateCode(library,
+                                 path.ends_with(".s")
+                                     ? llvm::CodeGenFileType::AssemblyFile
+                                     : llvm::CodeGenFileType::ObjectFile,
+                                 generated))
+    return error;
+  Expected<std::string> code = path.ends_with(".so")
+                                   ? linkLibrary(generated.path, target.triple)
+                                   : generated.read();
+  if (!code)
+    return code.takeError();
   SmallVector<OutputFile, 3> files;
   std::string weightsPath = (path + kWeightsSuffix).str();
-  bool hasStaleWeights = library.weights.empty() &&
+  bool hasStaleWeights = library.holdsWeights &&
                          llvm::sys::fs::exists(weightsPath) &&
                          hasWeightsFile(path);
-  if (!library.weights.empty())
+  if (!library.holdsWeights)
     files.push_back({weightsPath, std::move(library.weights)});
   files.push_back(
-      {path.str(), std::move(code), /*isExecutable=*/path.ends_with(".so")});
+      {path.str(), std::move(*code), /*isExecutable=*/path.ends_with(".so")});
   files.push_back({getHeaderPath(path), makeHeader(library.interface, target)});
   if (Error error = writeFiles(files))
     return error;

@@ -84,17 +84,23 @@ Subgraph::Subgraph(func::FuncOp function) {
   }
 }
 
-static OwningOpRef<ModuleOp> extract(const Subgraph &subgraph, Location loc) {
+static OwningOpRef<ModuleOp> extract(const Subgraph &subgraph,
+                                     ValueRange results, Location loc) {
   OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
   OpBuilder builder(module->getBodyRegion());
-  ValueRange results = subgraph.results.getArrayRef();
   auto function =
       func::FuncOp::create(builder, loc, "constants",
                            builder.getFunctionType({}, results.getTypes()));
   builder.setInsertionPointToStart(function.addEntryBlock());
+  SetVector<Value> needed(results.begin(), results.end());
+  DenseSet<Operation *> producers;
+  for (size_t i = 0; i < needed.size(); ++i)
+    if (Operation *op = needed[i].getDefiningOp(); producers.insert(op).second)
+      needed.insert_range(getDependencies(op));
   IRMapping mapping;
   for (Operation *op : subgraph.ops)
-    builder.clone(*op, mapping);
+    if (producers.contains(op))
+      builder.clone(*op, mapping);
   func::ReturnOp::create(builder, loc,
                          llvm::map_to_vector(results, [&](Value value) {
                            return mapping.lookup(value);
@@ -102,11 +108,7 @@ static OwningOpRef<ModuleOp> extract(const Subgraph &subgraph, Location loc) {
   return module;
 }
 
-static void replaceWithConstant(Value value, const HostTensor &tensor) {
-  ElementsAttr elements =
-      makeConstant(tensor.type, [&](MutableArrayRef<char> bytes) {
-        llvm::copy(tensor.getBytes(), bytes.begin());
-      });
+static void replaceWithConstant(Value value, ElementsAttr elements) {
   TypedAttr attr = elements;
   if (!isa<TensorType>(value.getType()))
     attr = cast<TypedAttr>(elements.getSplatValue<Attribute>());
@@ -115,23 +117,50 @@ static void replaceWithConstant(Value value, const HostTensor &tensor) {
       arith::ConstantOp::create(builder, value.getLoc(), attr));
 }
 
-static LogicalResult evaluate(func::FuncOp function) {
-  Subgraph subgraph(function);
-  if (subgraph.results.empty())
-    return success();
+/// Appends a constant for each of `results` to `values`.
+static LogicalResult compute(const Subgraph &subgraph, ValueRange results,
+                             Location loc, SmallVector<ElementsAttr> &values) {
   FailureOr<Executable> executable =
-      Executable::compile(*extract(subgraph, function.getLoc()), "reference");
+      Executable::compile(*extract(subgraph, results, loc), "reference");
   if (failed(executable))
     return failure();
   llvm::Expected<SmallVector<HostTensor>> tensors =
       Session(*executable, /*threads=*/1)
           .run(executable->getEntryPoint("constants"), {});
   if (!tensors)
-    return emitError(function.getLoc(), toString(tensors.takeError()));
-  for (auto [value, tensor] : llvm::zip_equal(subgraph.results, *tensors)) {
-    replaceWithConstant(value, tensor);
+    return emitError(loc, toString(tensors.takeError()));
+  for (HostTensor &tensor : *tensors) {
+    values.push_back(
+        makeConstant(tensor.type, [&](MutableArrayRef<char> bytes) {
+          llvm::copy(tensor.getBytes(), bytes.begin());
+        }));
     tensor.buffer.reset();
   }
+  return success();
+}
+
+static size_t countBytes(Value value) {
+  auto tensor = dyn_cast<RankedTensorType>(value.getType());
+  return tensor
+             ? tensor.getNumElements() * getElementSize(tensor.getElementType())
+             : 0;
+}
+
+static LogicalResult evaluate(func::FuncOp function) {
+  Subgraph subgraph(function);
+  SmallVector<ElementsAttr> values;
+  // The results may be all the weights of a model, so they come in batches.
+  for (ArrayRef<Value> rest = subgraph.results.getArrayRef(); !rest.empty();) {
+    size_t count = 0;
+    for (size_t bytes = 0; count < rest.size() && Storage::isSmall(bytes);)
+      bytes += countBytes(rest[count++]);
+    if (failed(compute(subgraph, rest.take_front(count), function.getLoc(),
+                       values)))
+      return failure();
+    rest = rest.drop_front(count);
+  }
+  for (auto [result, value] : llvm::zip_equal(subgraph.results, values))
+    replaceWithConstant(result, value);
   return success();
 }
 

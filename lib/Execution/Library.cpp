@@ -24,7 +24,6 @@ using namespace mlir::quantopt;
 static constexpr const char *kLibraryRuntime =
 #include "LibraryRuntime.inc"
     ;
-static constexpr StringLiteral kStoredSymbol = "quantopt_stored";
 static constexpr StringLiteral kDerivedSymbol = "quantopt_derived";
 /// Smaller constants, such as messages, stay with their code.
 static constexpr size_t kMinSharedBytes = 128;
@@ -210,16 +209,20 @@ Library LibraryBuilder::finish() {
                            kDescriptionSymbol);
   define(kDerivedSymbol, getZeros(weights.getDerivedSize()),
          kResourceAlignment);
-  std::string stored = weights.take(manifest.fingerprint);
-  if (stored.size() <= options.maxInlineBytes) {
-    define(kStoredSymbol, getBytes(stored), kResourceAlignment);
+  library.weights = weights.take(manifest.fingerprint);
+  library.holdsWeights = library.weights.size() <= options.maxInlineBytes;
+  if (library.holdsWeights) {
+    llvm::GlobalVariable *stored = code.getNamedGlobal(kStoredSymbol);
+    stored->setDSOLocal(true);
+    stored->setConstant(true);
+    stored->setAlignment(llvm::Align(kResourceAlignment));
   } else {
-    define(kStoredSymbol, getZeros(llvm::alignTo(stored.size(), kPageBytes)),
+    define(kStoredSymbol,
+           getZeros(llvm::alignTo(library.weights.size(), kPageBytes)),
            kPageBytes);
-    manifest.fileSize = std::ssize(stored);
+    manifest.fileSize = std::ssize(library.weights);
     llvm::copy(options.weightsFile.take_front(kMaxFileName - 1),
                manifest.fileName);
-    library.weights = std::move(stored);
   }
   define(
       "quantopt_manifest",

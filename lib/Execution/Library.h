@@ -13,6 +13,8 @@
 
 namespace mlir::quantopt {
 
+inline constexpr StringLiteral kStoredSymbol = "quantopt_stored";
+
 struct LibraryOptions {
   /// As `Target::getList` gives them.
   ArrayRef<std::string> targets;
@@ -27,8 +29,10 @@ struct LibraryOptions {
 struct Library {
   std::unique_ptr<llvm::Module> code;
   Interface interface;
-  /// The contents of the file of weights; empty if `code` holds them.
   std::string weights;
+  /// Whether the caller has to define `kStoredSymbol` as the weights. Otherwise
+  /// they go to a file of their own.
+  bool holdsWeights = false;
 
   static FailureOr<Library> build(ModuleOp module, llvm::LLVMContext &context,
                                   const LibraryOptions &options);

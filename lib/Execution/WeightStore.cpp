@@ -6,6 +6,7 @@
 
 #include "WeightStore.h"
 
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/LayerGeometry.h"
 #include "QuantOpt/Numerics/Winograd.h"
 #include "QuantOpt/Support/Files.h"
@@ -37,6 +38,8 @@ static std::vector<int32_t> getWinogradMixture() {
 }
 
 WeightStore::WeightStore(ModuleOp module) : stored(sizeof(uint64_t), 0) {
+  // Growing would hold two copies at once, and unused room takes no memory.
+  stored.reserve(countConstantBytes(module) / 4 * 5);
   winogradMixture = storeTable(getWinogradMixture());
   module.walk([&](arith::ConstantOp op) {
     auto type = dyn_cast<RankedTensorType>(op.getType());

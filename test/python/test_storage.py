@@ -50,6 +50,15 @@ def test_a_function_outlives_the_model_that_it_reads():
     assert relative_error(run(X), expected) < 1e-5
 
 
+def test_large_constants_that_share_their_source_are_all_computed():
+    def write(x):
+        rows = g.generate((SIDE, SIDE), lambda index: (index[0] & 3).to(g.F32))
+        return g.matmul(g.matmul(x, rows), g.each(lambda row: row + 1, rows))
+
+    run = build_model(write, X.shape).compile()
+    assert relative_error(run(X), X * (1.5 * SIDE) * (2.5 * SIDE)) < 1e-4
+
+
 @pytest.mark.parametrize("folder", ["", "missing"])
 def test_the_temporary_folder_is_left_empty_and_need_not_exist(tmp_path, folder):
     code = (

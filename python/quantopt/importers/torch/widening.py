@@ -12,7 +12,7 @@ from .. import graph as g
 aten = torch.ops.aten
 
 #: A product widens about this many weights at once, which then stay in the cache.
-PART_SIZE = 1 << 18
+PART_SIZE = 1 << 21
 
 
 class Widening(TorchDispatchMode):  # type: ignore[misc]
