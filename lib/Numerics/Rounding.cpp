@@ -302,7 +302,7 @@ std::vector<int32_t> Covariance::round(const LayerMatrix &matrix,
     }
     std::vector<Lanes> weights = gatherLanes(
         ArrayRef(matrix.weights).drop_front(first * depth), depth, elements);
-    std::vector<Lanes> targets = weights, steps(depth);
+    std::vector<Lanes> targets(weights.begin(), weights.end()), steps(depth);
     bool isShared = runs && !runs->isUnordered;
     int64_t runsPerTap = isShared ? runs->getRun(channels - 1) + 2 : 0;
     std::vector<Headroom> shared(matrix.taps * runsPerTap,

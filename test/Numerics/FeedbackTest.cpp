@@ -39,7 +39,7 @@ static Feedback factorize(MatrixXd &hessian,
 TEST(Feedback, GivesTheTargetsOfOptimalBrainQuantization) {
   for (const std::vector<int64_t> &blocks :
        {std::vector<int64_t>{1}, {5}, {64}, {65}, {150}, {70, 3, 128}}) {
-    int64_t size = std::accumulate(blocks.begin(), blocks.end(), 0);
+    int64_t size = std::reduce(blocks.begin(), blocks.end());
     MatrixXd inputs = drawCorrelated(size, 500, 6, 0.5);
     MatrixXd hessian = inputs * inputs.transpose() / 500;
     Feedback feedback = factorize(hessian, blocks);
@@ -47,7 +47,7 @@ TEST(Feedback, GivesTheTargetsOfOptimalBrainQuantization) {
     MatrixXd original = 4 * drawNormal(size, kLanes), expected = original;
     MatrixXd inverse = hessian.inverse();
     std::vector<Lanes> weights = gatherLanes(flatten(original), size);
-    std::vector<Lanes> targets = weights;
+    std::vector<Lanes> targets(weights.begin(), weights.end());
     double cost = 0;
     auto round = [&](int64_t row, const Lanes &target, Lanes &rounded) {
       for (int64_t lane = 0; lane < kLanes; ++lane) {
