@@ -18,13 +18,13 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// A large error does more harm than its energy says, as rounding has less to
-/// make up for it with.
+/// A large error does more harm than its energy says, as GPTQ has fewer levels
+/// to cancel it with.
 static constexpr double kExcessHarm = 8;
 static constexpr int64_t kUsualGroupSize = 64;
 
-/// The effect of a table is not measured, so the large ones get about the
-/// average.
+/// The effect of an embedding table is not measured, so large tables get about
+/// the average number of bits.
 double BitBudget::countTableBits(double &numWeights) {
   GroupFormat large{
       .type = {static_cast<unsigned>(std::clamp(options.bits - 0.5, 2.0, 8.0)),
@@ -32,7 +32,8 @@ double BitBudget::countTableBits(double &numWeights) {
       .size = options.bits < 2.5 ? 256 : 32};
   tableEncoding = large.getEncoding(function.getContext(), large.size);
   double bits = 0;
-  // Where they have to stay in float, they would use up any budget.
+  // Tables that have to stay in float would use up any budget, so they do not
+  // count.
   if (!policy.getProfile().hasTables)
     return bits;
   for (arith::ConstantOp table : findTables(function)) {

@@ -25,16 +25,18 @@ public:
   /// where `bits` is to choose. Reports a size that cannot be met.
   LogicalResult start(ArrayRef<Level> levels);
 
-  /// Chooses for the least error. `effects` has the error that each layer
-  /// causes as `start` has left it. Without that, all weights count alike.
+  /// Chooses the formats with the least error. `effects` has the error that
+  /// each layer causes in its format from `start`. If `effects` is empty, all
+  /// weights count alike.
   void spend(ArrayRef<double> effects);
 
-  /// Measures those effects on the samples of `judge`, which take `products`
-  /// multiply-adds each, and spends by them.
+  /// Measures the layers' effects, and calls `spend`. Each of the samples of
+  /// `judge` takes `products` multiply-adds.
   LogicalResult measureAndSpend(LayerBlocks &blocks, const Judge &judge,
                                 double products);
 
-  /// That of large embedding tables which no layer holds; null for int8.
+  /// The encoding of large embedding tables that are tied to no layer; null for
+  /// int8.
   EncodingAttr getTableEncoding() const { return tableEncoding; }
 
 private:
@@ -46,11 +48,12 @@ private:
   const RangePolicy &policy;
   SmallVector<GroupFormat> formats =
       listFormats(options.groupSize, policy.getProfile());
-  /// The layers that share the budget, their offers, and what is left for them.
+  /// The layers that share the budget, their offers, and the bits that they may
+  /// take.
   SmallVector<size_t> layers;
   std::vector<std::vector<Offer>> offers;
   double budget = 0;
-  /// The number of the format that they start with.
+  /// The index of the format in which the layers' effects are measured.
   size_t first = 0;
   EncodingAttr tableEncoding;
 };

@@ -85,7 +85,8 @@ FailureOr<Verdict> Repairer::compileAndJudge(PlanAttr plan) {
 }
 
 LogicalResult Repairer::measure(Candidate &candidate, StringRef idea) {
-  // The tuners keep the weights, so those are no temporary resources.
+  // The tuners keep the rounded weights, so the plan is written outside of any
+  // scope of temporary resources.
   FailureOr<PlanAttr> plan = write(candidate);
   if (failed(plan))
     return failure();
@@ -113,7 +114,8 @@ void Repairer::keep(Candidate candidate) {
 }
 
 double Repairer::getError(const Candidate &candidate) const {
-  // The measure tames rare large values, but clipping those may be what hurts.
+  // The error ratio discounts rare large values, and the energy shows if they
+  // are clipped.
   const Verdict &verdict = candidate.verdict;
   return study->wild.exist ? verdict.error
                            : std::sqrt(verdict.error * verdict.energy);

@@ -17,7 +17,7 @@ inline constexpr double kSecondsForEffects = 12;
 
 /// What quantizing a layer does to its own sums.
 struct OwnEffect {
-  /// The ratio of their error to their signal.
+  /// The energy of the sums' error over the energy of the sums.
   double error = 0;
   /// What the layer is about to round.
   Histogram input;
@@ -32,10 +32,9 @@ measureOwnEffects(LayerBlocks &blocks, ArrayRef<LayerPlanAttr> plans,
 /// What quantizing a layer, and no other, does to the worst result of the
 /// model.
 struct OutputEffect {
-  /// The ratio of its error to its signal.
+  /// The result's error ratio.
   double error = 0;
-  /// Whether that is the layer's share of what it and some neighbours do
-  /// together.
+  /// Whether the error is the layer's share of a trial of several layers.
   bool isEstimated = false;
 };
 
@@ -65,7 +64,7 @@ FailureOr<std::vector<OutputEffect>>
 measureOutputEffects(LayerBlocks &blocks, const Judge &judge,
                      const EffectsRequest &request);
 
-/// The same for layers that have their `plans`.
+/// Measures the effects of the layers that `plans` quantize.
 FailureOr<std::vector<OutputEffect>>
 measureOutputEffects(LayerBlocks &blocks, const Judge &judge,
                      ArrayRef<LayerPlanAttr> plans, double products,

@@ -29,8 +29,8 @@ Evidence::Evidence(ArrayRef<Sample> all, ArrayRef<Port> ports,
       tensors.push_back(toFloats(tensor, port));
     likeness.add(llvm::to_vector_of<ArrayRef<float>>(tensors));
   }
-  // The samples come by their hashes, so any part of them is a fair one. Where
-  // they are alike, only one that holds whole neighbourhoods is a test.
+  // The samples are in the order of their hashes, so the first few are a fair
+  // test. Near copies are a test only if whole neighbourhoods are held out.
   Likeness::Finding finding = likeness.find();
   if (isStream)
     llvm::sort(finding.order);
@@ -51,7 +51,8 @@ void Evidence::lengthen(size_t length) {
   std::vector<Sample> stream;
   for (ArrayRef<Sample> part : {ArrayRef(samples).take_front(numHeldOut),
                                 ArrayRef(samples).drop_front(numHeldOut)}) {
-    // In one order, they would be a periodic signal that a filter may reject.
+    // Repeated in one order, the samples would be a periodic signal, which a
+    // filter may reject.
     std::vector<Sample> shuffled = part;
     std::mt19937_64 random(part.size());
     for (size_t round = 0; round < times; ++round) {

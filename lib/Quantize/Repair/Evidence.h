@@ -14,8 +14,8 @@
 
 namespace mlir::quantopt {
 
-/// Divides samples into those that repairs are fitted to and those that test
-/// them, and says how much of the data that is to come they can have shown.
+/// Holds some samples out from the repairs, and estimates how well the rest
+/// represent new data.
 class Evidence {
 public:
   /// The samples are for `ports`. `addPeak` will take `numTensors` tensors.
@@ -36,19 +36,19 @@ public:
   /// error that feeds on itself has time to show.
   void lengthen(size_t length);
 
-  /// Those that are held out come first.
+  /// The held-out samples come first.
   ArrayRef<Sample> getSamples() const { return samples; }
   size_t countDistinct() const { return numDistinct; }
   bool isHeldOut(size_t sample) const { return sample < numHeldOut; }
   size_t countHeldOut() const { return numHeldOut; }
-  /// Whether they are near copies of one another, and so show little.
+  /// Whether the samples are near copies of one another, and so show little.
   bool areAlike() const { return alike; }
   /// How many times wider than the samples' a range should be.
   double getRoom() const { return 1 + 2 / (worth + 1); }
 
   /// Records the largest magnitude of one of the model's tensors in a sample.
   void addPeak(size_t tensor, size_t sample, ArrayRef<float> values);
-  /// The magnitude beyond which a value of that tensor is wild.
+  /// The magnitude beyond which a value of `tensor` is wild.
   float getWildLimit(size_t tensor) const;
   /// The samples that have no wild value in any tensor.
   llvm::BitVector findTame() const;

@@ -23,7 +23,7 @@ using namespace mlir::quantopt;
 static constexpr size_t kMaxValues = 48 << 20;
 /// The bulk of a result leaves out one row in this many.
 static constexpr size_t kBulkPeriod = 20;
-/// Follows the name of a flag in that of its score.
+/// A score's name is its flag's name, this suffix and a number.
 static constexpr StringLiteral kScoreSuffix = " score ";
 
 /// Whether `op` at most shifts, scales or masks the elements that it reads.
@@ -235,8 +235,8 @@ double Judge::getRatio(const Sums &sums) const {
   return worst;
 }
 
-/// `totals` has each output's total after each sample. The worst output's error
-/// is shared out among the samples by those.
+/// Finds the typical and the worst sample's error in the worst output. `totals`
+/// has each output's running total after each sample.
 void Judge::describeSamples(Verdict &verdict, const Sums &sums,
                             ArrayRef<std::vector<double>> totals) const {
   auto getError = [&](size_t i) { return outputs[i].error->getRatio(sums[i]); };

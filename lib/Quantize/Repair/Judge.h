@@ -17,7 +17,8 @@ namespace mlir::quantopt {
 struct Verdict {
   /// The error ratio of the worst result.
   double error = 0;
-  /// The same without the worst twentieth of the rows that each sample has.
+  /// The worst result's error ratio without the worst twentieth of each
+  /// sample's rows.
   double bulkError = 0;
   /// For the scores or labels that change most, if the model has any: the share
   /// that change, and for scores their mean divergence.
@@ -27,7 +28,7 @@ struct Verdict {
   double energy = 1;
   /// The error ratios of the median and of the worst sample that was held out.
   std::optional<double> typicalError = {}, worstError = {};
-  /// Those of a language model and of its float form.
+  /// The perplexities of a language model, and of its float form.
   std::optional<double> perplexity = {}, floatPerplexity = {};
 };
 
@@ -40,23 +41,23 @@ public:
   static FailureOr<Judge> create(func::FuncOp function, ArrayRef<Port> ports,
                                  ArrayRef<std::string> outputs);
 
-  /// Whether it has memory left for another sample.
+  /// Whether memory is left for another sample's results.
   bool hasRoom() const;
-  /// Those that are held out come first.
+  /// The held-out samples come first.
   void addSample(const Sample &sample, ArrayRef<HostTensor> exact,
                  bool isHeldOut);
-  /// Goes between the last sample and the first comparison.
+  /// Must be called after the last `addSample`, and before any comparison.
   void prepare(ArrayRef<Port> inputs);
   ArrayRef<Sample> getSamples() const { return samples; }
   size_t countValues() const { return numValues; }
 
-  /// Adds the error in `actual`, which are the results for a sample. The `bulk`
-  /// gets that of all but the worst rows.
+  /// Adds the error of one sample's `actual` results to `sums`. `bulk` gets the
+  /// error of all but the worst rows.
   LogicalResult compare(Sums &sums, size_t sample, ArrayRef<HostTensor> actual,
                         Focus focus, Sums *bulk = nullptr) const;
   double getRatio(const Sums &sums) const;
-  /// Runs all samples. The error is the larger of theirs, and that of those
-  /// that are held out.
+  /// Runs all samples. The verdict has their error, or the held-out samples'
+  /// error if that is larger.
   FailureOr<Verdict> judge(const Blocks &blocks, KernelCache &cache) const;
 
 private:
@@ -64,7 +65,7 @@ private:
     size_t index;
     Port port;
     ResultKind kind;
-    /// For each sample.
+    /// The float result for each sample.
     std::vector<std::vector<float>> values = {};
     std::vector<RankedTensorType> types = {};
     /// The shapes of the `values`. Of a long sequence, only the last rows are

@@ -16,35 +16,40 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// Windows for the means and the noise model, and for the covariance.
+/// How many rows of its input a layer keeps for its noise model, and how many a
+/// convolution adds to its covariance.
 static constexpr double kSurveyRows = 512;
 static constexpr double kStudyRows = 2304;
 /// The rows of a linear layer are tokens, which differ more than windows do.
 static constexpr double kStudyTokens = 12288;
 /// Fewer rows than this say nothing of a channel.
 static constexpr int64_t kMinRows = 16;
-/// How many times less noise a scaling has to promise.
+/// A scaling has to be predicted to divide the noise by this.
 static constexpr double kMinPredictedGain = 1.2;
-/// The same where the samples are alike, and their channels differ by chance.
+/// The gain that a scaling needs if the samples are near copies, whose channels
+/// differ by chance.
 static constexpr double kMinDoubtedGain = 4;
-/// The same for one range, over a range for each token, which never clips.
+/// The gain that one range needs over a range for each token, which never
+/// clips.
 static constexpr double kMinFixedGain = 1.25;
-/// The same for a range for each token, over one that the user has described.
+/// The gain that a range for each token needs over a range that the user has
+/// described.
 static constexpr double kMinPerTokenGain = 2;
-/// The same for a rotation, which takes time, and for one that layers with the
-/// same input cannot share.
+/// The gain that a rotation needs, as it takes time, and the further gain that
+/// it needs if layers with the same input cannot share it.
 static constexpr double kMinRotationGain = 1.1, kMinUnsharedGain = 1.5;
-/// Compensated rounding pays if the weights make this share of the noise.
+/// GPTQ pays if the weights make this share of a layer's noise.
 static constexpr double kMinWeightShare = 0.15;
-/// Typical factors on the weights' noise.
+/// The typical factors that headroom and GPTQ put on the weights' noise.
 static constexpr double kHeadroomNoise = 2.5;
 static constexpr double kCompensatedNoise = 0.5;
-/// The noise of one range for a rotated input, over that of one for each token.
+/// A rotated input has this many times more noise with one range than with a
+/// range for each token.
 static constexpr double kRotatedFixedNoise = 8;
 
-/// Whether a convolution's input is codes for more than that layer: a skip
-/// connection, a neighbour, or the pool before it. With a scale of the layer's
-/// own, an image four times the size would pass through memory.
+/// Whether a convolution shares its input's codes with a skip connection,
+/// another layer, or the pool before it. If the convolution scaled its input,
+/// the image would also have to pass through memory in float.
 static bool sharesCodes(const Layer &layer) {
   CalibrateOp mark = layer.getInputMark();
   return layer.contraction.isConv() &&
@@ -66,7 +71,7 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
   tuner.mayWidenWeights = tuner.profile->roundsFloatInputs &&
                           tuner.input.range.type.bits > 8 &&
                           !options.integerOnly;
-  // Nothing may come between codes that arrive as such and the layer.
+  // An input that arrives as codes must reach the layer unchanged.
   bool keepsInput = options.integerOnly ||
                     policy.isCodedPort(layer.getInputMark()) ||
                     policy.isCodedPort(layer.getWeightMark());
@@ -129,7 +134,8 @@ bool LayerTuner::canHoldTable() const {
           weights.range.type == CodeType{8, /*isSigned=*/true});
 }
 
-/// The error of such weights counts twice, so they keep their full range.
+/// The error of weights that also serve as a table counts twice, so they leave
+/// no headroom.
 void LayerTuner::tieTo(Operation *table) {
   tiedTable = table;
   if (table)
@@ -233,12 +239,12 @@ void LayerTuner::plan(Caution caution) {
   scaling.isPerToken |=
       prefersTokens() && (caution.areAlike || caution.hasWildValues ||
                           (caution.hasSamples && !hasRows));
-  // Long runs cost the weights more than a bit, and without samples, nothing
-  // makes up for that or shows where it does harm.
+  // Headroom for long runs costs the weights more than a bit. Without samples,
+  // GPTQ cannot win the bit back, and no measurement shows the harm.
   if (weightBound && !caution.hasSamples &&
       input.kind == Precision::Kind::PerToken)
     weightBound->steps = 1;
-  // That much helps without any samples.
+  // A rotation with random signs needs no samples.
   if (rotation > 0 && input.kind == Precision::Kind::PerToken &&
       (!hasRows || wantsGroups()))
     scaling = {{}, getRandomSigns(layer.getInputChannels()), true, rotation};
@@ -247,8 +253,8 @@ void LayerTuner::plan(Caution caution) {
   // Weights in groups only choose among rotations, which a part of them can do.
   LayerMatrix matrix =
       wantsGroups() ? layer.readSomeColumns(kSomeColumns) : layer.readMatrix();
-  // The rows of each sample have been tamed among themselves. This does the
-  // same for a whole sample that stands out from the others.
+  // Wild rows have been scaled down within each sample, but a whole sample may
+  // stand out from the others too.
   tameRows(sample.rows, contraction.groups * contraction.getDepth());
   NoiseModel model(matrix, sample, caution);
   means = model.getMeans();

@@ -18,11 +18,12 @@
 
 namespace mlir::quantopt {
 
-/// The choices that cost no time to speak of, and are made for all layers.
+/// The choices that are made for all layers at once, and cost little time when
+/// the model runs.
 struct Repairs {
   /// Scale the input's channels, or give each token a range.
   bool scales = false;
-  /// Correct the bias, and let the weights cancel their own errors.
+  /// Correct the bias, and round the weights with GPTQ.
   bool compensates = false;
   AutomaticRange range = {};
   /// Read embedding tables from the weights that they equal.
@@ -39,16 +40,16 @@ public:
   /// Reports weights that cannot be quantized. It reads them all.
   LogicalResult checkWeights() const;
 
-  /// The first pass takes `share` of its rows from each sample.
+  /// The first pass. One sample gives `share` of the rows for the noise model.
   void survey(const HostTensor &input, size_t sample, double share,
               bool isEarly);
-  /// Chooses a scaling from what that has shown.
+  /// Chooses the input's scaling from the first pass.
   void plan(Caution caution);
-  /// Leaves the covariance to a layer with the same input, if that has the
-  /// same.
+  /// Uses the covariance of `other`, which has the same input, if both need the
+  /// same kind.
   void shareCovariance(const LayerTuner &other);
-  /// The second pass gathers what the plan needs. Samples that are held out for
-  /// measuring have no `share`, and only add to the range.
+  /// The second pass, for the input's range and covariance. A held-out sample
+  /// has a `share` of 0, and only adds to the range.
   void study(const HostTensor &input, size_t sample, double share);
   /// Ends the second pass.
   void finishStudy();
@@ -76,13 +77,12 @@ public:
 
   /// Whether `Repairs::scales` changes the layer.
   bool wantsScaling() const;
-  /// Whether `Repairs::range` changes the layer, given the rest.
+  /// Whether `Repairs::range` changes the layer, given the other `repairs`.
   bool hasAutomaticRange(Repairs repairs) const;
-  /// How many times its noise on the samples that on new data is expected to
-  /// be.
+  /// The layer's expected noise on new data, over its noise on the samples.
   double predictRisk(Repairs repairs) const;
-  /// Does the arithmetic that `write` will need. Tuners can do this, and all of
-  /// the above, side by side.
+  /// Rounds the weights that `write` will need. Unlike `write`, it makes no IR,
+  /// so tuners can run it in parallel.
   void roundAhead(Level level, Repairs repairs);
   FailureOr<LayerPlanAttr> write(Level level, Repairs repairs);
 
@@ -91,9 +91,9 @@ public:
   Level getFirstLevel() const { return firstLevel; }
   /// The levels that the layer can rise to.
   SmallVector<Level> listPromotions(Level from) const;
-  /// Comparable between the levels of this layer.
+  /// The layer's noise, in a unit of its own.
   double predictNoise(Level at, Repairs repairs) const;
-  /// These two are comparable between all layers.
+  /// The layer's multiply-adds and its time, in units that all layers share.
   double getProducts() const { return work.products; }
   double predictCost(Level at) const;
 
@@ -104,7 +104,7 @@ public:
 private:
   struct Weights {
     SmallVector<Grid> grids;
-    /// The bytes move to the attribute when that is first needed.
+    /// The codes, until the first plan moves them to `codes`.
     std::vector<char> bytes;
     ElementsAttr codes;
     std::vector<float> biasShift;
@@ -162,7 +162,7 @@ private:
   Noise plainNoise, scaledNoise;
   /// The noise of the scaled input, with one range for all tokens.
   double fixedNoise = 0;
-  /// Of the scaled input.
+  /// The histogram of the scaled input.
   Histogram histogram;
   Peaks plainPeaks, scaledPeaks;
   std::shared_ptr<Covariance> covariance;
@@ -172,7 +172,7 @@ private:
   std::map<std::tuple<bool, bool, bool>, Weights> rounded;
 
   std::optional<GroupFormat> format;
-  /// The weights in that format. They move to the plan when it is first needed.
+  /// The weights in `format`, until the first plan moves them to `groupedPlan`.
   std::optional<GroupedWeights> grouped;
   LayerPlan groupedPlan = {};
 };

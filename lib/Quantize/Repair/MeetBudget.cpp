@@ -37,7 +37,8 @@ LogicalResult Repairer::tryFloatTables(double gain) {
                         : success();
 }
 
-/// Keys that share a large offset lose to f16 what no layer can make up for.
+/// Tries the KV caches in f32. Keys that share a large offset lose too much in
+/// f16.
 LogicalResult Repairer::tryFloatCaches() {
   constexpr StringRef kMark = QuantOptDialect::kCacheTypeAttr;
   auto automatic = StringAttr::get(function.getContext(), "auto");
@@ -76,7 +77,8 @@ bool Repairer::promote(double minInt8, bool sparesConvs, bool isLast) {
     return promoter->promote(best.levels, getShare(verdict.error), 0,
                              sparesConvs);
   // A detector's spare queries jump from one object to another at the least
-  // noise. Only float would stop that, and it is not worth the whole model.
+  // noise. Only a float model would stop the jumps, so rare errors leave
+  // `minInt8` of the work in int8.
   return promoter->promote(best.levels, getShare(verdict.error), minInt8,
                            sparesConvs) ||
          (verdict.bulkError > getBudget() &&
@@ -126,8 +128,8 @@ LogicalResult Repairer::promoteHarmfulLayers(double minInt8) {
   return success();
 }
 
-/// An exported layer may round its own result, which a layer's measured effect
-/// leaves out. That matters most where no further layer follows.
+/// Promotes the last layers whose results an exported file would round. A
+/// layer's measured effect leaves that rounding out.
 LogicalResult Repairer::tryWideLastLayers() {
   DenseMap<Operation *, size_t> numbers;
   for (auto [number, tuner] : llvm::enumerate(study->tuners))

@@ -33,7 +33,7 @@ int64_t InputView::countRows() const {
 }
 
 double InputView::countProducts() const {
-  // In attention, what is dynamic is as many as the rows of one product.
+  // In attention, a dynamic size is taken to be the number of rows.
   auto estimate = [&](int64_t size) {
     return static_cast<double>(ShapedType::isStatic(size) || rowSizes.empty()
                                    ? size

@@ -30,7 +30,7 @@ public:
 private:
   const Layer &layer;
   const HostTensor &input;
-  /// Those of the result, without its channels.
+  /// The sizes of the layer's result, without its channels.
   SmallVector<int64_t> rowSizes;
 };
 

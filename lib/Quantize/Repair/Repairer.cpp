@@ -170,8 +170,8 @@ LogicalResult Repairer::tryRepairs() {
   if (getScore(candidate) < getScore(best))
     keep(candidate);
 
-  // A poor range can hide all that compensation gains, so that is given up only
-  // where it did harm.
+  // A poor range can hide the gain of GPTQ, so GPTQ is given up only if it did
+  // harm.
   candidate.repairs.compensates =
       getScore(candidate) < kTolerance * getScore(best);
   candidate.repairs.scales = true;
@@ -191,9 +191,9 @@ LogicalResult Repairer::tryRepairs() {
                    : success();
 }
 
-/// The samples can only show what room for the tails costs, and not what it
-/// saves. So it is paid for out of what the repairs have gained over
-/// `plainError`.
+/// Widens fixed ranges for values that the samples have not shown. The samples
+/// show only what this costs, so it may cost what the other repairs have gained
+/// over `plainError`.
 LogicalResult Repairer::tryRoomForTails(double plainError) {
   Candidate candidate = best;
   candidate.repairs.range.extrapolates = true;
@@ -214,8 +214,8 @@ LogicalResult Repairer::tryRoomForTails(double plainError) {
   return success();
 }
 
-/// Goes back to `levels` if that loses nothing, or saves time within the
-/// budget.
+/// Takes attention back from float to its `levels`, if the error hardly grows,
+/// or if time is saved within the budget.
 LogicalResult Repairer::tryIntegerAttention(ArrayRef<Level> levels) {
   double total = 0, attention = 0;
   for (auto [tuner, from, to] :

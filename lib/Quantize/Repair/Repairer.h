@@ -24,7 +24,7 @@ public:
         options(std::move(options)), blocks(function, getBlockBytes()),
         aim(this->options.minSQNR) {}
 
-  /// `Planner` describes these.
+  /// See `Planner` for these three.
   FailureOr<Planner::Job> cutJob();
   LogicalResult addJobResult(StringRef result);
   void aimAt(double sqnr);
@@ -45,8 +45,8 @@ private:
 
   /// Errors that differ by less than this factor, half a decibel, are alike.
   static constexpr double kTolerance = 1.12;
-  /// Tables and caches cost space and not time. They get more of it ahead of
-  /// any layer only where they make a good part of the error.
+  /// A table or a cache gets more space, before any layer is promoted, only if
+  /// the error then falls by this factor.
   static constexpr double kMinTableGain = 1.5;
 
   LogicalResult startStudy(Study::WildValues wild);
@@ -67,7 +67,7 @@ private:
   LogicalResult measure(Candidate &candidate, StringRef idea);
   /// Makes `candidate` the best.
   void keep(Candidate candidate);
-  /// These rank candidates, on the samples and on new data. Less is better.
+  /// A candidate's error on the samples, and its expected error on new data.
   double getError(const Candidate &candidate) const;
   double getScore(const Candidate &candidate) const;
   /// Makes `candidate` the best, if it has `gain` times less error.

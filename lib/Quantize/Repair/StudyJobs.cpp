@@ -44,8 +44,8 @@ FailureOr<Planner::Job> Study::cutJob(LayerBlocks &blocks) {
     // The same code as the job's gives the next block the same bits.
     std::unique_ptr<Probe> probe = Probe::create(block, blocks.getCache());
     if (!probe)
- return failure();
- FailureOr<double> blockProducts = countProducts(block, *probe);
+      return failure();
+    FailureOr<double> blockProducts = countProducts(block, *probe);
     if (failed(blockProducts))
       return failure();
     products += *blockProducts;

@@ -20,8 +20,8 @@ static Value addArgument(func::FuncOp function, Type type) {
   return function.getArguments().back();
 }
 
-/// Adds an argument with a switch for each layer, which controls all of its
-/// plan but constant weights. Those stay in float.
+/// Adds an argument with a switch for each layer. A switch turns on all of the
+/// layer's plan except the rounding of constant weights.
 static void addSwitches(LayerBlock &block, ArrayRef<LayerPlanAttr> plans) {
   func::FuncOp function = block.copy.function;
   OpBuilder builder(function.getBody());
@@ -59,7 +59,7 @@ static void decodeWeights(LayerPlanAttr plan, ShapedType type,
                  codes.getInteger(i, params.getIsSigned())));
 }
 
-/// The same, laid out as `layer` has its weights.
+/// The floats that the codes of `plan` stand for, in the layout of `layer`.
 static ElementsAttr dequantizeWeights(LayerPlanAttr plan,
                                       LayerOpInterface layer) {
   ShapedType codes = plan.getCodes().getShapedType();

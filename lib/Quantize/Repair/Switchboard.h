@@ -28,7 +28,7 @@ public:
   Runner &getRunner() { return *runner; }
 
 private:
-  /// The two forms of an argument.
+  /// A layer's weights, as they are and as they have been rounded.
   struct Weights {
     size_t layer;
     ConstantData exact, rounded;
