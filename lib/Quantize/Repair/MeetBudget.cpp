@@ -30,6 +30,14 @@ static constexpr double kRareFactor = 2;
 static constexpr double kMaxLossForSpeed = 3.16;
 
 //===----------------------------------------------------------------------===//
+/// Reading a table from equal weights saves space, but the weights have been
+/// rounded to suit their layer alone.
+LogicalResult Repairer::tryUntiedTables() {
+  Candidate candidate = best;
+  candidate.repairs.tiesTables = false;
+  return consider(candidate, "tables of their own", kMinTableGain);
+}
+
 LogicalResult Repairer::tryFloatTables(double gain) {
   Candidate candidate = best;
   candidate.hasTables = candidate.repairs.tiesTables = false;
@@ -196,6 +204,8 @@ LogicalResult Repairer::meetBudget() {
   if (options.bits > 0)
     return success();
   double firstError = best.verdict.error;
+  if (!isMet() && llvm::any_of(study->tuners, std::mem_fn(&LayerTuner::tiedTable)) && failed(tryUntiedTables()))
+    return failure();
   if (failed(tryFloatFeedback()) ||
       (!isMet() && failed(tryFloatTables(kMinTableGain))))
     return failure();

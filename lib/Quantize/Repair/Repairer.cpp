@@ -128,31 +128,6 @@ bool Repairer::trustsPredictions() const {
                                 !evidence.areAlike() && !study->wild.exist));
 }
 
-LogicalResult Repairer::takeAllRepairs() {
-  best.repairs = {
-      .scales = true, .compensates = true, .tiesTables = best.hasTables};
-  if (failed(measure(best, "all repairs")))
-    return failure();
-  Candidate untied = best;
-  untied.repairs.tiesTables = false;
-  return isMet() || llvm::none_of(study->tuners,
-                                  std::mem_fn(&LayerTuner::tiedTable))
-             ? success()
-             : consider(untied, "tables of their own", kMinTableGain);
-}
-
-/// Reading a table from equal weights saves space, but the weights have been
-/// rounded to suit the layer alone.
-LogicalResult Repairer::tryTiedTables() {
-  Candidate candidate = best;
-  candidate.repairs.tiesTables = true;
-  return best.hasTables && llvm::any_of(study->tuners,
-                                        std::mem_fn(&LayerTuner::tiedTable))
-             ? consider(candidate, "tables that are read from the weights",
-                        1 / kMinTableGain)
-             : success();
-}
-
 LogicalResult Repairer::tryRepairs() {
   // The error of attention in 8 bits can drown all else, so it comes last.
   Candidate candidate = best;
@@ -243,15 +218,18 @@ LogicalResult Repairer::step(StringRef name,
 }
 
 LogicalResult Repairer::chooseRepairs() {
-  if (options.repair && trustsPredictions())
-    return takeAllRepairs();
+  best.repairs.tiesTables = options.repair && best.hasTables;
+  if (options.repair && trustsPredictions()) {
+    best.repairs.scales = best.repairs.compensates = true;
+    best.repairs.range.extrapolates = true;
+    return measure(best, "all repairs");
+  }
   if (failed(measure(best, "no repairs")))
     return failure();
   double plainError = getError(best);
   return success(!options.repair || study->tuners.empty() ||
                  (succeeded(tryRepairs()) &&
-                  succeeded(tryRoomForTails(plainError)) &&
-                  succeeded(tryTiedTables())));
+                  succeeded(tryRoomForTails(plainError))));
 }
 
 LogicalResult Repairer::search() {

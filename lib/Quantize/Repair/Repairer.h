@@ -77,11 +77,10 @@ private:
   LogicalResult chooseFormats();
   LogicalResult chooseRepairs();
   bool trustsPredictions() const;
-  LogicalResult takeAllRepairs();
   LogicalResult tryRepairs();
-  LogicalResult tryTiedTables();
   LogicalResult tryIntegerAttention(ArrayRef<Level> levels);
   LogicalResult tryRoomForTails(double plainError);
+  LogicalResult tryUntiedTables();
   LogicalResult tryFloatTables(double gain);
   LogicalResult tryFloatCaches();
   LogicalResult tryFloatFeedback();
