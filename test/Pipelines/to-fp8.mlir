@@ -1,4 +1,5 @@
 // RUN: quant-opt %s --quantopt-quantize=scheme=fp8 | quant-opt | FileCheck %s
+// RUN: quant-opt %s --quantopt-prepare --quantopt-annotate --quantopt-to-fp8 | FileCheck %s
 
 // CHECK-LABEL: @main
 // CHECK-DAG: %[[WEIGHTS:.*]] = arith.constant dense<126> : tensor<130x2xi8>

@@ -57,7 +57,7 @@ def call(function: Function, inputs: Sequence[Array], count: int = 1) -> list[Ar
 def run_in_blocks(module: _core.Module, builder: g.Builder, calls: Calls) -> list[list[Array]]:
     """The results of each call to `main`, of which one block is compiled at a time."""
     inputs = [
-        np.require(array, port.tensor.dtype, "CA")
+        np.require(array, port.tensor.dtype, ["C", "ALIGNED"])
         for arrays in calls
         for array, port in zip(arrays, builder.inputs, strict=True)
     ]

@@ -32,6 +32,9 @@ def fill_cache(tensors: Sequence[Tensor]) -> Any:
     """Every layer keeps all its keys. Where it has a window, its mask leaves the rest out."""
     cache = DynamicCache()
     for keys, values in zip(tensors[::2], tensors[1::2], strict=True):
+        # With one symbol for all lengths, the exporter reuses what it found for earlier layers.
+        for tensor in keys, values:
+            torch._check(tensor.shape[2] == tensors[0].shape[2])
         layer = DynamicLayer()
         layer.lazy_initialization(keys, values)
         layer.keys, layer.values = keys, values
