@@ -217,15 +217,18 @@ void LayerTuner::chooseScaling(const NoiseModel &model, Caution caution) {
 /// Weights in groups are rotated whenever they can be. They take no shift, for
 /// which the layer would have to store a bias.
 void LayerTuner::chooseRotation(const NoiseModel &model) {
-  double best = HUGE_VAL, handicap = 1;
-  for (const InputScaling &candidate : model.listRotations(/*shifts=*/false)) {
-    double score = model.predict(candidate).perToken.weights * handicap;
-    if (score < best) {
-      best = score;
-      scaling = candidate;
-    }
-    handicap = kMinUnsharedGain;
-  }
+  std::vector<InputScaling> both =
+      model.listRotations(/*shifts=*/false, /*hasFewBits=*/true);
+  if (both.empty())
+    return;
+  CalibrateOp mark = layer.getInputMark();
+  bool hasOtherReaders =
+      !mark->hasOneUse() || llvm::count_if(mark.getInput().getUsers(),
+                                           llvm::IsaPred<CalibrateOp>) > 1;
+  bool shares = hasOtherReaders &&
+                model.predict(both[0]).perToken.weights <=
+                    kMinUnsharedGain * model.predict(both[1]).perToken.weights;
+  scaling = both[shares ? 0 : 1];
 }
 
 void LayerTuner::plan(Caution caution) {
