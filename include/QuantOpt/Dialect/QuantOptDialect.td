@@ -29,6 +29,8 @@ def QuantOpt_Dialect : Dialect {
     | `quantopt.unsigned` | an argument or a result | its integers are unsigned |
     | `quantopt.params` | an argument or a result | the encoding of its integers |
     | `quantopt.samples` | a calibrated module | the samples kept for measuring; folding removes them |
+    | `quantopt.sample_count` | a calibrated module | how many samples were given, if not all were kept |
+    | `quantopt.unobserved` | a `calibrate` op | it needs no histogram |
     | `quantopt.plan` | a function | how it is quantized |
     | `quantopt.kernel` | a packed layer | the kernel that it takes on a CPU |
     | `quantopt.target` | a module | the target that its kernels were selected for |

@@ -79,12 +79,10 @@ def PlanPass : Pass<"quantopt-plan", "ModuleOp"> {
     Writes a `#quantopt.plan` on the function, and changes none of its ops. It takes
     `function`, and the [options](options.md) for ranges and for repair.
 
-    It runs the samples that `--quantopt-calibrate` has kept through the float and
-    the integer model. It then tries ranges without wild samples, bias
-    correction and error-compensating rounding, scaling the channels of inputs,
-    a range for each token, float attention and ranges that clip nothing. It
-    keeps what lowers the error of the results. While that still misses
-    `min-sqnr`, it gives the most harmful layers more precision.
+    It runs the samples that `--quantopt-calibrate` has kept through the float model,
+    one block at a time, and chooses each layer's ranges, repairs and format. It then
+    measures the integer model. While that misses `min-sqnr`, the most harmful
+    layers get more precision. [The planner](../planner.md) has the steps.
 
     Without samples, the plan comes from the histograms alone, with a guard against
     a few huge values in them.
