@@ -53,17 +53,19 @@ static float chooseEnd(std::vector<float> peaks) {
 }
 
 FittedRange Peaks::chooseRange(CodeType type, double room,
-                               bool sizesVary) const {
+                               Unknowns unknowns) const {
   float low = chooseEnd(lows), high = chooseEnd(highs);
-  float side = (sizesVary ? 2 : 1) * kMinSide * (low + high);
+  float side = (unknowns.sizes ? 2 : 1) * kMinSide * (low + high);
   Grid grid =
-      chooseGrid({low > 0 ? -std::max(low, side) : 0, std::max(high, side)},
+      chooseGrid({low > 0 || unknowns.signs ? -std::max(low, side) : 0,
+                  std::max(high, side)},
                  {.method = RangeMethod::MinMax, .type = type, .room = room});
   FitRule rule(grid, /*leastFill=*/0);
   std::vector<float> fills;
   for (auto [below, above] : llvm::zip_equal(lows, highs))
     fills.push_back(std::max(-below * rule.below, above * rule.above) /
                     rule.usual);
-  return {grid, std::clamp(kQuieter * getQuantile(fills, 0.05),
-                           sizesVary ? 0.5f : FittedRange::kMinFill, 1.0f)};
+  return {grid,
+          std::clamp(kQuieter * getQuantile(fills, 0.05),
+                     unknowns.sizes ? 0.5f : FittedRange::kMinFill, 1.0f)};
 }

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pytest
 from small_nets import compare
+from support import relative_error, run_onnx, save_onnx
 
 import quantopt
 
@@ -130,6 +131,33 @@ def test_the_figure_holds(seed):
     quantized = model.quantize(samples)
     sqnr, _ = compare(run(model, unseen), run(quantized, unseen))
     assert sqnr >= min(quantized.sqnr - 3, 20)
+
+
+LOOP = """y = Loop (n, t, x) <body = b (int64 i, bool c, float[N, 8, 8, 8] h)
+    => (bool e, float[N, 8, 8, 8] o) { e = Identity (c) %s }>"""
+
+
+@pytest.mark.parametrize(
+    ("body", "has_signs"),
+    [
+        ("y = Conv (x, w)", False),
+        ("s = Mul (x, two) y = Conv <pads = [1, 1, 1, 1]> (s, w)", False),
+        (LOOP % "o = Conv (h, w)", True),
+        (LOOP % "r = Relu (h) s = Conv (r, w) o = Add (r, s)", True),
+        ("v = DequantizeLinear (codes, step) y = Conv (x, v)", True),
+    ],
+)
+def test_no_convolution_clips_new_data(tmp_path, body, has_signs):
+    rng = np.random.default_rng(0)
+    samples, unseen = rng.standard_normal((2, 32, 8, 8, 8), np.float32)
+    weights = np.float32(np.linalg.qr(rng.standard_normal((8, 8)))[0][..., None, None])
+    constants = {"w": weights, "codes": np.int8(100 * weights), "step": np.float32(0.01)}
+    constants |= {"n": np.int64(3), "t": np.True_, "two": np.float32(2)}
+    graph = f"g (float[N, 8, 8, 8] x) => (float[N, 8, H, W] y) {{ {body} }}"
+    path = save_onnx(tmp_path / "m.onnx", graph, constants)
+    quantized = quantopt.load(path, check=False).quantize(samples if has_signs else abs(samples))
+    assert "quantopt.conv" in str(quantized)
+    assert relative_error(quantized.compile()(4 * unseen), run_onnx(path, 4 * unseen)) < 0.1
 
 
 def test_statistics_alone_clip_nothing():

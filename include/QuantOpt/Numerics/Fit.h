@@ -36,6 +36,15 @@ struct FittedRange {
   float leastFill;
 };
 
+/// How new data may differ from the samples, besides being louder or quieter.
+struct Unknowns {
+  /// At other sizes, a peak says less of the signal under it. So no sample
+  /// gives up more than one bit, and each side of zero gets more codes.
+  bool sizes = false;
+  /// Negative values get some codes even if no sample had any.
+  bool signs = false;
+};
+
 /// The smallest and the largest value that a tensor had in each sample.
 class Peaks {
 public:
@@ -44,11 +53,8 @@ public:
 
   /// A range that nearly all samples like these keep, since any other sample is
   /// computed twice. It is `room` times as wide as they need.
-  ///
-  /// If `sizesVary`, the peaks say less of the signal under them. Then no
-  /// sample gives up more than one bit, and each side of zero gets more codes.
   FittedRange chooseRange(CodeType type, double room,
-                          bool sizesVary = false) const;
+                          Unknowns unknowns = {}) const;
 
   template <typename Archive>
   void transfer(Archive &archive) {

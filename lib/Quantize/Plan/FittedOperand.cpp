@@ -12,6 +12,32 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
+/// Whether `value` is an argument, but for being moved, padded or scaled. Any
+/// other tensor that is never negative in the samples has an op to keep it so.
+static bool isArgument(Value value) {
+  auto isAffine = [](Operation &step) {
+    return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp,
+               arith::ConstantOp, arith::ExtFOp, linalg::YieldOp>(step);
+  };
+  while (Operation *op = value.getDefiningOp()) {
+    auto generic = dyn_cast<linalg::GenericOp>(op);
+    if (!movesData(op) && !isa<tensor::PadOp>(op) &&
+        !(generic && isElementwise(generic) &&
+          llvm::all_of(*generic.getBody(), isAffine)))
+      return false;
+    value = op->getOperand(0);
+  }
+  return true;
+}
+
+Unknowns quantopt::findUnknowns(const Contraction &layer, CalibrateOp mark) {
+  return {.sizes =
+              layer.isConv() &&
+              ShapedType::isDynamicShape(
+                  ArrayRef<int64_t>(layer.input.getLayerShape()).drop_front()),
+          .signs = isArgument(mark.getInput())};
+}
+
 /// A sample is an image of a convolution, a row of a matrix product, or a
 /// column of weights.
 static SmallVector<int64_t>

@@ -9,9 +9,13 @@
 
 #include "QuantOpt/Analysis/Contraction.h"
 #include "QuantOpt/Dialect/QuantOptOps.h"
+#include "QuantOpt/Numerics/Fit.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
 
 namespace mlir::quantopt {
+
+/// What the samples cannot show of the operand of `layer` that `mark` is on.
+Unknowns findUnknowns(const Contraction &layer, CalibrateOp mark);
 
 /// An operand of a layer that a `quantopt.fit` rounds. No sum of the layer
 /// mixes two samples, so the scales can apply to the sums:

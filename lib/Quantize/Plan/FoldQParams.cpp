@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Plan/EmbeddingTables.h"
+#include "Plan/FittedOperand.h"
 #include "QuantOpt/Analysis/FixedRanges.h"
 #include "QuantOpt/Analysis/Groups.h"
 #include "QuantOpt/Execution/Executable.h"
@@ -148,6 +149,22 @@ static EncodingAttr chooseParams(const Decision &decision,
   return chooseActivationParams(mark, precision.range);
 }
 
+/// Gives each image of a convolution that has no plan a range of its own.
+static void fitConvolution(const Contraction &layer, OpOperand *use,
+                           CodeType type) {
+  auto mark = use->get().getDefiningOp<CalibrateOp>();
+  Histogram values = mark.getHistogramAttr().getValue();
+  Peaks peaks;
+  peaks.add({values.getMin(), values.getMax()});
+  Grid grid =
+      peaks.chooseRange(type, /*room=*/1, findUnknowns(layer, mark)).grid;
+  use->set(mark.getInput());
+  FittedOperand(layer, layer.input, use,
+                EncodingAttr::get(mark.getContext(), type, grid),
+                Builder(mark).getF32FloatAttr(1))
+      .factorOut();
+}
+
 static LogicalResult foldMarks(func::FuncOp function, RangePolicy &policy,
                                bool isForExport) {
   FailureOr<std::vector<Decision>> decisions = decideAll(function, policy);
@@ -155,12 +172,28 @@ static LogicalResult foldMarks(func::FuncOp function, RangePolicy &policy,
     return failure();
   PlanAttr plan = PlanAttr::of(function);
   DenseMap<std::pair<Operation *, Attribute>, Value> casts;
+  // A plan has no entry for a layer in a loop, or with quantized weights.
+  DenseSet<Operation *> fitted;
+  llvm::erase_if(*decisions, [&](Decision &decision) {
+    auto mark = decision.use->get().getDefiningOp<CalibrateOp>();
+    if (!plan || !policy.mayFit(decision.precision) || !decision.layer ||
+        policy.isCodedPort(mark) ||
+        findMarkedUse(decision.layer->input) != decision.use)
+      return false;
+    if (allowsPerToken(*decision.layer))
+      decision.precision.kind = Precision::Kind::PerToken;
+    if (!decision.layer->isConv() || !mark.getHistogramAttr())
+      return false;
+    fitConvolution(*decision.layer, decision.use,
+                   decision.precision.range.type);
+    fitted.insert(mark);
+    return true;
+  });
   for (Decision &decision : *decisions) {
     auto mark = decision.use->get().getDefiningOp<CalibrateOp>();
-    // A plan has no entry for a layer in a loop, or with quantized weights.
-    if (plan && policy.mayFit(decision.precision) && decision.layer &&
-        allowsPerToken(*decision.layer) && !policy.isCodedPort(mark))
-      decision.precision.kind = Precision::Kind::PerToken;
+    // A fixed range would clip the skip connection around such a convolution.
+    if (!decision.layer && fitted.contains(mark))
+      continue;
     if (decision.precision.kind == Precision::Kind::PerToken) {
       const Contraction &layer = *decision.layer;
       OpBuilder builder(layer.op);

@@ -6,6 +6,7 @@
 
 #include "LayerTuner.h"
 
+#include "Plan/FittedOperand.h"
 #include "Plan/Weights.h"
 #include "QuantOpt/Analysis/Statistics.h"
 #include "QuantOpt/Execution/Steps.h"
@@ -33,10 +34,8 @@ EncodingAttr LayerTuner::fitRange(Draft &draft, CalibrateOp mark,
     peaks.add({values.getMin(), values.getMax()});
   }
   SmallVector<int64_t> shape = layer.contraction.input.getLayerShape();
-  auto [grid, leastFill] = peaks.chooseRange(
-      type, room,
-      layer.contraction.isConv() &&
-          ShapedType::isDynamicShape(ArrayRef(shape).drop_front()));
+  auto [grid, leastFill] =
+      peaks.chooseRange(type, room, findUnknowns(layer.contraction, mark));
   // A histogram does not tell how quiet the samples were.
   if (seen.empty())
     leastFill = FittedRange::kMinFill;
