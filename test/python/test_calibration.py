@@ -189,10 +189,11 @@ def test_passes_choose_as_the_library_does(model, method, options):
 @may_miss_budget
 def test_l2_weights_beat_minmax(weights):
     w = rng.standard_normal((500, 8), np.float32)
-    x = np.eye(500, dtype=np.float32)
+    # A corrected bias would make up for a part of either range's error.
+    x, options = np.eye(500, dtype=np.float32), {"weights": weights, "repair": False}
     model = quantopt.parse(linear(w, rows=None))
     errors = [
-        relative_error(model.quantize(x, weights=weights, weight_method=method).compile()(x), w)
+        relative_error(model.quantize(x, weight_method=method, **options).compile()(x), w)
         for method in ("l2", "minmax")
     ]
     assert errors[0] < 0.85 * errors[1]

@@ -138,13 +138,15 @@ def test_few_bits():
         assert relative_error(names["quantized"].compile()(x), model.compile()(x)) < 0.15
 
 
-def test_generating():
+def test_generating(monkeypatch, tmp_path):
     from test_transformers import TOKENS, make
 
+    # The page's name is then that of a folder, and nothing is downloaded.
+    monkeypatch.chdir(tmp_path)
     source = make("llama")
+    source.save_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     names = {
         "quantopt": quantopt,
-        "hf_model": source,
         "input_ids": TOKENS,
         "token_windows": [TOKENS],
     }

@@ -12,22 +12,29 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// Whether `value` is an argument, but for being moved, padded or scaled. Any
+/// Whether `value` holds an argument, but for moving, padding or scaling. Any
 /// other tensor that is never negative in the samples has an op to keep it so.
-static bool isArgument(Value value) {
+static bool holdsArgument(Value value) {
   auto isAffine = [](Operation &step) {
     return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp,
                arith::ConstantOp, arith::ExtFOp, linalg::YieldOp>(step);
   };
-  while (Operation *op = value.getDefiningOp()) {
+  SetVector<Value> sources;
+  sources.insert(value);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    Operation *op = sources[next].getDefiningOp();
+    if (!op)
+      return true;
     auto generic = dyn_cast<linalg::GenericOp>(op);
-    if (!movesData(op) && !isa<tensor::PadOp>(op) &&
-        !(generic && isElementwise(generic) &&
-          llvm::all_of(*generic.getBody(), isAffine)))
-      return false;
-    value = op->getOperand(0);
+    if (movesData(op) || isa<tensor::PadOp>(op))
+      sources.insert(op->getOperand(0));
+    else if (isa<tensor::ConcatOp>(op))
+      sources.insert_range(op->getOperands());
+    else if (generic && isElementwise(generic) &&
+             llvm::all_of(*generic.getBody(), isAffine))
+      sources.insert_range(generic.getInputs());
   }
-  return true;
+  return false;
 }
 
 Unknowns quantopt::findUnknowns(const Contraction &layer, CalibrateOp mark) {
@@ -35,7 +42,7 @@ Unknowns quantopt::findUnknowns(const Contraction &layer, CalibrateOp mark) {
               layer.isConv() &&
               ShapedType::isDynamicShape(
                   ArrayRef<int64_t>(layer.input.getLayerShape()).drop_front()),
-          .signs = isArgument(mark.getInput())};
+          .signs = holdsArgument(mark.getInput())};
 }
 
 /// A sample is an image of a convolution, a row of a matrix product, or a
