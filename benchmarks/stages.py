@@ -27,7 +27,7 @@ def main() -> None:
         print(f"| {name} | {time.perf_counter() - start:.1f} |", flush=True)
 
     def timed_samples() -> Iterator[object]:
-        with stage("of which: running 64 images into histograms"):
+        with stage("of which: reading 64 images"):
             yield from images
 
     with stage("total"):

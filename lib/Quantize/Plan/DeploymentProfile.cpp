@@ -12,9 +12,9 @@ using namespace mlir;
 using namespace mlir::quantopt;
 
 llvm::Expected<DeploymentProfile> DeploymentProfile::get(StringRef name) {
-  // A saved module runs on every target, so these are the rules and the costs of
-  // the most demanding, which is AVX2. A float convolution also turns the images
-  // around it into floats, and a product of activations is slow to pack.
+  // A saved module runs on every target, so these are the rules and the costs
+  // of the most demanding, which is AVX2. A float convolution also turns the
+  // images around it into floats, and a product of activations is slow to pack.
   if (name == "native")
     return DeploymentProfile{
         .transformsInputs = true,
@@ -38,8 +38,9 @@ llvm::Expected<DeploymentProfile> DeploymentProfile::get(StringRef name) {
   constexpr Costs kExported = {.linear = {1, 1.5, 2.25, 3},
                                .convolution = {1, 1.5, 9, 12},
                                .activations = {1, 1.5, 2.25, 3}};
-  // An input of 16 bits stands for one in float. Most of a CNN's error is in the
-  // images between its layers, which stay codes. The groups are `MatMulNBits`'s.
+  // An input of 16 bits stands for one in float. Most of a CNN's error is in
+  // the images between its layers, which stay codes. The groups are
+  // `MatMulNBits`'s.
   if (name == "onnx")
     return DeploymentProfile{.transformsInputs = true,
                              .addsBias = true,
@@ -80,7 +81,9 @@ bool DeploymentProfile::allowsGroups(bool areIntegers, CodeType type,
 unsigned DeploymentProfile::getWideBits(const Contraction &layer) const {
   // The weights take 8 of a product's bits.
   int64_t largestProduct = llvm::maxIntN(sumBits) / layer.getDepth();
-  return std::clamp(llvm::Log2_64(static_cast<uint64_t>(largestProduct) + 1), 16u, maxInputBits + 8) - 8;
+  return std::clamp(llvm::Log2_64(static_cast<uint64_t>(largestProduct) + 1),
+                    16u, maxInputBits + 8) -
+         8;
 }
 
 std::optional<Runs> DeploymentProfile::getWeightBound(const Contraction &layer,

@@ -62,7 +62,8 @@ struct DeploymentProfile {
   /// bounded; nothing if it needs no bound.
   std::optional<Runs> getWeightBound(const Contraction &layer, CodeType input,
                                      CodeType weights) const;
-  double predictCost(const Contraction &layer, Level level, Workload work) const;
+  double predictCost(const Contraction &layer, Level level,
+                     Workload work) const;
 
   /// Whether the input of a linear layer, and that of a convolution, may be
   /// shifted and scaled, channel by channel.

@@ -204,7 +204,9 @@ LogicalResult Repairer::meetBudget() {
   if (options.bits > 0)
     return success();
   double firstError = best.verdict.error;
-  if (!isMet() && llvm::any_of(study->tuners, std::mem_fn(&LayerTuner::tiedTable)) && failed(tryUntiedTables()))
+  if (!isMet() &&
+      llvm::any_of(study->tuners, std::mem_fn(&LayerTuner::tiedTable)) &&
+      failed(tryUntiedTables()))
     return failure();
   if (failed(tryFloatFeedback()) ||
       (!isMet() && failed(tryFloatTables(kMinTableGain))))

@@ -227,9 +227,9 @@ LogicalResult Repairer::chooseRepairs() {
   if (failed(measure(best, "no repairs")))
     return failure();
   double plainError = getError(best);
-  return success(!options.repair || study->tuners.empty() ||
-                 (succeeded(tryRepairs()) &&
-                  succeeded(tryRoomForTails(plainError))));
+  return success(
+      !options.repair || study->tuners.empty() ||
+      (succeeded(tryRepairs()) && succeeded(tryRoomForTails(plainError))));
 }
 
 LogicalResult Repairer::search() {
