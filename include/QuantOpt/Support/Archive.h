@@ -8,8 +8,8 @@
 #define QUANTOPT_SUPPORT_ARCHIVE_H
 
 #include "QuantOpt/Support/Storage.h"
+#include "llvm/ADT/STLExtras.h"
 
-#include <cstring>
 #include <string>
 #include <vector>
 
@@ -36,10 +36,11 @@ public:
 
 private:
   void transferBytes(void *data, size_t size) {
+    isShort |= isReading && size > unread.size();
     if (!isReading)
       written.append(static_cast<const char *>(data), size);
-    else if (!(isShort |= size > unread.size()))
-      std::copy_n(unread.data(), size, static_cast<char *>(data));
+    else if (!isShort)
+      llvm::copy(unread.take_front(size), static_cast<char *>(data));
     unread = unread.substr(size);
   }
 

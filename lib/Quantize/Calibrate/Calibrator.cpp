@@ -29,9 +29,10 @@ std::unique_ptr<Calibrator> Calibrator::create(ModuleOp module,
     if (!isObserved(op))
       IRRewriter(op).replaceOp(op, op.getInput());
   });
-  FailureOr<Interface> interface;
-  if (failed(StepScope::runPasses(*copy, buildFrontEnd)) ||
-      failed(interface = Interface::get(*copy, "model")))
+  if (failed(StepScope::runPasses(*copy, buildFrontEnd)))
+    return nullptr;
+  FailureOr<Interface> interface = Interface::get(*copy, "model");
+  if (failed(interface))
     return nullptr;
   std::unique_ptr<Calibrator> calibrator(
       new Calibrator(interface->getEntryPoint(entry->getName()), *interface,
