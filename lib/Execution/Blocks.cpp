@@ -14,7 +14,6 @@
 #include "QuantOpt/Execution/Steps.h"
 #include "QuantOpt/Support/Storage.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
-#include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -120,7 +119,7 @@ Blocks::Blocks(func::FuncOp function, int64_t bytes) : function(function) {
   // For each placed op, the weights up to it and how many layers come before.
   std::vector<int64_t> weights = {0};
   std::vector<size_t> layers = {0};
-  llvm::MapVector<Value, size_t> lastUses;
+  DenseMap<Value, size_t> lastUses;
   DenseSet<Operation *> dependsOnPlaced;
   for (Operation &op : function.front()) {
     SetVector<Value> dependencies = getDependencies(&op);

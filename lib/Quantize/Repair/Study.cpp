@@ -60,27 +60,26 @@ LogicalResult Study::finish(LayerBlocks &blocks) {
   return success();
 }
 
-/// The multiply-adds of the block for one sample.
-FailureOr<double> Study::countProducts(const LayerBlock &block,
-                                       Probe &probe) const {
+FailureOr<Study::ProbedBlock> Study::startBlock(LayerBlock &block,
+                                                KernelCache &cache) {
+  std::unique_ptr<Probe> probe = Probe::create(block, cache);
   std::vector<double> work(block.layers.size());
-  if (failed(probe.run(calls.front(), [&](size_t layer,
-                                          const HostTensor &input) {
-        work[layer] = InputView(tuners[block.firstLayer + layer].layer, input)
-                          .countProducts();
-      })))
+  auto count = [&](size_t layer, const HostTensor &input) {
+    work[layer] = InputView(tuners[block.firstLayer + layer].layer, input)
+                      .countProducts();
+  };
+  if (!probe || failed(probe->run(calls.front(), count)))
     return failure();
-  return llvm::sum_of(work, 1.0);
+  double blockProducts = llvm::sum_of(work, 1.0);
+  products += blockProducts;
+  return ProbedBlock{std::move(probe), blockProducts};
 }
 
 LogicalResult Study::runBlock(LayerBlock &block, KernelCache &cache) {
-  std::unique_ptr<Probe> probe = Probe::create(block, cache);
-  if (!probe)
+  FailureOr<ProbedBlock> started = startBlock(block, cache);
+  if (failed(started))
     return failure();
-  FailureOr<double> blockProducts = countProducts(block, *probe);
-  if (failed(blockProducts))
-    return failure();
-  products += *blockProducts;
+  auto &[probe, blockProducts] = *started;
   if (probe->getRunner().isStream()) {
     evidence.lengthen(getStreamLength(products));
     calls = std::vector<BlockCall>(evidence.getSamples().begin(),
@@ -88,7 +87,7 @@ LogicalResult Study::runBlock(LayerBlock &block, KernelCache &cache) {
   }
 
   auto affordable = static_cast<size_t>(
-      kMaxSurveyProducts / (*blockProducts * static_cast<double>(block.count)));
+      kMaxSurveyProducts / (blockProducts * static_cast<double>(block.count)));
   if (repairs &&
       failed(survey(block, *probe, std::max(affordable, kMinSurveyed))))
     return failure();

@@ -55,7 +55,14 @@ private:
       : tuners(std::move(tuners)), evidence(std::move(evidence)),
         repairs(repairs) {}
 
-  FailureOr<double> countProducts(const LayerBlock &block, Probe &probe) const;
+  /// A compiled block, and its multiply-adds for one sample.
+  struct ProbedBlock {
+    std::unique_ptr<Probe> probe;
+    double products;
+  };
+
+  /// Compiles the block, and adds its multiply-adds to the model's.
+  FailureOr<ProbedBlock> startBlock(LayerBlock &block, KernelCache &cache);
   LogicalResult runBlock(LayerBlock &block, KernelCache &cache);
   LogicalResult survey(const LayerBlock &block, Probe &probe, size_t count);
   LogicalResult gather(const LayerBlock &block, Probe &probe);

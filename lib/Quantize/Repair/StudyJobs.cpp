@@ -42,13 +42,10 @@ FailureOr<Planner::Job> Study::cutJob(LayerBlocks &blocks) {
     job.block = block.copy.module->clone();
     job.block.get()->removeAttr(QuantOptDialect::kSamplesAttr);
     // The same code as the job's gives the next block the same bits.
-    std::unique_ptr<Probe> probe = Probe::create(block, blocks.getCache());
-    if (!probe)
+    FailureOr<ProbedBlock> started = startBlock(block, blocks.getCache());
+    if (failed(started))
       return failure();
-    FailureOr<double> blockProducts = countProducts(block, *probe);
-    if (failed(blockProducts))
-      return failure();
-    products += *blockProducts;
+    Probe *probe = started->probe.get();
 
     std::vector<std::vector<Argument>> samples;
     for (auto [number, call] : llvm::enumerate(calls)) {
