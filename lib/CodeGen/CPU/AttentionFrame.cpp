@@ -29,6 +29,10 @@ static constexpr double kMasked = -1e30;
 /// A smaller power is lost beside the largest, which is 1, and could make a
 /// subnormal product, which is slow.
 static constexpr double kLowestExponent = -60;
+/// From here on tiles are faster, even though some lanes are idle. Fewer
+/// queries get the bits that each would get alone. Prompt lookup relies on
+/// that, so the number is the same for all targets.
+static constexpr int64_t kMinQueriesForTiles = 8;
 
 /// Unlike `Emitter::getBuffer`, this does not copy a slice or a cache.
 static Value getStridedBuffer(Emitter &e, Value tensor) {
@@ -297,8 +301,7 @@ Value AttentionFrame::invert(Value sum) {
 void cpu::emitAttention(AttentionOp op, const Target &target) {
   Emitter e(op);
   AttentionFrame frame(e, op, target);
-  // With more queries, tiles are faster even though some lanes are idle.
-  Value isFew = e.less(frame.numQueries, e.index(frame.lanes / 2));
+  Value isFew = e.less(frame.numQueries, e.index(kMinQueriesForTiles));
   if (op.getQueryParams() || !op.getWeight().empty() ||
       matchPattern(isFew, m_Zero()))
     emitAttentionTiles(frame);
