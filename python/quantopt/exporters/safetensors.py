@@ -43,6 +43,8 @@ class SafetensorsExporter(Exporter):
         "integer_io": (False,),
     }
     override_words = ("float",)
+    #: One of transformers, to save beside the model.
+    tokenizer: Any = None
 
     def __init__(self, origin: Any, options: Mapping[str, Any], module: _core.Module) -> None:
         super().__init__(options, module)
@@ -174,6 +176,10 @@ class SafetensorsExporter(Exporter):
             shell.config.quantization_config = self.describe(schemes)
         try:
             shell.save_pretrained(path, state_dict=state)
+            if self.tokenizer is not None:
+                # Several templates would go to a folder of their own.
+                has_one = not isinstance(self.tokenizer.chat_template, dict)
+                self.tokenizer.save_pretrained(path, save_jinja_files=has_one)
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from error
 
