@@ -295,6 +295,16 @@ static void bindExecution(nb::module_ &m) {
       });
   nb::class_<Session>(m, "Session")
       .def("reset", [](const Session &self) { quantoptSessionReset(self); })
+      .def("truncate",
+           [](const Session &self, int64_t length) {
+             check(quantoptSessionTruncate(self, length));
+           })
+      .def(
+          "fork",
+          [](const Session &self) {
+            return create<Session>(quantoptSessionFork, self);
+          },
+          WithoutGIL())
       .def("resolve",
            [](const Session &self, const Inputs &inputs,
               std::vector<Shape> shapes) {

@@ -131,6 +131,32 @@ void quantoptSessionReset(QuantOptSession *session) {
   session->session.reset();
 }
 
+static QuantOptError *checkHasState(const QuantOptSession *session) {
+  if (session->function->executable.hasState())
+    return nullptr;
+  return wrapError(llvm::createStringError("the function has no state"));
+}
+
+QuantOptError *quantoptSessionTruncate(QuantOptSession *session,
+                                       int64_t length) {
+  if (QuantOptError *error = checkHasState(session))
+    return error;
+  return wrapError(session->session.truncate(length));
+}
+
+QuantOptError *quantoptSessionFork(const QuantOptSession *session,
+                                   QuantOptSession **result) {
+  *result = nullptr;
+  if (QuantOptError *error = checkHasState(session))
+    return error;
+  std::unique_ptr<QuantOptSession> copy(
+      new QuantOptSession{session->function, Session(session->session)});
+  if (!copy->session.isValid())
+    return wrapError(llvm::createStringError("out of memory"));
+  *result = copy.release();
+  return nullptr;
+}
+
 QuantOptError *quantoptSessionGetResultShapes(QuantOptSession *session,
                                               const QuantOptTensor *inputs,
                                               int64_t *const *shapes) {

@@ -91,7 +91,7 @@ FailureOr<Interface> Interface::get(ModuleOp module, StringRef modelName) {
   for (auto global : module.getOps<ml_program::GlobalOp>()) {
     interface.hasState = true;
     interface.hasCaches |= isCache(global);
-    taken.insert("reset");
+    taken.insert_range(ArrayRef<StringRef>{"reset", "truncate", "fork"});
   }
   auto claim = [&](std::string name) {
     while (!taken.insert(name).second)

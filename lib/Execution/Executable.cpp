@@ -150,6 +150,12 @@ Session::Session(const Executable &executable, int threads)
   executable.code->invoke("model_create", {&threads, toArgument(context)});
 }
 
+Session::Session(const Session &original) : executable(original.executable) {
+  if (original.context)
+    executable.code->invoke(
+        "model_fork", {toArgument(original.context), toArgument(context)});
+}
+
 Session::~Session() {
   executable.code->invoke("model_destroy", {toArgument(context)});
 }
@@ -269,6 +275,10 @@ llvm::Expected<SmallVector<HostTensor>> Session::run(const EntryPoint &entry,
 void Session::reset() {
   if (context && executable.hasState())
     executable.code->invoke("model_reset", {toArgument(context)});
+}
+
+llvm::Error Session::truncate(int64_t length) {
+  return call("model_truncate", {&length});
 }
 
 llvm::Expected<SmallVector<HostTensor>>

@@ -68,6 +68,15 @@ static constexpr const char *kStatePart = R"(
 /* Each context has its own state, which calls read and update. This puts it
    back to how it started, and empties the caches. */
 void {0}_reset({0}_context *context);
+
+/* Keeps the first `length` entries of each cache, and 0 resets. It fails, and
+   changes nothing, if there are fewer or if other state would have to go back.
+   Caches whose names start with "cross_", as an encoder's do, stay whole. */
+int {0}_truncate({0}_context *context, int64_t length);
+
+/* A new context with a copy of the state, and as many threads. Returns NULL if
+   memory runs out. */
+{0}_context *{0}_fork(const {0}_context *context);
 )";
 
 static constexpr const char *kEnd = R"(
@@ -184,6 +193,8 @@ std::string quantopt::describe(const Interface &interface) {
       llvm::json::Object{{"version", 1},
                          {"prefix", interface.prefix},
                          {"has_state", interface.hasState},
+                         // Earlier libraries lack `truncate` and `fork`.
+                         {"can_rewind", true},
                          {"functions", std::move(functions)}};
   return llvm::formatv("{0}", all);
 }

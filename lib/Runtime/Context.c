@@ -9,10 +9,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-/// The compiler defines this, once it has assigned all slots.
-extern const int64_t quantopt_num_slots;
-
-Context *model_create(int threads) {
+Context *createContext(int threads) {
   Context *context =
       calloc(1, sizeof(Context) + quantopt_num_slots * sizeof(Slot));
   if (context && (context->backEnd = createBackEnd(threads)))
@@ -21,7 +18,7 @@ Context *model_create(int threads) {
   return NULL;
 }
 
-void model_destroy(Context *context) {
+void destroyContext(Context *context) {
   if (!context)
     return;
   stopBackEnd(context);
@@ -29,18 +26,9 @@ void model_destroy(Context *context) {
   free(context);
 }
 
-void model_reset(Context *context) {
-  for (int64_t i = 0; i < quantopt_num_slots; ++i)
-    context->slots[i].filled = 0;
-}
+Context *model_create(int threads) { return createContext(threads); }
 
-int64_t quantopt_get_filled(Context *context, int64_t slot) {
-  return context->slots[slot].filled;
-}
-
-void quantopt_set_filled(Context *context, int64_t slot, int64_t filled) {
-  context->slots[slot].filled = filled;
-}
+void model_destroy(Context *context) { destroyContext(context); }
 
 const char *model_error(Context *context) { return context->error; }
 

@@ -12,18 +12,33 @@
 // it may use only what x86-64 and AArch64 lay out alike.
 //
 // Generated code calls the functions whose names start with `quantopt_`. Those
-// that start with `model_` are exported, under the model's own name.
+// that start with `model_` are exported, under the model's own name, and so
+// nothing in the runtime may call them.
+
+#include "StateKind.h"
 
 #include <stdbool.h>
 #include <stdint.h>
+
+/// The compiler defines this, once it has assigned all slots.
+extern const int64_t quantopt_num_slots;
+
+/// State lies in rows, and the first `filled` entries of each row hold values.
+/// A cache has a row for each index of the axes before the one that grows. Any
+/// other state is one row of one entry.
+typedef struct {
+  int64_t filled;
+  StateKind kind;
+  int64_t numRows, rowBytes, entryBytes;
+} State;
 
 /// A pointer that generated code finds by its number.
 typedef struct {
   void *pointer;
   /// The bytes there, if the slot owns them, and otherwise 0.
   uint64_t capacity;
-  /// For state, how much of it is there; 0 until it is first written.
-  int64_t filled;
+  /// All zeros, unless a call has opened the slot as state.
+  State state;
 } Slot;
 
 /// The state of the CPU's or the GPU's half of the runtime.
@@ -36,6 +51,8 @@ typedef struct {
   Slot slots[];
 } Context;
 
+Context *createContext(int threads);
+void destroyContext(Context *context);
 bool quantopt_is_ok(Context *context);
 void quantopt_clear_error(Context *context);
 /// Gives at least `bytes` in a slot, or null if memory runs out. A slot only
@@ -52,6 +69,11 @@ void stopBackEnd(Context *context);
 /// Memory that kernels can use.
 void *allocateMemory(Context *context, uint64_t bytes);
 void releaseMemory(Context *context, void *memory);
+/// Gives the new context `copy` the threads or the device of `original`. Until
+/// `endFork`, it can allocate memory and copy to that from the original's.
+void beginFork(Context *copy, const Context *original);
+void copyMemory(Context *context, void *to, const void *from, uint64_t bytes);
+void endFork(Context *copy);
 /// Cleans up after a call that has failed.
 void abandonCall(Context *context);
 

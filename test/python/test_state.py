@@ -100,6 +100,97 @@ def test_a_cache_grows_until_it_is_full(target):
     np.testing.assert_array_equal(run(x[:, 4:]), x[:, 4:])
 
 
+def check_going_back(run):
+    """`run` is a fresh context of `LOG`."""
+    x = np.float32(draw(2, 5))
+    unused = run.fork()
+    run(x[:, :4])
+    run.truncate(2)
+    other = run.fork()
+    np.testing.assert_array_equal(run(x[:, 4:]), x[:, [0, 1, 4]])
+    with pytest.raises(quantopt.Error, match="more than the caches hold"):
+        run.truncate(4)
+    np.testing.assert_array_equal(run(x[:, :0]), x[:, [0, 1, 4]])
+    run.truncate(0)
+    np.testing.assert_array_equal(run(x[:, 3:]), x[:, 3:])
+    del run
+    np.testing.assert_array_equal(other(x[:, 2:]), x)
+    np.testing.assert_array_equal(unused(x[:, :1]), x[:, :1])
+
+
+@each_target
+def test_a_cache_goes_back(target):
+    check_going_back(compile_for(quantopt.parse(LOG), target))
+
+
+def test_a_cache_goes_back_in_a_library(tmp_path):
+    quantopt.parse(LOG).export(tmp_path / "m.so")
+    header = (tmp_path / "m.h").read_text()
+    assert "int m_truncate(m_context *context, int64_t length);" in header
+    assert "m_context *m_fork(const m_context *context);" in header
+    check_going_back(quantopt.load_compiled(tmp_path / "m.so"))
+
+    # An earlier library does not say that it has the two functions.
+    earlier = (tmp_path / "m.so").read_bytes().replace(b'"can_rewind":true,', b" " * 18)
+    (tmp_path / "earlier.so").write_bytes(earlier)
+    run = quantopt.load_compiled(tmp_path / "earlier.so")
+    assert run(np.ones((2, 3), np.float32)).shape == (2, 3)
+    for go_back in run.fork, lambda: run.truncate(1):
+        with pytest.raises(quantopt.Error, match="an earlier QuantOpt exported"):
+            go_back()
+
+
+@each_target
+def test_state_of_a_fixed_shape_is_forked_but_not_truncated(target):
+    run, x = compile_for(quantopt.parse(SWAP), target), np.float32([10, 20])
+    run(x)
+    other = run.fork()
+    with pytest.raises(quantopt.Error, match="state of a fixed shape cannot go back"):
+        run.truncate(1)
+    for context in run, other:
+        assert play(context, [x] * 2).tolist() == [[[10, 20], [11, 22]], [[11, 22], [20, 40]]]
+    run.truncate(0)
+    assert run(x)[0].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["other", "cross_0"])
+def test_caches_of_two_sequences(name):
+    kind = "tensor<?xi32>"
+    run = quantopt.parse(f"""
+        ml_program.global private mutable @own : {kind}
+        ml_program.global private mutable @{name} : {kind}
+        func.func @fork(%x: {kind}, %y: {kind}) -> ({kind}, {kind}) {{
+          %a = quantopt.append %x to @own capacity 9 : {kind} to {kind}
+          %b = quantopt.append %y to @{name} capacity 9 : {kind} to {kind}
+          return %a, %b : {kind}, {kind}
+        }}""").compile()
+    run([1, 2], [3, 4])
+    run.truncate(1)
+    expected = [[1, 5], [3, 6, 7] if name == "other" else [3, 4, 6, 7]]
+    assert [part.tolist() for part in run.fork()([5], [6, 7])] == expected
+    run([5], [6, 7])
+    if name == "other":
+        with pytest.raises(quantopt.Error, match="the caches have different lengths"):
+            run.truncate(1)
+
+
+def test_state_that_is_never_read_does_not_have_to_go_back():
+    store = """%c = arith.constant dense<1.0> : tensor<2xf32>
+        ml_program.global_store @last = %c : tensor<2xf32>
+        return"""
+    text = "ml_program.global private mutable @last : tensor<2xf32>" + LOG
+    check_going_back(quantopt.parse(text.replace("return", store)).compile())
+
+
+def test_bad_lengths():
+    run = quantopt.parse(LOG).compile()
+    for length in -1, 1.5, 2**63, None:
+        with pytest.raises(quantopt.Error, match="expected a length"):
+            run.truncate(length)
+    with pytest.raises(quantopt.Error, match="more than the caches hold"):
+        run.truncate(1)
+
+
 def test_contexts_are_apart_and_threads_take_turns():
     first = quantopt.parse(LOG.replace("capacity 5", "capacity 200")).compile()
     second, one = first.new_context(), np.ones((2, 1), np.float32)

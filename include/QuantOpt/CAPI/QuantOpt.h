@@ -221,6 +221,13 @@ QuantOptSession *quantoptSessionCreate(const QuantOptFunction *function,
 void quantoptSessionDestroy(QuantOptSession *session);
 /// Puts the state back to how it started.
 void quantoptSessionReset(QuantOptSession *session);
+/// Keeps the first `length` entries of each cache, as `model_truncate` does in
+/// an exported library. The function must have state.
+QuantOptError *quantoptSessionTruncate(QuantOptSession *session,
+                                       int64_t length);
+/// Makes a session with a copy of the state. The function must have state.
+QuantOptError *quantoptSessionFork(const QuantOptSession *session,
+                                   QuantOptSession **result);
 /// Writes the shape that each result has for these inputs.
 QuantOptError *quantoptSessionGetResultShapes(QuantOptSession *session,
                                               const QuantOptTensor *inputs,

@@ -39,8 +39,8 @@ struct EntryPoint {
 };
 
 /// The exported symbols of a module. They all start with `prefix` and `_`:
-/// `create`, `destroy`, `error`, with state `reset`, for a GPU `set_stream`,
-/// and those of the entry points.
+/// `create`, `destroy`, `error`, with state `reset`, `truncate` and `fork`, for
+/// a GPU `set_stream`, and those of the entry points.
 struct Interface {
   std::string prefix;
   SmallVector<EntryPoint, 1> entryPoints;

@@ -80,7 +80,9 @@ class Session {
 public:
   /// With 0 threads, uses all cores.
   Session(const Executable &executable, int threads);
-  Session(const Session &) = delete;
+  /// Has a copy of the state of `original`, and as many threads. The executable
+  /// must have state.
+  explicit Session(const Session &original);
   Session &operator=(const Session &) = delete;
   ~Session();
 
@@ -97,6 +99,11 @@ public:
 
   /// Puts the state back to how it started.
   void reset();
+  /// Keeps the first `length` entries of each cache. The executable must have
+  /// state.
+  llvm::Error truncate(int64_t length);
+  /// False if memory ran out when the session was made.
+  bool isValid() const { return context; }
   /// Runs one of a series of samples. State that carries over is reset only if
   /// the call fails on it.
   llvm::Expected<SmallVector<HostTensor>>

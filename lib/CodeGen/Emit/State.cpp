@@ -6,11 +6,12 @@
 
 // Each global gets a slot. A cache's slot has room for its capacity, and counts
 // how much of that is filled. Any other counts 1 once it holds a value. So
-// resetting only clears the counts.
+// resetting and truncating only change the counts.
 //
 // Stores and counts are written as the call ends. One that fails has thus
 // changed nothing, unless a loop was updating some state in place.
 
+#include "../../Runtime/StateKind.h"
 #include "Runtime.h"
 #include "Steps.h"
 
@@ -27,6 +28,13 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
+static_assert(kStatusOk == static_cast<int>(Status::Ok) &&
+              kStatusInvalidInput == static_cast<int>(Status::InvalidInput));
+
+/// A cache whose name starts with this holds another sequence, such as the keys
+/// of an encoder's result.
+static constexpr StringLiteral kCrossPrefix = "cross_";
+
 namespace {
 
 /// The memory of one global.
@@ -34,6 +42,7 @@ struct Home {
   ml_program::GlobalOp global;
   MemRefType type;
   int64_t slot;
+  StateKind kind;
 };
 
 /// Lowers the accesses of one function to one global.
@@ -68,9 +77,26 @@ StateLowering::StateLowering(func::FuncOp function, const Home &home,
   Value memory =
       runtime.getMemory(e, context, home.slot, e.getBytes(home.type, {}));
   buffer = e.wrapPointer(memory, home.type, {});
+
+  // `State` in Runtime/Context.h explains rows and entries.
+  ArrayRef<int64_t> shape = home.type.getShape();
+  int64_t numRows = 1, capacity = 1;
+  if (isCache(home.global)) {
+    int64_t axis =
+        AppendOp::getAxis(cast<ShapedType>(this->home.global.getType()));
+    numRows = ShapedType::getNumElements(shape.take_front(axis));
+    capacity = shape[axis];
+    shape = shape.drop_front(axis + 1);
+  }
+  int64_t entryBytes =
+      ShapedType::getNumElements(shape) *
+      static_cast<int64_t>(getElementSize(home.type.getElementType()));
+  SmallVector<Value> arguments = {context};
+  for (int64_t number : {home.slot, int64_t{home.kind}, numRows,
+                         capacity * entryBytes, entryBytes})
+    arguments.push_back(e.index(number));
   filled = arith::IndexCastOp::create(
-      e, e.getIndexType(),
-      runtime.call(e, "quantopt_get_filled", {context, e.index(home.slot)}));
+      e, e.getIndexType(), runtime.call(e, "quantopt_open_state", arguments));
 }
 
 void StateLowering::write(Value tensor, Value destination) {
@@ -208,6 +234,16 @@ static FailureOr<MemRefType> getStorageType(ml_program::GlobalOp global,
   return MemRefType::get(shape, type.getElementType());
 }
 
+static StateKind getKind(ml_program::GlobalOp global,
+                         ArrayRef<Operation *> accesses) {
+  if (llvm::any_of(accesses, llvm::IsaPred<ml_program::GlobalStoreOp>) &&
+      !llvm::all_of(accesses, [](Operation *op) { return op->use_empty(); }))
+    return kOverwrittenState;
+  return isCache(global) && !global.getName().starts_with(kCrossPrefix)
+             ? kSequenceState
+             : kKeptState;
+}
+
 LogicalResult quantopt::lowerState(ModuleOp module, Runtime &runtime) {
   llvm::StringMap<SmallVector<Operation *>> accesses;
   module.walk([&](Operation *op) {
@@ -221,7 +257,7 @@ LogicalResult quantopt::lowerState(ModuleOp module, Runtime &runtime) {
     FailureOr<MemRefType> type = getStorageType(global, all);
     if (failed(type))
       return failure();
-    Home home{global, *type, runtime.addSlot()};
+    Home home{global, *type, runtime.addSlot(), getKind(global, all)};
     llvm::MapVector<Operation *, SmallVector<Operation *>> byFunction;
     for (Operation *access : all)
       byFunction[access->getParentOp()].push_back(access);

@@ -11,6 +11,7 @@
 
 #include <fenv.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct BackEnd {
   Team team;
@@ -44,6 +45,14 @@ void *allocateMemory(Context *, uint64_t bytes) {
   return aligned_alloc(64, bytes);
 }
 void releaseMemory(Context *, void *memory) { free(memory); }
+
+void beginFork(Context *copy, const Context *original) {
+  copy->backEnd->team.numThreads = original->backEnd->team.numThreads;
+}
+void copyMemory(Context *, void *to, const void *from, uint64_t bytes) {
+  memcpy(to, from, bytes);
+}
+void endFork(Context *) {}
 
 /// A call computes in the default floating-point environment. Otherwise, with
 /// flush-to-zero or another rounding on the caller's thread, results would

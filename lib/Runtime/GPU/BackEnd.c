@@ -114,6 +114,25 @@ void abandonCall(Context *context) {
   context->error = error;
 }
 
+/// The original's stream orders the copies after the original's kernels.
+void beginFork(Context *copy, const Context *original) {
+  BackEnd *gpu = copy->backEnd;
+  gpu->stream = original->backEnd->stream;
+  if (!original->backEnd->primary)
+    return;
+  gpu->driver = original->backEnd->driver;
+  gpu->device = original->backEnd->device;
+  gpu->multiprocessors = original->backEnd->multiprocessors;
+  CALL_DRIVER(copy, cuDevicePrimaryCtxRetain, &gpu->primary, gpu->device);
+  pushPrimary(copy);
+}
+
+void endFork(Context *copy) {
+  quantopt_leave(copy);
+  if (copy->error)
+    abandonCall(copy);
+}
+
 void stopBackEnd(Context *context) {
   BackEnd *gpu = context->backEnd;
   if (!gpu->primary)
@@ -150,6 +169,10 @@ void releaseMemory(Context *context, void *memory) {
   CALL_DRIVER(context, cuMemcpyAsync, to, from, bytes,
               context->backEnd->stream);
   context->backEnd->isCopying = true;
+}
+
+void copyMemory(Context *context, void *to, const void *from, uint64_t bytes) {
+  quantopt_copy(context, to, from, bytes);
 }
 
 /// Whether `pointer` is in the memory of the kernels' own device.

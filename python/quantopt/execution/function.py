@@ -26,6 +26,10 @@ class Session(Protocol):
 
     def reset(self) -> None: ...
 
+    def truncate(self, length: int, /) -> None: ...
+
+    def fork(self) -> "Session": ...
+
 
 class Code(Protocol):
     """A function's machine code, made in this process or read from a library."""
@@ -90,10 +94,7 @@ class Function:
             self._check(inputs)
         if self.has_state:
             with self._turn:
-                # The one session never leaves the list, so no interruption can lose the state.
-                if not self._sessions:
-                    self._sessions.append(self._code.start_session(self._threads))
-                buffers = self._run(self._sessions[0], inputs)
+                buffers = self._run(self._get_stateful_session(), inputs)
         else:
             try:
                 session = self._sessions.pop()
@@ -114,6 +115,25 @@ class Function:
         with self._turn:
             for session in self._sessions if self.has_state else []:
                 session.reset()
+
+    def truncate(self, length: int) -> None:
+        """Keeps the first `length` entries of each cache. State of a fixed shape only goes to 0."""
+        if not (isinstance(length, int | np.integer) and 0 <= length < 2**63):
+            raise Error(f"expected a length of at least 0, but got {length!r}")
+        if length == 0:
+            return self.reset()
+        if not self.has_state:
+            raise Error("cannot truncate: the function has no state")
+        with self._turn:
+            self._get_stateful_session().truncate(int(length))
+
+    def fork(self) -> Self:
+        """A new context that starts with a copy of this one's state."""
+        other = self.new_context()
+        if self.has_state:
+            with self._turn:
+                other._sessions.append(self._get_stateful_session().fork())
+        return other
 
     def new_context(self) -> Self:
         """The same function with a fresh state of its own. The two share code and weights."""
@@ -139,6 +159,12 @@ class Function:
         self._turn = threading.RLock()
         if self.has_state:
             contexts.add(self)
+
+    def _get_stateful_session(self) -> Session:
+        """The one session never leaves the list, so no interruption can lose the state."""
+        if not self._sessions:
+            self._sessions.append(self._code.start_session(self._threads))
+        return self._sessions[0]
 
     def _run(self, session: Session, inputs: list[Array]) -> list[Array]:
         shapes = self._shapes if self._is_static else session.resolve(inputs, self._shapes)

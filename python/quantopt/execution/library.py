@@ -77,13 +77,24 @@ class LibraryCode:
             self.entry = choose_function(interface["functions"], name)
             self.prefix: str = interface["prefix"]
             self.has_state: bool = interface["has_state"]
+            self.can_rewind: bool = interface.get("can_rewind", False)
             self.inputs: Ports = self.entry["inputs"]
             self.results: Ports = self.entry["results"]
         except (Error, OSError) as error:
             raise Error(f"could not load '{path}': {error}") from error
 
     def start_session(self, threads: int) -> "LibrarySession":
-        return LibrarySession(self, threads)
+        return LibrarySession(self, self.bind("create", ctypes.c_void_p)(threads))
+
+    def bind(self, name: str, result_type: Any = None) -> Callable[..., Any]:
+        """One of the functions that the header declares for contexts."""
+        function = self.library[f"{self.prefix}_{name}"]
+        function.restype = result_type
+        return function
+
+    def require_rewinding(self, action: str) -> None:
+        if not self.can_rewind:
+            raise Error(f"cannot {action}: an earlier QuantOpt exported '{self._path}'")
 
     def export(self, path: str) -> None:
         raise Error(f"this function is from '{self._path}'; copy that, or export its model")
@@ -95,19 +106,28 @@ class LibraryCode:
 class LibrarySession:
     """Calls what the library's header declares."""
 
-    def __init__(self, code: LibraryCode, threads: int) -> None:
+    def __init__(self, code: LibraryCode, context: int | None) -> None:
         self._code = code
-        self._context = ctypes.c_void_p(self._bind("create", ctypes.c_void_p)(threads))
+        self._context = ctypes.c_void_p(context)
         if not self._context:
             raise Error("out of memory")
         # At exit, another thread may still be in a call.
-        weakref.finalize(self, self._bind("destroy"), self._context).atexit = False
+        weakref.finalize(self, code.bind("destroy"), self._context).atexit = False
         self._dynamic_dims = [
             [dim for dim, size in enumerate(shape) if size < 0] for _, _, shape, _, _ in code.inputs
         ]
 
     def reset(self) -> None:
-        self._bind("reset")(self._context)
+        self._code.bind("reset")(self._context)
+
+    def truncate(self, length: int) -> None:
+        self._code.require_rewinding("truncate")
+        if self._code.bind("truncate", ctypes.c_int)(self._context, ctypes.c_int64(length)):
+            raise Error(self._get_error())
+
+    def fork(self) -> "LibrarySession":
+        self._code.require_rewinding("fork")
+        return LibrarySession(self._code, self._code.bind("fork", ctypes.c_void_p)(self._context))
 
     def resolve(self, inputs: list[Array], shapes: list[list[int]]) -> list[list[int]]:
         sizes = [[ctypes.c_int64(size) for size in shape] for shape in shapes]
@@ -119,10 +139,9 @@ class LibrarySession:
         pointers = [ctypes.c_void_p(array.ctypes.data) for array in results]
         self._call("symbol", inputs, pointers, with_data=True)
 
-    def _bind(self, name: str, result_type: Any = None) -> Callable[..., Any]:
-        function = self._code.library[f"{self._code.prefix}_{name}"]
-        function.restype = result_type
-        return function
+    def _get_error(self) -> str:
+        message: bytes = self._code.bind("error", ctypes.c_char_p)(self._context)
+        return message.decode(errors="replace")
 
     def _call(self, kind: str, inputs: list[Array], outputs: list[Any], with_data: bool) -> None:
         arguments: list[Any] = []
@@ -134,7 +153,7 @@ class LibrarySession:
         if function(self._context, *arguments, *outputs) == 0:
             return
         # Compiled code has only fixed messages, so this adds the sizes that it got.
-        message = self._bind("error", ctypes.c_char_p)(self._context).decode(errors="replace")
+        message = self._get_error()
         shapes = [
             f"'{port[0]}' of shape {list(array.shape)}"
             for port, array, dims in zip(self._code.inputs, inputs, self._dynamic_dims, strict=True)
