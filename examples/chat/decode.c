@@ -1,7 +1,7 @@
-// Continues a sequence of tokens greedily, with the library that chat.py
-// writes:
+// Continues a sequence of tokens greedily, with the library in the folder that
+// `quantopt quantize NAME -o smol` writes:
 //
-//   cc decode.c -I. -DWORDS=49152 ./model.so -o decode
+//   cc decode.c -Ismol -DWORDS=49152 smol/model.so -o decode
 //   ./decode 20 504 3575 282 4649 314
 //
 // WORDS is the size of the vocabulary, which model.h shows. The first argument

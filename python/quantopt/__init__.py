@@ -8,10 +8,10 @@ y = run(x)
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ._compiled import load_compiled
 from ._error import Error
 from .execution.arrays import Port
 from .execution.function import Function
-from .execution.library import load_compiled
 
 if TYPE_CHECKING:
     from . import fp8

@@ -15,6 +15,15 @@ Paths: TypeAlias = Iterable[str | os.PathLike[str] | None]
 
 #: The files that an input folder stands for: samples, and the parts of a checkpoint.
 INPUT_PATTERNS = ("*.[nN][pP][yYzZ]", "config.json", "*.index.json", "*.safetensors", "*.bin")
+#: A name that ends in one of these is meant as a file. A folder's may hold a dot, as in `lm-1.7B`.
+FILE_SUFFIXES = (
+    *(".mlir", ".mlirbc", ".onnx", ".tflite", ".so", ".o", ".s", ".ptx"),
+    *(".safetensors", ".gguf", ".pt", ".pth", ".bin"),
+)
+
+
+def is_folder_name(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() not in FILE_SUFFIXES
 
 
 def list_sources(origin: Any) -> list[Path]:

@@ -1,6 +1,7 @@
 """Small random models of transformers, each imported once for all tests."""
 
 import functools
+import string
 
 import pytest
 
@@ -65,11 +66,56 @@ def make(kind, **changes):
     return model.eval().requires_grad_(False)
 
 
+TEMPLATE = """
+{%- for message in messages %}
+  {% if message.role not in ("system", "user", "assistant") %}
+    {{- raise_exception("unknown role " + message.role) }}
+  {% endif %}
+  {{- bos_token + message.role[0] }} {% generation %}{{ message.content }}{% endgeneration %}
+  {{- eos_token }}
+{%- endfor %}
+{% if tools %}{{ tools | tojson }}{% endif %}
+{% if add_generation_prompt %}{{ bos_token }}a{% endif %}"""
+
+
+def make_tokenizer():
+    """Like Llama's, it marks the starts of words, and spells other characters in bytes."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+
+    words = ["<pad>", "<s>", "</s>", "<unk>", *'▁\n.,?{}[]:"', *string.ascii_lowercase]
+    words += [f"<0x{byte:02X}>" for byte in sorted(set("é日本\x1b".encode()))]
+    merges = [("▁", letter) for letter in string.ascii_lowercase]
+    merges += [(letter, "e") for letter in string.ascii_lowercase]
+    merges = merges[: WORDS - len(words)]
+    ids = {word: number for number, word in enumerate([*words, *map("".join, merges)])}
+    backend = Tokenizer(models.BPE(ids, merges, unk_token="<unk>", byte_fallback=True))
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    backend.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    steps = decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()
+    backend.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1)])
+    special = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>"}
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, chat_template=TEMPLATE, **special
+    )
+
+
 @functools.cache
 def load(kind):
     source = make(kind)
-    model = quantopt.from_transformers(source, MAX_LENGTH)
+    model = quantopt.from_transformers(source, MAX_LENGTH, tokenizer=make_tokenizer())
     return source, model, model.compile()
+
+
+def count_tokens(monkeypatch):
+    """Returns a list that gets the number of tokens in each call of compiled code."""
+    counts, original = [], quantopt.Function._run
+
+    def count(self, session, inputs):
+        counts.append(inputs[0].size)
+        return original(self, session, inputs)
+
+    monkeypatch.setattr(quantopt.Function, "_run", count)
+    return counts
 
 
 def sample(*kinds, always):

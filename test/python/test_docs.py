@@ -138,21 +138,26 @@ def test_few_bits():
         assert relative_error(names["quantized"].compile()(x), model.compile()(x)) < 0.15
 
 
-def test_generating(monkeypatch, tmp_path):
-    from test_transformers import TOKENS, make
+def test_generating(monkeypatch, tmp_path, capsys):
+    from small_transformers import make, make_tokenizer
 
     # The page's name is then that of a folder, and nothing is downloaded.
     monkeypatch.chdir(tmp_path)
-    source = make("llama")
-    source.save_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-    names = {
-        "quantopt": quantopt,
-        "input_ids": TOKENS,
-        "token_windows": [TOKENS],
-    }
-    exec(*read_blocks("docs/generation.md", "python"), names)
-    assert names["tokens"][0, TOKENS.shape[1]] == names["logits"].argmax()
-    assert relative_error(names["logits"], source(TOKENS).logits[:, -1:].numpy()) < 0.5
+    name, source, tokenizer = "HuggingFaceTB/SmolLM2-135M-Instruct", make("llama"), make_tokenizer()
+    for part in source, tokenizer:
+        part.save_pretrained(name)
+    Path("prose.txt").write_text((ROOT / "LICENSE").read_text().lower()[:5000])
+    # The other blocks are recipes, which have tests of their own.
+    commands = read_blocks("docs/generation.md", "sh")[0].replace("4.5", "8")
+    subprocess.run(["bash", "-euc", commands], input=b"", check=True)
+    names = {}
+    for block in read_blocks("docs/generation.md", "python"):
+        if "from_transformers" not in block and "lm." not in block:
+            exec(block, names)
+    assert capsys.readouterr().out
+    prompt = tokenizer("the cat", return_tensors="pt").input_ids
+    logits = quantopt.load_compiled("smol")(prompt)
+    assert relative_error(logits, source(prompt).logits[:, -1:].numpy()) < 0.1
 
 
 @pytest.mark.large

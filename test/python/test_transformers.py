@@ -5,7 +5,6 @@ import itertools
 import linecache
 import os
 import pickle
-import re
 import signal
 import subprocess
 import sys
@@ -21,6 +20,7 @@ from small_transformers import (
     TOKENS,
     WITH_ENCODERS,
     WORDS,
+    count_tokens,
     load,
     make,
     sample,
@@ -140,13 +140,6 @@ def test_quantized_and_saved(options, tmp_path):
     np.testing.assert_array_equal(feed(model.load(tmp_path / "q.mlirbc").compile()), logits)
 
 
-def test_the_manual():
-    (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/generation.md").read_text(), re.S)
-    names = {"hf_model": make("gpt2"), "token_windows": TOKENS.view(4, 10), "input_ids": TOKENS}
-    exec(block.replace("4.5", "8"), {"quantopt": quantopt}, names)
-    assert names["tokens"].shape == (1, 90) and names["tokens"][0, 40] == names["logits"].argmax()
-
-
 def test_the_c_example(tmp_path):
     source, model, _ = load("llama")
     model.export(tmp_path / "model.so")
@@ -159,9 +152,11 @@ def test_the_c_example(tmp_path):
 
 
 @pytest.mark.large
-def test_the_chat_example():
+def test_from_a_name_to_a_chat(tmp_path):
+    name, folder = "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path / "smol"
+    subprocess.run(["quantopt", "quantize", name, "--scheme=dynamic", "-o", folder], check=True)
     turns = "What is the capital of France?\nWhat is the capital of Italy?\n"
-    command = [sys.executable, ROOT / "examples/chat/chat.py", "--max-new-tokens=30"]
+    command = ["quantopt", "chat", folder, "--max-new-tokens=30"]
     output = subprocess.check_output(command, input=turns, text=True)
     assert output.index("Paris") < output.index("Rome")
 
@@ -231,17 +226,39 @@ def test_padding_takes_no_room():
 
 
 def test_each_token_runs_once(monkeypatch):
-    run, counts = load("llama")[2].new_context(), []
-    original = type(run)._run
-
-    def count(self, session, inputs):
-        counts.append(inputs[0].size)
-        return original(self, session, inputs)
-
-    monkeypatch.setattr(type(run), "_run", count)
+    run, counts = load("llama")[2].new_context(), count_tokens(monkeypatch)
     reply = run.generate(TOKENS[:, :9], max_new_tokens=3, use_cache=False)
     run.generate(torch.cat([reply, TOKENS[:, :4]], 1), max_new_tokens=2, guidance_scale=2.0)
     assert counts == [9, 1, 1, 5, 1, 1, 1]
+
+
+def test_only_what_follows_an_edit_runs_again(monkeypatch):
+    source, _, run = load("llama")
+    run, counts = run.new_context(), count_tokens(monkeypatch)
+    run(TOKENS[:, :30])
+    edited = torch.cat([TOKENS[:, :25], TOKENS[:, 30:33]], 1)
+    options = {"max_new_tokens": 1, "return_dict_in_generate": True, "output_logits": True}
+    for context, prompt in (run.fork(), edited), (run, TOKENS[:, :32]), (run, TOKENS[:, :32]):
+        actual, expected = (model.generate(prompt, **options) for model in (context, source))
+        np.testing.assert_allclose(actual.logits[0], expected.logits[0], atol=1e-4)
+    assert counts == [30, 3, 2, 1]
+
+
+@pytest.mark.parametrize("kind", ["llama", "t5"])
+def test_truncating_and_forking(kind):
+    source, _, run = load(kind)
+    # A source that is as long as the sequence must not be cut with it.
+    first = {"source": TOKENS[:, 20:]} if kind == "t5" else {}
+    inputs = {"decoder_input_ids": TOKENS} if first else {}
+    expected = source(first.get("source", TOKENS), **inputs).logits[:, 7:]
+    run = run.new_context()
+    run(torch.cat([TOKENS[:, :7], TOKENS[:, :13]], 1), **first)
+    run.truncate(7)
+    for context in run.fork(), run:
+        assert context.length == 7
+        np.testing.assert_allclose(context(TOKENS[:, 7:], range(33)), expected, atol=1e-4)
+    with pytest.raises(quantopt.Error, match="from 0 to 40, but got 41"):
+        run.truncate(41)
 
 
 @pytest.mark.parametrize("kind", ["llama", "t5"])
@@ -258,7 +275,9 @@ def test_an_interruption_at_any_line(kind):
         lines_left -= event == "line" and not line.startswith(("with ", "try:"))
         if lines_left < 0:
             raise KeyboardInterrupt
-        return trace if frame.f_code.co_filename.endswith("/function.py") else None
+        return (
+            trace if frame.f_code.co_filename.endswith(("/function.py", "/sequence.py")) else None
+        )
 
     for stop in itertools.count():
         run.generate(first, max_new_tokens=1)

@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import os
 import struct
 import tempfile
 import weakref
@@ -12,22 +11,11 @@ from typing import Any
 
 from .._error import Error
 from .arrays import Array, Ports
-from .function import Function, check_threads
 
 #: Of the description that a library carries.
 VERSION = 1
 #: The mark of a 64-bit ELF file, and the offset, the size and the count of its section headers.
 ELF_HEADER = struct.Struct("<5s35xQ10xHH")
-
-
-def load_compiled(
-    path: str | os.PathLike[str], threads: int | None = None, *, function: str = ""
-) -> Function:
-    """Loads a `.so` file that `export` or `quant-compile` wrote, by default to run on all cores.
-
-    A library is a program: load only one that you trust.
-    """
-    return Function(LibraryCode(Path(path).absolute(), function), check_threads(threads))
 
 
 def open_library(path: Path) -> ctypes.CDLL:

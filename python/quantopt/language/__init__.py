@@ -9,7 +9,12 @@ if TYPE_CHECKING:
 
 
 def from_transformers(
-    model: Any, max_length: int | None = None, *, cache: str | None = None, check: bool = True
+    model: Any,
+    max_length: int | None = None,
+    *,
+    cache: str | None = None,
+    tokenizer: Any = None,
+    check: bool = True,
 ) -> "LanguageModel":
     """Imports a model of transformers that generates text, with its keys and values as state.
 
@@ -18,8 +23,8 @@ def from_transformers(
 
     A sequence has at most `max_length` tokens: by default 2048, or the model's own limit if that
     is lower. `cache` is `f32`, `f16` or `int8`. By default it is `f32`, and `f16` once the model
-    is quantized.
+    is quantized. `tokenizer` is one of transformers or its name, and by default the model's own.
     """
     with needs_extra("transformers"):
         from .model import import_language_model
-    return import_language_model(model, max_length, cache, check)
+    return import_language_model(model, max_length, cache, tokenizer, check)

@@ -12,7 +12,6 @@ from .._error import Error
 from ..execution.arrays import Array
 from .arguments import refuse, refuse_inputs
 from .padding import Padding, list_places, name_positions
-from .rope import get_rope_stage
 from .shell import Shell
 
 if TYPE_CHECKING:
@@ -26,8 +25,8 @@ class Forward:
     search does, and a context then runs whatever it lacks of its row.
     """
 
-    def __init__(self, shell: Shell, run: "LanguageFunction") -> None:
-        self.shell = shell
+    def __init__(self, shell: Shell, run: "LanguageFunction", max_guesses: int) -> None:
+        self.shell, self.traits, self.max_guesses = shell, shell.traits, max_guesses
         self.contexts = collections.defaultdict(run.new_context, {(False, 0): run})
         #: The most tokens that a row has had.
         self.longest = 0
@@ -45,7 +44,7 @@ class Forward:
             refuse("logits_to_keep", "it has to be a number of positions")
         mask_name, tokens = "attention_mask", input_ids
         sources: list[Any] = []
-        if self.shell.has_encoder:
+        if self.traits.has_encoder:
             mask_name, tokens = "decoder_attention_mask", inputs.pop("decoder_input_ids")
             sources = self.take_sources(input_ids, inputs)
         cache = DynamicCache() if cache is None else cache
@@ -55,7 +54,7 @@ class Forward:
         refuse_inputs(inputs)
 
         self.longest = max(self.longest, longest := int(kept.sum(1).max()))
-        stage = get_rope_stage(self.shell.decoder_config, longest)
+        stage = self.traits.get_rope_stage(longest)
         entries = torch.stack([tokens, torch.full_like(tokens, stage)], -1)[:, None]
         sequences = cache.update(entries, entries, 0)[0][:, 0].numpy()
         wanted = kept[:, -min(logits_to_keep or num_new, num_new) :]
@@ -63,13 +62,16 @@ class Forward:
         is_guidance = bool(use_cache and not logits_to_keep)
         rows = [
             self.contexts[is_guidance, row]._follow(
-                sequence[kept[row]], int(wanted[row].sum()), sources[row] if sources else None
+                sequence[kept[row]],
+                int(wanted[row].sum()),
+                sources[row] if sources else None,
+                self.max_guesses,
             )[0]
             for row, sequence in enumerate(sequences)
         ]
         logits = np.full((*wanted.shape, rows[0].shape[-1]), np.nan, np.float32)
         logits[wanted] = np.concatenate(rows)
-        output = Seq2SeqLMOutput if self.shell.has_encoder else CausalLMOutputWithPast
+        output = Seq2SeqLMOutput if self.traits.has_encoder else CausalLMOutputWithPast
         return output(logits=torch.from_numpy(logits), cache=cache if use_cache else None)
 
     def take_sources(self, input_ids: Any, inputs: dict[str, Any]) -> list[Array]:
@@ -112,11 +114,11 @@ class Forward:
                 refuse(name_positions(name), "the compiled model counts unmasked tokens from 0")
         # transformers chooses the frequencies by the last position of the whole batch.
         lengths = {*kept.sum(1).tolist(), *[shape[1]] * (positions is None)}
-        if len({get_rope_stage(self.shell.decoder_config, length) for length in lengths}) > 1:
+        if len({self.traits.get_rope_stage(length) for length in lengths}) > 1:
             refuse(name, "at this length, rope scaling depends on the padding; give each row alone")
-        if (longest := kept.sum(1).max()) > self.shell.max_length:
+        if (longest := kept.sum(1).max()) > self.traits.max_length:
             raise Error(
                 f"a sequence has {longest} tokens, but the model was imported with a "
-                f"'max_length' of {self.shell.max_length}"
+                f"'max_length' of {self.traits.max_length}"
             )
         return kept

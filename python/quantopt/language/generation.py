@@ -3,19 +3,23 @@
 import copy
 import functools
 import inspect
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import torch
 from transformers import DynamicCache, GenerationMixin
 from transformers.modeling_outputs import BaseModelOutput
 
+from ..text.function import warn_of_limit
+from ..text.lookup import MAX_GUESSES
+from ..text.settings import check_setting
 from .arguments import check_arguments
 from .forward import Forward
 from .shell import Shell
 
 if TYPE_CHECKING:
     from .function import LanguageFunction
+
+LOOKUP = "prompt_lookup_num_tokens"
 
 
 class CompiledGeneration(GenerationMixin):  # type: ignore[misc]
@@ -74,22 +78,26 @@ def name_arguments(model: Any, args: tuple[Any, ...], options: dict[str, Any]) -
 
 def generate(shell: Shell, run: "LanguageFunction", *args: Any, **options: Any) -> Any:
     options = name_arguments(shell.model, args, options)
-    check_arguments(shell.model, options)
+    # The compiled model does its own prompt lookup, which changes no result.
+    max_guesses = options.pop(LOOKUP, None)
+    max_guesses = MAX_GUESSES if max_guesses is None else check_setting(LOOKUP, max_guesses)
+    # Beams change their places too often for a guess to come true.
+    if (check_arguments(shell.model, options).num_beams or 1) > 1:
+        max_guesses = 0
 
     # Several threads may be generating with one shell.
-    model, forward = copy.copy(shell.model), Forward(shell, run)
+    model, forward = copy.copy(shell.model), Forward(shell, run, max_guesses)
     model.__class__ = derive_class(model.__class__)
     # `generate` chooses what to pass by the signature.
     model.forward = functools.wraps(shell.model.forward)(functools.partial(forward))
-    model.capacity = shell.max_length
-    if shell.has_encoder:
+    model.capacity = shell.traits.max_length
+    if shell.traits.has_encoder:
         # The compiled model does the encoding, so the source has to reach it as it is.
         encoder = copy.copy(shell.model.get_encoder())
         encoder.forward = lambda **inputs: BaseModelOutput(inputs[shell.model.main_input_name])
         model.get_encoder = lambda *_, **__: encoder
 
     result = model.generate(**options)
-    if model.is_limited and forward.longest + 1 >= shell.max_length:
-        message = f"generate stopped at the model's 'max_length' of {shell.max_length} tokens"
-        warnings.warn(message, stacklevel=3)
+    if model.is_limited and forward.longest + 1 >= shell.traits.max_length:
+        warn_of_limit(shell.traits.max_length)
     return result

@@ -3,7 +3,7 @@
 import copy
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,18 +12,27 @@ import torch
 
 from .. import _core
 from .._error import Error
+from .._files import is_folder_name
 from .._load import import_model, load
 from .._model import Model
 from ..execution.arrays import Array
+from ..execution.jit import ALL_X86_TARGETS
 from ..importers.torch.widening import Widening
+from ..quantization.progress import show_step
 from ..quantization.report import Report
 from ..quantization.samples import Samples
 from ..quantization.statistics import Statistics
-from .function import LanguageFunction, as_row
+from ..text.folder import write_folder
+from ..text.sequence import as_row
+from .checkpoint import Checkpoint, Original
+from .function import LanguageFunction
 from .pretrained import load_pretrained
 from .rope import exportable_rope
-from .shell import Shell
+from .samples import is_array_file, list_sequences, tokenize_samples
+from .shell import Shell, locate
 from .step import StepSource
+from .texts import DEFAULT_TOKENS
+from .tokenizing import find_tokenizer
 
 CACHE_TYPES = ("f32", "f16", "int8")
 DEFAULT_LENGTH = 2048
@@ -31,11 +40,20 @@ DEFAULT_LENGTH = 2048
 SAMPLE_TOKENS = 64
 
 
+def is_gpu(target: str) -> bool:
+    return target.startswith("sm_")
+
+
 class LanguageModel(Model):
     """A model from transformers, whose keys and values are caches."""
 
     def __init__(
-        self, module: _core.Module, shell: Shell, cache: str | None, sources: Sequence[Path]
+        self,
+        module: _core.Module,
+        shell: Shell,
+        cache: str | None,
+        sources: Sequence[Path],
+        original: Original,
     ) -> None:
         """`module` has its caches in f32."""
         is_narrow = cache not in (None, "f32")
@@ -43,27 +61,39 @@ class LanguageModel(Model):
         super().__init__(module.transform(narrow) if is_narrow else module, sources=sources)
         # Errors are measured against this, so that they include that of the cache.
         self._exact = module if is_narrow else None
-        self._shell, self.max_length, self._cache = shell, shell.max_length, cache
+        self._shell, self.max_length, self._cache = shell, shell.traits.max_length, cache
+        self._original: Original | None = original
 
-    def quantize(self, samples: Samples | None = None, **options: Any) -> Self:
-        """`samples` are windows of tokens, each a sequence of its own.
+    def quantize(
+        self, samples: Samples | None = None, *, sample_tokens: int = DEFAULT_TOKENS, **options: Any
+    ) -> Any:
+        """`samples` are texts, conversations, a file of those, or windows of tokens.
 
-        With an encoder, each is a source, or a pair of that and the decoder's tokens.
+        Of texts and conversations it takes about `sample_tokens` tokens. With an encoder, each
+        sample is a source, or a pair of that and the decoder's tokens.
         """
-        if options.get("deploy") not in (None, "native"):
-            raise Error("no other runtime takes state; for 'deploy', import with from_torch")
+        if (data := options.pop("data", None)) is not None and samples is not None:
+            raise Error("expected either samples or 'data', but got both")
+        samples, files = self._tokenize(data if samples is None else samples, sample_tokens)
+        if (deploy := options.get("deploy")) == "safetensors":
+            return self._quantize_checkpoint(samples, files, options)
+        if deploy not in (None, "native"):
+            raise Error(f"deploy={deploy} takes no state; for that, import with from_torch")
         if metric := options.get("metric"):
             options["metric"] = lambda run: metric(LanguageFunction(run, self._shell))
-        data = self._bind(options.pop("data", None))
-        exact = self._get_exact()
+        exact = Model(self._exact or self._module, sources=[*self._sources, *files])
         if self._cache != "f32":
             exact = exact.transform(f"quantopt-mark-caches{{type={self._cache or 'auto'}}}")
-        return self._wrap(exact.quantize(self._bind(samples), data=data, **options))
+        return self._wrap(exact.quantize(self._bind(samples), **options))
 
-    def calibrate(self, samples: Samples, **options: Any) -> Statistics:
-        return self._get_exact().calibrate(self._bind(samples), **options)
+    def calibrate(
+        self, samples: Samples, *, sample_tokens: int = DEFAULT_TOKENS, **options: Any
+    ) -> Statistics:
+        inputs = self._bind(self._tokenize(samples, sample_tokens)[0])
+        return self._get_exact().calibrate(inputs, **options)
 
     def report(self, model: Model, samples: Samples, **options: Any) -> Report:
+        samples = self._tokenize(samples, DEFAULT_TOKENS)[0]
         if isinstance(model, LanguageModel):
             return super().report(model._get_exact(), model._bind(samples), **options)
         return super().report(model, self._bind(samples), **options)
@@ -71,57 +101,92 @@ class LanguageModel(Model):
     def compile(
         self, target: str = "host", threads: int | None = None, *, function: str = ""
     ) -> LanguageFunction:
-        return LanguageFunction(super().compile(target, threads, function=function), self._shell)
+        compiled = super().compile(target, threads, function=function)
+        return LanguageFunction(compiled, self._shell, is_gpu(target))
+
+    def export(
+        self, path: str | os.PathLike[str], target: str = ALL_X86_TARGETS, *, check: bool = True
+    ) -> None:
+        """A name without a file's suffix is a folder, from which `load_compiled` generates.
+
+        That gets the library, the tokenizer, the chat template and the settings for generation.
+        """
+        if not is_folder_name(path):
+            return super().export(path, target, check=check)
+
+        def write_library(library: Path) -> None:
+            with show_step("Compile"):
+                self._module.export(os.fspath(library), target)
+
+        shell, tokenizer = self._shell, find_tokenizer(self._shell.get_tokenizer)
+        contents = shell.traits, shell.get_defaults(), tokenizer, is_gpu(target)
+        write_folder(Path(path), self._sources, write_library, *contents)
 
     def load(self, path: str | os.PathLike[str]) -> Self:
         """Reads a form of this model that was saved, such as a quantized one."""
-        return self._wrap(load(path))
+        loaded = self._wrap(load(path))
+        loaded._sources = [*self._sources, *loaded._sources]
+        return loaded
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_original": None}
 
     def _wrap(self, model: Model) -> Self:
         other = copy.copy(self)
-        other._module, other._sources, other._exact = model._module, model._sources, None
+        other._module, other._sources = model._module, model._sources
+        other._exact = other._original = None
         return other
 
     def _get_exact(self) -> Model:
         return Model(self._exact or self._module, sources=self._sources)
 
-    def _bind(self, samples: Any) -> Any:
-        """Measures at every position. A file has to hold the inputs as the module takes them."""
-        if samples is None or isinstance(samples, str | os.PathLike):
-            return samples
-        return self._list_inputs([samples] if isinstance(samples, Mapping) else samples)
+    def _quantize_checkpoint(
+        self, samples: Any, files: list[Path], options: dict[str, Any]
+    ) -> Checkpoint:
+        if self._original is None:
+            raise Error("deploy=safetensors needs the float model as from_transformers gave it")
+        if self._shell.traits.has_encoder:
+            raise Error("deploy=safetensors takes a model with an encoder only through from_torch")
+        if not (samples is None or is_array_file(samples)):
+            samples = list_sequences(samples)
+        quantized = self._original.import_without_caches().quantize(samples, **options)
+        return Checkpoint(quantized, self._shell, [*self._sources, *files])
 
-    def _list_inputs(self, samples: Any) -> Iterator[tuple[Array, ...]]:
+    def _tokenize(self, samples: Any, num_tokens: int) -> tuple[Any, list[Path]]:
+        if samples is None or is_array_file(samples):
+            return samples, []
+        return tokenize_samples(samples, self._shell, num_tokens)
+
+    def _bind(self, samples: Any) -> Any:
+        """Measures at every position."""
+        if samples is None or is_array_file(samples):
+            return samples
+        if self._shell.traits.has_encoder:
+            return self._list_pairs(samples)
+        return ((row, np.arange(row.shape[1])) for row in list_sequences(samples))
+
+    def _list_pairs(self, samples: Iterable[Any]) -> Iterator[tuple[Array, ...]]:
         run = None
         for sample in samples:
-            if self._shell.has_encoder:
-                if isinstance(sample, Mapping):
-                    name = self._shell.model.main_input_name
-                    sample = sample[name], sample.get("decoder_input_ids")
-                source, tokens = sample if isinstance(sample, tuple) else (sample, None)
-                source = as_row(source, "source")
-                source = source[None] if source.dtype.kind == "f" and source.ndim == 2 else source
-                if tokens is None:
-                    run = run or self.compile()
-                    run.generate(source, max_new_tokens=min(SAMPLE_TOKENS, self.max_length // 2))
-                    assert run._sequence is not None
-                    tokens = run._sequence[:, 0]
-                yield as_row(tokens), np.arange(as_row(tokens).shape[1]), source
-                continue
-            masks = sample.get("attention_mask") if isinstance(sample, Mapping) else None
-            rows = as_row(sample["input_ids"] if isinstance(sample, Mapping) else sample)
-            if rows.ndim != 2:
-                raise Error(f"expected windows of tokens, but a sample has the shape {rows.shape}")
-            for number, row in enumerate(rows):
-                row = row if masks is None else row[as_row(masks)[number] != 0]
-                yield row[None], np.arange(len(row))
+            if isinstance(sample, Mapping):
+                name = self._shell.model.main_input_name
+                sample = sample[name], sample.get("decoder_input_ids")
+            source, tokens = sample if isinstance(sample, tuple) else (sample, None)
+            source = as_row(source, "source")
+            source = source[None] if source.dtype.kind == "f" and source.ndim == 2 else source
+            if tokens is None:
+                run = run or self.compile()
+                run.generate(source, max_new_tokens=min(SAMPLE_TOKENS, self.max_length // 2))
+                tokens = run._sequence[:, 0]
+            yield as_row(tokens), np.arange(as_row(tokens).shape[1]), source
 
 
 def import_language_model(
-    model: Any, max_length: int | None, cache: str | None, check: bool
+    model: Any, max_length: int | None, cache: str | None, tokenizer: Any, check: bool
 ) -> LanguageModel:
+    name = None
     if isinstance(model, str | os.PathLike):
-        model = load_pretrained(model)
+        name, model = locate(model), load_pretrained(model)
     if not (isinstance(model, torch.nn.Module) and getattr(model, "can_generate", bool)()):
         raise Error(
             f"expected a model of transformers that generates, but got {type(model).__name__}; "
@@ -140,7 +205,7 @@ def import_language_model(
     failure = "could not import the model"
     with exportable_rope(widening.module):
         imported = import_model(lambda: StepSource(widening), check, failure)
-        shell = Shell(widening, max_length)
+        shell = Shell(widening, max_length, model.name_or_path if tokenizer is None else tokenizer)
     others = sorted(set(np.atleast_1d(model.input_modalities)) - {"text"})
     if others and config.sub_configs and model.main_input_name == "input_ids":
         warnings.warn(
@@ -153,4 +218,4 @@ def import_language_model(
         capacity = getattr(config, "max_source_positions", max_length)
         passes.append(f"quantopt-keep-caches{{prefix=cross capacity={capacity}}}")
     module = imported._module.transform(",".join(passes))
-    return LanguageModel(module, shell, cache, imported._sources)
+    return LanguageModel(module, shell, cache, imported._sources, Original(name or model, check))

@@ -15,15 +15,15 @@ def list_parameters(config: Any) -> list[dict[str, Any]]:
     return [own for own in (parameters, *parameters.values()) if isinstance(own, dict)]
 
 
-def get_rope_stage(config: Any, length: int) -> int:
-    """A number that two lengths share if a call that ends at either has the same frequencies."""
-    stage = 0
+def describe_rope(config: Any) -> dict[str, Any]:
+    """The fields of `Traits` that say at which lengths the frequencies change."""
+    switches, start = [], None
     for parameters in list_parameters(config):
         if parameters.get("rope_type") == "longrope":
-            stage += length > parameters["original_max_position_embeddings"]
+            switches.append(parameters["original_max_position_embeddings"])
         elif parameters.get("rope_type") == "dynamic":
-            stage += max(length - config.max_position_embeddings, 0)
-    return stage
+            start = config.max_position_embeddings
+    return {"rope_switches": switches, "dynamic_rope_start": start}
 
 
 def embed_without_branch(rope: Any, x: Any, position_ids: Any, layer_type: Any = None) -> Any:
