@@ -2,6 +2,7 @@ quantopt_add_library(QuantOptAnalysis IR
   Contraction.cpp
   Elementwise.cpp
   FixedRanges.cpp
+  ForeignOps.cpp
   Groups.cpp
   Marks.cpp
   Model.cpp

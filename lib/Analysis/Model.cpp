@@ -20,11 +20,24 @@ SmallVector<func::FuncOp> quantopt::getEntryPoints(ModuleOp module) {
       });
 }
 
+SmallVector<func::FuncOp> quantopt::getModelFunctions(ModuleOp module) {
+  SmallVector<func::FuncOp> all = getEntryPoints(module);
+  auto models = llvm::filter_to_vector(all, [](func::FuncOp function) {
+    return llvm::none_of(llvm::concat<const Type>(function.getArgumentTypes(),
+                                                  function.getResultTypes()),
+                         llvm::IsaPred<BaseMemRefType>);
+  });
+  return models.empty() ? all : SmallVector<func::FuncOp>(std::move(models));
+}
+
 static FailureOr<func::FuncOp> chooseEntryPoint(ModuleOp module,
                                                 StringRef name) {
-  SmallVector<func::FuncOp> functions = getEntryPoints(module);
+  SmallVector<func::FuncOp> functions = getModelFunctions(module);
   if (functions.empty())
-    return emitError(module.getLoc(), "the module has no public function");
+    return emitError(
+        module.getLoc(),
+        "the module has no public function; one in a nested module needs the "
+        "pipeline nested too, as in builtin.module(builtin.module(...))");
   if (name.empty() && functions.size() == 1)
     return functions.front();
   SmallVector<StringRef> names;

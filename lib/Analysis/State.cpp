@@ -8,6 +8,7 @@
 
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Dialect/QuantOptOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -17,6 +18,17 @@ using namespace mlir::quantopt;
 bool quantopt::isStateAccess(Operation *op) {
   return isa_and_present<ml_program::GlobalLoadOp, ml_program::GlobalStoreOp,
                          AppendOp>(op);
+}
+
+TypedAttr quantopt::getConstantValue(Operation *user, SymbolRefAttr name) {
+  Operation *symbol = SymbolTable::lookupNearestSymbolFrom(user, name);
+  if (auto global = dyn_cast_if_present<memref::GlobalOp>(symbol))
+    return global.getConstantInitValue();
+  auto global = dyn_cast_if_present<ml_program::GlobalOp>(symbol);
+  Attribute value =
+      global && !global.getIsMutable() ? global.getValueAttr() : Attribute();
+  return isa_and_present<ElementsAttr>(value) ? cast<TypedAttr>(value)
+                                              : TypedAttr();
 }
 
 bool quantopt::isCache(ml_program::GlobalOp global) {

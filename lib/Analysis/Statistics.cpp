@@ -6,6 +6,8 @@
 
 #include "QuantOpt/Analysis/Statistics.h"
 
+#include "QuantOpt/Analysis/ForeignOps.h"
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -36,7 +38,7 @@ bool quantopt::isObserved(CalibrateOp mark) {
 
 static std::string computeFingerprint(ModuleOp module) {
   std::set<uint64_t> parts;
-  module.walk([&](Operation *op) {
+  auto visit = [&](Operation *op) {
     if (op->getNumResults() != 1 ||
         !isa<FloatType>(getElementTypeOrSelf(op->getResult(0))))
       return;
@@ -47,7 +49,10 @@ static std::string computeFingerprint(ModuleOp module) {
       parts.insert(llvm::bit_cast<uint64_t>(scalar.getValueAsDouble()));
     else if (op->hasTrait<OpTrait::Elementwise>())
       parts.insert(llvm::xxh3_64bits(op->getName().getStringRef()));
-  });
+  };
+  for (Operation *symbol : findUsedSymbols(
+           module, llvm::to_vector_of<Operation *>(getModelFunctions(module))))
+    symbol->walk(visit);
   std::string listed;
   for (uint64_t part : parts)
     listed += llvm::utohexstr(part) + ",";
@@ -81,7 +86,8 @@ llvm::Error quantopt::attachStatistics(ModuleOp module,
     return error;
   bool sawValues = own.tensors.empty() ||
                    (module->hasAttr(QuantOptDialect::kSamplesAttr) &&
-                    !llvm::all_of(getActivations(module), isObserved));
+                    (!llvm::all_of(getActivations(module), isObserved) ||
+                     llvm::any_of(getModelFunctions(module), findOpaque)));
   for (CalibrateOp op : getActivations(module)) {
     Histogram histogram = statistics.tensors.at(op.getName().str());
     // Left without one, the op is reported and not given a made-up range.

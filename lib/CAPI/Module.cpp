@@ -33,6 +33,7 @@ Workspace::Workspace() : context(MLIRContext::Threading::DISABLED) {
   DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);
+  context.allowUnregisteredDialects();
   context.printOpOnDiagnostic(false);
 }
 
@@ -42,6 +43,13 @@ QuantOptError *Workspace::run(function_ref<LogicalResult()> action,
   std::string text;
   llvm::raw_string_ostream os(text);
   ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
+    // A model may have hundreds of layers, and the report lists them.
+    if (llvm::any_of(diagnostic.getMetadata(), [](DiagnosticArgument &tag) {
+          return tag.getKind() ==
+                     DiagnosticArgument::DiagnosticArgumentKind::String &&
+                 tag.getAsString() == kDetailTag;
+        }))
+      return;
     if (diagnostic.getSeverity() == DiagnosticSeverity::Remark)
       os << "remark: ";
     if (auto loc = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>())
@@ -116,6 +124,18 @@ static bool isDamaged(StringRef contents) {
              computeChecksum(contents);
 }
 
+/// In the generic form, a whole model would pass for foreign ops.
+static LogicalResult refuseStableHLO(ModuleOp module) {
+  WalkResult result = module.walk([](Operation *op) -> WalkResult {
+    if (!llvm::is_contained({"stablehlo", "chlo"},
+                            op->getName().getDialectNamespace()))
+      return success();
+    return emitError(op->getLoc(), "'")
+           << op->getName() << "' has to be converted to linalg first";
+  });
+  return failure(result.wasInterrupted());
+}
+
 static QuantOptError *parse(std::unique_ptr<llvm::MemoryBuffer> buffer,
                             QuantOptModule **result) {
   if (isDamaged(buffer->getBuffer()))
@@ -131,9 +151,12 @@ static QuantOptError *parse(std::unique_ptr<llvm::MemoryBuffer> buffer,
       workspace,
       [&]() -> OwningOpRef<ModuleOp> {
         auto module = parseSourceFile<ModuleOp>(sources, &workspace->context);
-        return module && succeeded(upgradeAndVerify(*module))
-                   ? std::move(module)
-                   : nullptr;
+        if (!module || failed(refuseStableHLO(*module)) ||
+            failed(upgradeAndVerify(*module)))
+          return nullptr;
+        // A message on the whole model reads best without a line number.
+        module.get()->setLoc(UnknownLoc::get(&workspace->context));
+        return module;
       },
       result);
 }

@@ -19,6 +19,7 @@ quantopt_add_library(QuantOptDialect IR
   Migration/Format1.cpp
   PackOp.cpp
   PlanAttrs.cpp
+  ProfileAttr.cpp
   QuantOptAttrs.cpp
   QuantOptDialect.cpp
   Resources.cpp

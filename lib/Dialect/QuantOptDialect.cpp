@@ -102,7 +102,13 @@ LogicalResult QuantOptDialect::verifyOperationAttribute(Operation *op,
   auto require = [&](bool isValid, StringRef expected) -> LogicalResult {
     if (isValid)
       return success();
-    return op->emitError("expected '") << name << "' to be " << expected;
+    InFlightDiagnostic error = op->emitError("expected '")
+                               << name << "' to be " << expected;
+    // A plan or a sample would fill the screen.
+    if (isa<StringAttr, IntegerAttr, FloatAttr, UnitAttr, TypeAttr,
+            SymbolRefAttr>(value))
+      error << ", but got " << value;
+    return error;
   };
   bool isModule = isa<ModuleOp>(op), isFunction = isa<FunctionOpInterface>(op);
   if (name == kFormatAttr)
@@ -110,6 +116,11 @@ LogicalResult QuantOptDialect::verifyOperationAttribute(Operation *op,
                    "a #quantopt.format on a module");
   if (name == kNameAttr)
     return require(isa<StringAttr>(value), "a string");
+  if (name == kReferenceAttr)
+    return require(isa<FlatSymbolRefAttr>(value), "the symbol of a function");
+  if (name == kProfileAttr)
+    return require(isModule && isa<ProfileAttr>(value),
+                   "a #quantopt.profile on a module");
   if (name == kSamplesAttr)
     return require(isModule && holdsSamples(value),
                    "an array of arrays of tensors on a module");

@@ -35,6 +35,7 @@ void quantopt::buildPrepare(OpPassManager &pm, bool foldsIntoLayers) {
 
 /// Evaluating constants takes `reference`, which must therefore do without.
 static void buildPreparation(OpPassManager &pm, StringRef target) {
+  pm.addPass(createMakeRunnablePass());
   buildFrontEnd(pm);
   buildToIntegerIfPrequantized(pm);
   if (target != "reference")

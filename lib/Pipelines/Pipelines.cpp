@@ -9,23 +9,43 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-void quantopt::buildMark(OpPassManager &pm, const QuantizeOptions &options) {
+static bool hasProfile(ModuleOp module) {
+  return ProfileAttr::of(module) != nullptr;
+}
+
+static bool keepsAllTensorsAsCodes(ModuleOp module) {
+  return hasProfile(module) &&
+         !ProfileAttr::of(module).has(Features::float_results);
+}
+
+static void addMarkPasses(OpPassManager &pm, const QuantizeOptions &options) {
+  pm.addPass(createAttachProfilePass(options));
   // An exporter writes each layer of its source back as it was.
   buildPrepare(pm, /*foldsIntoLayers=*/!options.isForExport());
   buildNormalize(pm);
   const std::string &function = options.calibration.function;
-  if (options.isScheme(Scheme::TFLite)) {
-    pm.addPass(createMarkTensorsPass({function}));
-    pm.addPass(createNormalizeLinalgPass());
-  }
+  auto markTensors = [&](OpPassManager &nested) {
+    nested.addPass(createMarkTensorsPass({function}));
+    nested.addPass(createNormalizeLinalgPass());
+  };
+  if (options.isScheme(Scheme::TFLite))
+    markTensors(pm);
+  else
+    buildIf(pm, "IfAllTensorsAreCodes", keepsAllTensorsAsCodes, markTensors);
   pm.addPass(createMarkLayersPass(
       {function, options.layers, /*skips=*/!options.isForExport()}));
 }
 
+void quantopt::buildMark(OpPassManager &pm, const QuantizeOptions &options) {
+  buildAsGuest(pm, [&](OpPassManager &own) { addMarkPasses(own, options); });
+}
+
 void quantopt::buildMarkForSamples(OpPassManager &pm,
                                    const QuantizeOptions &options) {
-  buildMark(pm, options);
-  pm.addPass(createSkipHistogramsPass(options));
+  buildAsGuest(pm, [&](OpPassManager &own) {
+    addMarkPasses(own, options);
+    own.addPass(createSkipHistogramsPass(options));
+  });
 }
 
 static void buildRepairWith(OpPassManager &pm, const QuantizeOptions &options,
@@ -37,16 +57,17 @@ static void buildRepairWith(OpPassManager &pm, const QuantizeOptions &options,
 }
 
 void quantopt::buildRepair(OpPassManager &pm, const QuantizeOptions &options) {
-  buildRepairWith(pm, options, /*planner=*/nullptr);
+  buildAsGuest(pm, [&](OpPassManager &own) {
+    buildRepairWith(own, options, /*planner=*/nullptr);
+  });
 }
 
 void quantopt::buildConvert(OpPassManager &pm, const QuantizeOptions &options) {
   buildConvertWith(pm, options, /*planner=*/nullptr);
 }
 
-void quantopt::buildConvertWith(OpPassManager &pm,
-                                const QuantizeOptions &options,
-                                Planner *planner) {
+static void addConvertPasses(OpPassManager &pm, const QuantizeOptions &options,
+                             Planner *planner) {
   if (options.isScheme(Scheme::FP8)) {
     buildToFP8(pm, /*splitsMeans=*/!options.isForExport());
   } else {
@@ -59,7 +80,17 @@ void quantopt::buildConvertWith(OpPassManager &pm,
     pm.addPass(createFoldConstantSubgraphsPass());
   }
   pm.addPass(createNarrowCachesPass({.type = "marked"}));
+  buildIf(pm, "IfProfiled", hasProfile, [](OpPassManager &nested) {
+    nested.addPass(createVerifyProfilePass());
+  });
   pm.addPass(createSummarizePass());
+}
+
+void quantopt::buildConvertWith(OpPassManager &pm,
+                                const QuantizeOptions &options,
+                                Planner *planner) {
+  buildAsGuest(
+      pm, [&](OpPassManager &own) { addConvertPasses(own, options, planner); });
 }
 
 void quantopt::buildQuantize(OpPassManager &pm,

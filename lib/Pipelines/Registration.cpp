@@ -111,11 +111,13 @@ static void registerPreparation() {
   PassPipelineRegistration<>(
       "quantopt-prepare",
       "Converts TOSA, inlines calls, folds batch norm and evaluates constants",
-      [](OpPassManager &pm) { buildPrepare(pm); });
+      [](OpPassManager &pm) {
+        buildAsGuest(pm, [](OpPassManager &own) { buildPrepare(own); });
+      });
   PassPipelineRegistration<>(
       "quantopt-normalize",
       "Imports, and brings linalg ops to the forms that passes match",
-      buildNormalize);
+      [](OpPassManager &pm) { buildAsGuest(pm, buildNormalize); });
 }
 
 static void registerQuantization() {
@@ -142,9 +144,11 @@ static void registerQuantization() {
                       "Normalizes, and marks the operands of contractions",
                       {OptionGroup::Function},
                       [](OpPassManager &pm, const QuantizeOptions &options) {
-                        buildNormalize(pm);
-                        pm.addPass(createMarkLayersPass(
-                            {options.calibration.function, /*layers=*/{}}));
+                        buildAsGuest(pm, [&](OpPassManager &own) {
+                          buildNormalize(own);
+                          own.addPass(createMarkLayersPass(
+                              {options.calibration.function, /*layers=*/{}}));
+                        });
                       });
 }
 
@@ -155,21 +159,27 @@ static void registerConversions() {
       [](OpPassManager &pm, const ToIntegerFlags &flags) {
         auto *build = flags.ifPrequantized ? buildToIntegerIfPrequantized
                                            : buildToInteger;
-        build(pm, {flags.integerIO, flags.integerOnly});
+        buildAsGuest(pm, [&](OpPassManager &own) {
+          build(own, {flags.integerIO, flags.integerOnly});
+        });
       });
   PassPipelineRegistration<>(
       "quantopt-to-fp8",
       "Turns the linear layers of an annotated module into FP8 layers",
-      [](OpPassManager &pm) { buildToFP8(pm); });
+      [](OpPassManager &pm) {
+        buildAsGuest(pm, [](OpPassManager &own) { buildToFP8(own); });
+      });
   PassPipelineRegistration<>(
       "quantopt-to-fake-quant",
       "Turns a quantized module into a float one that simulates it",
-      buildToFakeQuant);
+      [](OpPassManager &pm) { buildAsGuest(pm, buildToFakeQuant); });
   PassPipelineRegistration<ToLinalgFlags>(
       "quantopt-lower-to-linalg",
       "Leaves only upstream dialects, for another compiler",
       [](OpPassManager &pm, const ToLinalgFlags &flags) {
-        buildLowerToLinalg(pm, flags.quantTypes);
+        buildAsGuest(pm, [&](OpPassManager &own) {
+          buildLowerToLinalg(own, flags.quantTypes);
+        });
       });
 }
 

@@ -4,9 +4,9 @@ quantopt_add_library(QuantOptQuantize IR
   Calibrate/Calibrate.cpp
   Calibrate/Calibrator.cpp
   Calibrate/KeptSamples.cpp
+  Calibrate/ReachedPart.cpp
   Options.cpp
   Plan/ApplyPlan.cpp
-  Plan/DeploymentProfile.cpp
   Plan/EmbeddingTables.cpp
   Plan/FittedOperand.cpp
   Plan/FoldQParams.cpp
@@ -15,6 +15,9 @@ quantopt_add_library(QuantOptQuantize IR
   Plan/RangePolicy.cpp
   Plan/Tensors.cpp
   Plan/Weights.cpp
+  Profile/AttachProfile.cpp
+  Profile/DeploymentProfile.cpp
+  Profile/VerifyProfile.cpp
   Repair/BitBudget.cpp
   Repair/Candidates.cpp
   Repair/Evidence.cpp
@@ -44,3 +47,14 @@ quantopt_add_library(QuantOptQuantize IR
   LINK QuantOptExecution QuantOptStages QuantOptCodeGen QuantOptTransforms
        QuantOptAnalysis QuantOptDialect QuantOptNumerics QuantOptSupport
 )
+
+# Each built-in profile becomes a pair of its name and its text.
+file(GLOB profiles CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/profiles/*.mlir)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${profiles})
+foreach(path ${profiles})
+  cmake_path(GET path STEM name)
+  file(READ ${path} text)
+  string(APPEND entries "{\"${name}\", R\"mlir(${text})mlir\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT Profiles.inc CONTENT "@entries@" @ONLY)
+target_include_directories(QuantOptQuantize SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

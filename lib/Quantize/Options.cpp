@@ -5,7 +5,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "QuantOpt/Quantize/Options.h"
-#include "Plan/DeploymentProfile.h"
+#include "Profile/DeploymentProfile.h"
+#include "llvm/Support/FileSystem.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -191,8 +192,12 @@ llvm::Expected<QuantizeOptions> OptionFlags::resolve() const {
   if (!options.calibration.stats.empty() && !options.takesStatistics())
     return llvm::createStringError("option 'stats' does not apply to scheme '" +
                                    options.scheme + "' without samples");
-  if (llvm::Error error = DeploymentProfile::get(options.deploy).takeError())
-    return error;
+  if (SmallVector<StringRef> names = DeploymentProfile::listBuiltIn();
+      !llvm::is_contained(names, options.deploy) &&
+      !llvm::sys::fs::exists(options.deploy))
+    return llvm::createStringError("unknown deploy '" + options.deploy +
+                                   "'; expected " + llvm::join(names, ", ") +
+                                   " or the file of a profile");
   options.hasOwnSQNR = given.hasOwnSQNR;
   options.hasOwnMinInt8 = isGiven("min-int8");
   // A budget that the user has set is met at any price, unless that is set too.

@@ -9,8 +9,11 @@ quantopt_add_library(QuantOptTransforms IR
   Prepare/ComputeInF32.cpp
   Prepare/EraseMarks.cpp
   Prepare/FoldChannelAffine.cpp
+  Prepare/ForeignParts.cpp
   Prepare/Import.cpp
+  Prepare/MakeRunnable.cpp
   Prepare/NormalizeLinalg.cpp
+  Prepare/TiledForms.cpp
   Prepare/RecogniseCasts.cpp
   Prepare/Upgrade.cpp
   State/ExpandAppends.cpp

@@ -1045,3 +1045,48 @@ func.func @guess_scales_c1(%x: tensor<2x8xf32>) {
 
 // expected-error @+1 {{least_fill that is an f32 from 0 to 1}}
 func.func private @layer_plan_c4() attributes {value = #quantopt.layer_plan<name = "fc", least_fill = 2.0 : f32>}
+
+// -----
+
+// expected-error @+1 {{to "i16" or "u16", but got "i32"}}
+func.func private @profile_c1() attributes {value = #quantopt.profile<operators = conv, weights = ["i32"]>}
+
+// -----
+
+// expected-error @+1 {{wide_input of more than 8 bits that is among the activations}}
+func.func private @profile_c1_wide() attributes {value = #quantopt.profile<operators = conv, features = float_results, activations = ["i8"], wide_input = "i16">}
+
+// -----
+
+// expected-error @+1 {{no zero points, but got "u8"}}
+func.func private @profile_c2() attributes {value = #quantopt.profile<operators = conv, activations = ["u8"], zero_points = false>}
+
+// -----
+
+// expected-error @+1 {{16 to 64 bits, but got 8}}
+func.func private @profile_c3() attributes {value = #quantopt.profile<operators = conv, accumulator = 8>}
+
+// -----
+
+// expected-error @+1 {{expected no conv in shared_scales}}
+func.func private @profile_c4() attributes {value = #quantopt.profile<operators = conv, shared_scales = conv|add>}
+
+// -----
+
+// expected-error @+1 {{expected no add in the operators with float_results}}
+func.func private @profile_c5() attributes {value = #quantopt.profile<operators = conv|add, features = float_results>}
+
+// -----
+
+// expected-error @+1 {{expected no row_scales without float_results}}
+func.func private @profile_c5_scales() attributes {value = #quantopt.profile<operators = conv, features = row_scales>}
+
+// -----
+
+// expected-error @+1 {{expected no fixed_ranges without zero_points}}
+func.func private @profile_c6() attributes {value = #quantopt.profile<operators = conv, features = fixed_ranges, zero_points = false>}
+
+// -----
+
+// expected-error @+1 {{expected four positive costs}}
+func.func private @profile_c7() attributes {value = #quantopt.profile<operators = conv, conv_costs = [1.0, 2.0]>}

@@ -18,6 +18,9 @@ namespace mlir::quantopt {
 /// The public functions that have a body.
 SmallVector<func::FuncOp> getEntryPoints(ModuleOp module);
 
+/// The entry points, less the helpers that work on buffers, unless all do.
+SmallVector<func::FuncOp> getModelFunctions(ModuleOp module);
+
 /// Finds the entry point called `name`, or reports why there is none. An empty
 /// name stands for the only entry point, or else for `main`.
 FailureOr<func::FuncOp> findEntryPoint(ModuleOp module, StringRef name);

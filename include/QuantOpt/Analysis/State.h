@@ -15,6 +15,10 @@ namespace mlir::quantopt {
 /// Whether `op` loads, stores or appends to an `ml_program.global`.
 bool isStateAccess(Operation *op);
 
+/// The elements of the global that `user` calls `name`; null unless they are
+/// given and cannot change.
+TypedAttr getConstantValue(Operation *user, SymbolRefAttr name);
+
 /// A cache grows along a dynamic axis. All other state has a static shape.
 bool isCache(ml_program::GlobalOp global);
 

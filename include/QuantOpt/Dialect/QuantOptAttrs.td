@@ -228,6 +228,8 @@ def QuantOpt_HistogramAttr : QuantOpt_Attr<"Histogram", "histogram"> {
   let extraClassDeclaration = [{ Histogram getValue() const; }];
 }
 
+include "QuantOpt/Dialect/QuantOptProfile.td"
+
 //===----------------------------------------------------------------------===//
 // The plan
 //===----------------------------------------------------------------------===//

@@ -28,6 +28,8 @@ def QuantOpt_Dialect : Dialect {
     | `quantopt.name` | an op, an argument or a result | the name that users know it by |
     | `quantopt.unsigned` | an argument or a result | its integers are unsigned |
     | `quantopt.params` | an argument or a result | the encoding of its integers |
+    | `quantopt.reference` | any op | a function that computes the same, for QuantOpt to run in its place |
+    | `quantopt.profile` | a module | what the hardware allows |
     | `quantopt.samples` | a calibrated module | the samples kept for measuring; folding removes them |
     | `quantopt.sample_count` | a calibrated module | how many samples were given, if not all were kept |
     | `quantopt.unobserved` | a `calibrate` op | it needs no histogram |
@@ -51,6 +53,8 @@ def QuantOpt_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kNameAttr = "quantopt.name";
     static constexpr ::llvm::StringLiteral kUnsignedAttr = "quantopt.unsigned";
     static constexpr ::llvm::StringLiteral kParamsAttr = "quantopt.params";
+    static constexpr ::llvm::StringLiteral kReferenceAttr = "quantopt.reference";
+    static constexpr ::llvm::StringLiteral kProfileAttr = "quantopt.profile";
     static constexpr ::llvm::StringLiteral kSamplesAttr = "quantopt.samples";
     static constexpr ::llvm::StringLiteral kSampleCountAttr = "quantopt.sample_count";
     static constexpr ::llvm::StringLiteral kUnobservedAttr = "quantopt.unobserved";

@@ -10,9 +10,19 @@
 // These are a library of their own, beneath `Execution`, because the passes
 // that run a model have to lower it first.
 
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/PassManager.h"
 
 namespace mlir::quantopt {
+
+using BuildPassesFn = function_ref<void(OpPassManager &)>;
+
+/// Adds passes that run only on a module that meets the `condition` by then.
+void buildIf(OpPassManager &pm, StringRef name, bool (*condition)(ModuleOp),
+             BuildPassesFn build);
+/// Adds passes that see none of a module's `ForeignParts`, and so leave those
+/// as they are.
+void buildAsGuest(OpPassManager &pm, BuildPassesFn build);
 
 /// Migrates an old module, and reads upstream's quantized types.
 void buildImport(OpPassManager &pm);

@@ -39,7 +39,11 @@ struct QuantizeOptions {
   static llvm::json::Array describe();
 
   bool isScheme(Scheme which) const;
-  bool isForExport() const { return deploy != "native"; }
+  /// Whether an exporter will write the model in another runtime's format.
+  bool isForExport() const {
+    return llvm::is_contained({"onnx", "tflite", "safetensors"},
+                              StringRef(deploy));
+  }
   /// Whether missing `minSQNR` is an error.
   bool requiresSQNR() const { return hasOwnSQNR && minSQNR > 0 && !bestEffort; }
   SampleUse getSampleUse() const;

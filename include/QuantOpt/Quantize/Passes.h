@@ -18,6 +18,7 @@ class Planner;
 #define GEN_PASS_REGISTRATION
 #include "QuantOpt/Quantize/Passes.h.inc"
 
+std::unique_ptr<Pass> createAttachProfilePass(const QuantizeOptions &options);
 /// This one keeps samples for `--quantopt-plan`.
 std::unique_ptr<Pass> createCalibratePass(const QuantizeOptions &options);
 std::unique_ptr<Pass> createSkipHistogramsPass(const QuantizeOptions &options);
@@ -25,6 +26,9 @@ std::unique_ptr<Pass> createSkipHistogramsPass(const QuantizeOptions &options);
 std::unique_ptr<Pass> createPlanPass(const QuantizeOptions &options,
                                      Planner *planner);
 std::unique_ptr<Pass> createFoldQParamsPass(const QuantizeOptions &options);
+
+/// The metadata of a remark on one layer, which a summary also counts.
+inline constexpr llvm::StringLiteral kDetailTag = "quantopt.detail";
 
 /// Compares an integer module with the annotated one that it was made from,
 /// layer by layer, on the samples that the latter has kept. Returns JSON.

@@ -9,14 +9,24 @@
 
 include "QuantOpt/Transforms/PassBase.td"
 
-def MarkTensorsPass : Pass<"quantopt-mark-tensors", "ModuleOp"> {
-  let summary = "Marks every tensor, by the rules of TFLite";
+def AttachProfilePass : Pass<"quantopt-attach-profile", "ModuleOp"> {
+  let summary = "Puts the profile that `deploy` names on the module";
   let description = [{
-    Runs ahead of `--quantopt-mark-layers`. It marks the arguments, and the result
-    of each operator: the ops that a front end gave one name, or else one op.
-    Operators that move, select, pool or resize data share their input's mark,
-    and so its range. Logistic, tanh, softmax, log-softmax and L2 normalization get
-    a `fixed` range.
+    A profile in a file becomes the module's `quantopt.profile`, and so is saved with it.
+    The pass takes the [options](options.md) for ranges and for repair, and reports any
+    that are mistyped or that the profile rules out, before calibration has cost any time.
+  }];
+  let dependentDialects = ["quantopt::QuantOptDialect"];
+}
+
+def MarkTensorsPass : Pass<"quantopt-mark-tensors", "ModuleOp"> {
+  let summary = "Marks the tensors around each integer operator";
+  let description = [{
+    Runs ahead of `--quantopt-mark-layers`, by the module's profile or else by TFLite's. An
+    *operator* is the ops that a front end gave one name, or else one op. The pass marks the
+    inputs and the result of each operator whose kind the profile lists. Tensors that
+    must share a scale get marks of one name. With `fixed_ranges`, logistic, tanh,
+    softmax, log-softmax and L2 normalization get a `fixed` range.
   }];
   let options = [
     Option<"function", "function", "std::string", "",
@@ -53,6 +63,7 @@ def SkipHistogramsPass : Pass<"quantopt-skip-histograms", "ModuleOp"> {
     `--quantopt-calibrate` does not count the values at a mark that is
     `quantopt.unobserved`. If all marks are, it only keeps the samples.
   }];
+  let dependentDialects = ["quantopt::QuantOptDialect"];
 }
 
 def CalibratePass : Pass<"quantopt-calibrate", "ModuleOp"> {
@@ -85,7 +96,8 @@ def PlanPass : Pass<"quantopt-plan", "ModuleOp"> {
     layers get more precision. [The planner](../planner.md) has the steps.
 
     Without samples, the plan comes from the histograms alone, with a guard against
-    a few huge values in them.
+    a few huge values in them. No sample gets past an op that QuantOpt cannot run. The
+    layers before it are judged at its operands, and linear layers after it take a range for each token.
   }];
 }
 
@@ -109,10 +121,26 @@ def FoldQParamsPass : Pass<"quantopt-fold-qparams", "ModuleOp"> {
   let dependentDialects = GraphDialects;
 }
 
+def VerifyProfilePass : Pass<"quantopt-verify-profile", "ModuleOp"> {
+  let summary = "Reports where an integer module breaks its profile";
+  let description = [{
+    It checks each layer's kind, code types and granularity, and proves that its sums fit the
+    accumulator. It checks the zero point and the scale of each cast, and that the casts around
+    an addition, a concatenation or a max pool agree if they must. What stays in float breaks no profile.
+    `--quantopt-quantize` ends with this pass if the module has a profile.
+  }];
+  let options = [
+    Option<"deploy", "deploy", "std::string", "",
+           "A built-in profile or a file, in place of the module's own">
+  ];
+  let dependentDialects = ["quantopt::QuantOptDialect"];
+}
+
 def SummarizePass : Pass<"quantopt-summarize", "ModuleOp"> {
   let summary = "Says what quantization did";
   let description = [{
-    One remark counts the layers by their precision, and says why any are in float.
+    Each layer in float gets a remark at its own location that says why. One more counts
+    the layers by their precision, and is a warning if none is quantized.
     The next gives the size before and after. The last has the error that
     `--quantopt-plan` measured. It is a warning if the error missed its budget, if
     few-bit weights have ruined the model, or if they were rounded without samples.

@@ -9,6 +9,7 @@
 
 #include "QuantOpt/Dialect/QuantOptOps.h"
 #include "QuantOpt/Quantize/Options.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 
 namespace mlir::quantopt {
@@ -49,6 +50,7 @@ private:
   Planner() = default;
 
   OwningOpRef<ModuleOp> copy;
+  func::FuncOp function;
   std::unique_ptr<Repairer> repairer;
 };
 

@@ -29,10 +29,23 @@ def ImportPass : Pass<"quantopt-import", "ModuleOp"> {
     casts, and `!quant.uniform` types with their storage types. This must come
     before any folding, because upstream folds `dcast(qcast(x))` to `x`.
 
-    Sparse constants become dense, and contractions take the name in their location.
+    A port keeps its scale and zero point as `quantopt.params`.
+
+    Sparse constants become dense, globals that cannot change become constants, and
+    contractions take the name in their location.
     Reports a resource whose data was elided, and a tensor past the limits.
   }];
   let dependentDialects = ["quantopt::QuantOptDialect"];
+}
+
+def MakeRunnablePass : Pass<"quantopt-make-runnable", "ModuleOp"> {
+  let summary = "Leaves out the foreign ops of a module that is to be run";
+  let description = [{
+    An op that has a `quantopt.reference` becomes a call to that function, and whatever
+    no public function uses is erased. Reports any other op that QuantOpt cannot run.
+    Compiling starts with this pass; quantizing leaves foreign ops as they are.
+  }];
+  let dependentDialects = ["func::FuncDialect"];
 }
 
 def ComputeInF32Pass : Pass<"quantopt-compute-in-f32", "ModuleOp"> {
@@ -52,7 +65,8 @@ def NormalizeLinalgPass : Pass<"quantopt-normalize-linalg", "ModuleOp"> {
     used to start from. Other structured ops, apart from fills and transposes,
     become `linalg.generic`. Broadcasts merge into their users, and transposes
     and reshapes of constants fold. Generics that spell out a `quantize` or a
-    `dequantize`, as torch-mlir's do, become that op.
+    `dequantize`, as torch-mlir's do, become that op. `linalg.pack` and `unpack` become
+    pads, reshapes and transposes, and `scf.forall` becomes `scf.for`.
   }];
   let dependentDialects = GraphDialects;
 }

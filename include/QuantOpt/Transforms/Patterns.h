@@ -27,6 +27,9 @@ void mergeDuplicates(Operation *op);
 void populateConstantLayoutPatterns(RewritePatternSet &patterns);
 /// Turns the generics that front ends use for casts into QuantOpt's ops.
 void populateRecogniseCastPatterns(RewritePatternSet &patterns);
+/// Replaces `linalg.pack`, `unpack`, `scf.forall` and `alloc_tensor` with ops
+/// that the back ends know.
+void populateTiledFormPatterns(RewritePatternSet &patterns);
 /// Moves transposes towards the results, where those around neighbouring
 /// channels-last layers cancel.
 void populateSinkTransposePatterns(RewritePatternSet &patterns);
@@ -41,6 +44,8 @@ void populateRaiseIntegerPatterns(RewritePatternSet &patterns);
 /// Looks through the clamps ahead of `op`. Returns what they clamp, and an
 /// encoding whose range of codes does their work.
 std::pair<Value, EncodingAttr> absorbClamps(QuantizeOp op);
+/// Copies the attributes that dialects other than linalg have put on `from`.
+void copyDialectAttrs(Operation *from, Operation *to);
 /// Removes the calibrate ops under `root`, which leaves their tensors in float.
 void eraseMarks(Operation *root);
 

@@ -6,6 +6,7 @@
 
 #include "Layers.h"
 
+#include "QuantOpt/Analysis/ForeignOps.h"
 #include "QuantOpt/Analysis/State.h"
 #include "QuantOpt/CodeGen/Passes.h"
 
@@ -17,15 +18,6 @@ namespace mlir::quantopt {
 
 using namespace mlir;
 using namespace mlir::quantopt;
-
-/// torch-mlir writes scans, scatters and sorts as loops over local buffers.
-static bool isLocalBufferOp(Operation *op) {
-  if (isa<memref::AllocOp>(op))
-    return isa<func::FuncOp>(op->getParentOp());
-  return isa<bufferization::ToBufferOp, bufferization::ToTensorOp,
-             memref::CastOp, memref::CopyOp, memref::DimOp, memref::LoadOp,
-             memref::StoreOp>(op);
-}
 
 static WalkResult checkLowerable(Operation *op) {
   if (auto call = dyn_cast<func::CallOp>(op))
@@ -41,15 +33,7 @@ static WalkResult checkLowerable(Operation *op) {
   // These have no shape checks, so only the back end itself may form them.
   if (op->getNumSuccessors() == 0 &&
       !isa<AttentionOp, GuessScalesOp, RowsOp, ToStepsOp>(op) &&
-      (isa<UnrealizedConversionCastOp>(op) || isLocalBufferOp(op) ||
-       isa<ml_program::GlobalOp>(op) || isStateAccess(op) ||
-       isa_and_present<affine::AffineDialect, arith::ArithDialect,
-                       cf::ControlFlowDialect, func::FuncDialect,
-                       linalg::LinalgDialect, math::MathDialect,
-                       QuantOptDialect, scf::SCFDialect, tensor::TensorDialect>(
-           op->getDialect()) ||
-       llvm::is_contained({"index", "ub"},
-                          op->getName().getDialectNamespace())))
+      isLowerable(op))
     return WalkResult::advance();
   return emitError(op->getLoc(), "cannot lower '")
          << op->getName() << "' to native code";

@@ -48,37 +48,10 @@ static bool isPrequantized(ModuleOp module) {
   return hasCodes && hasContraction && !result.wasInterrupted();
 }
 
-namespace {
-
-/// A pipeline cannot branch, so this runs one from within a pass.
-struct IfPrequantized : PassWrapper<IfPrequantized, OperationPass<ModuleOp>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(IfPrequantized)
-
-  explicit IfPrequantized(ToIntegerOptions options) {
-    buildToInteger(conversion, options);
-  }
-
-  StringRef getName() const override { return "IfPrequantized"; }
-
-  void getDependentDialects(DialectRegistry &registry) const override {
-    conversion.getDependentDialects(registry);
-  }
-
-  void runOnOperation() override {
-    if (!isPrequantized(getOperation()))
-      return markAllAnalysesPreserved();
-    if (failed(runPipeline(conversion, getOperation())))
-      signalPassFailure();
-  }
-
-  OpPassManager conversion{ModuleOp::getOperationName()};
-};
-
-} // namespace
-
 void quantopt::buildToIntegerIfPrequantized(OpPassManager &pm,
                                             ToIntegerOptions options) {
-  pm.addPass(std::make_unique<IfPrequantized>(options));
+  buildIf(pm, "IfPrequantized", isPrequantized,
+          [&](OpPassManager &nested) { buildToInteger(nested, options); });
 }
 
 void quantopt::buildToFP8(OpPassManager &pm, bool splitsMeans) {

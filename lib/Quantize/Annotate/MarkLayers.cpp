@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "QuantOpt/Analysis/Contraction.h"
+#include "Profile/DeploymentProfile.h"
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Analysis/Marks.h"
 #include "QuantOpt/Analysis/Model.h"
@@ -113,7 +113,10 @@ void Annotator::annotate(const Contraction &contraction) {
   contraction.op->setAttr(QuantOptDialect::kNameAttr,
                           builder.getStringAttr(name));
 
-  if (!wanted.empty() && !wanted.contains(name))
+  ProfileAttr profile =
+      ProfileAttr::of(contraction.op->getParentOfType<ModuleOp>());
+  if ((!wanted.empty() && !wanted.contains(name)) ||
+      (profile && !profile.runs(getOperatorKind(contraction))))
     return;
   // Each call would quantize the whole of a cache again.
   if (readsState(contraction.weights.get()))

@@ -7,7 +7,7 @@
 // An *operator* is the ops that a front end gave one name, or else a single op.
 // A contraction's bias and clamp, and the steps of a softmax, belong to it too.
 
-#include "QuantOpt/Analysis/Contraction.h"
+#include "Profile/DeploymentProfile.h"
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Analysis/FixedRanges.h"
 #include "QuantOpt/Analysis/Model.h"
@@ -60,17 +60,22 @@ namespace {
 
 class TensorMarker {
 public:
-  explicit TensorMarker(func::FuncOp function) : function(function) {}
+  TensorMarker(func::FuncOp function, ProfileAttr profile)
+      : function(function), profile(profile) {}
   void run();
 
 private:
   void findInterior();
-  /// Joins `result` with the inputs of its operator, if that keeps their scale.
+  /// Finds the operator that gives `result`, and joins the tensors around it
+  /// that must share a scale.
   void joinInputs(Value result);
   std::string chooseName(Value tensor);
 
   func::FuncOp function;
+  ProfileAttr profile;
   DenseSet<Value> interior;
+  /// The tensors that an integer operator reads or writes.
+  DenseSet<Value> coded;
   DenseMap<Value, FixedRange> fixed;
   SetVector<Value> marked;
   /// The results of operators that keep the scale of their inputs.
@@ -101,7 +106,8 @@ void TensorMarker::findInterior() {
     StringRef name = getLayerName(&op);
     for (Value result :
          llvm::make_filter_range(op.getResults(), isFloatTensor)) {
-      if (std::optional<FixedRange> range = matchFixedRange(result, interior))
+      if (std::optional<FixedRange> range = matchFixedRange(result, interior);
+          range && profile.has(Features::fixed_ranges))
         fixed[result] = *range;
       bool staysInside =
           !name.empty() &&
@@ -123,7 +129,8 @@ void TensorMarker::joinInputs(Value result) {
   SetVector<Value> values;
   values.insert(result);
   SmallVector<Value> inputs, constants;
-  bool selects = true, averages = false, contracts = false;
+  bool selects = true, averages = false, concatenates = false, adds = true;
+  std::optional<Contraction> layer;
   for (size_t i = 0; i < values.size(); ++i) {
     Operation *op = values[i].getDefiningOp();
     if (i > 0 && marked.contains(values[i])) {
@@ -137,18 +144,38 @@ void TensorMarker::joinInputs(Value result) {
       selects &= onlySelects(op) ||
                  (matchClamp(op) && interior.contains(op->getOperand(0)));
       averages |= readsNeighbours(op);
-      contracts |= matchContraction(op).has_value();
+      concatenates |= isa<tensor::ConcatOp, tensor::InsertSliceOp>(op);
+      auto generic = dyn_cast<linalg::GenericOp>(op);
+      adds &=
+          matchClamp(op) || movesData(op) || (generic && isAddition(generic));
+      if (!layer)
+        layer = matchContraction(op);
       values.insert_range(
           llvm::make_filter_range(getDependencies(op), isFloatTensor));
     }
   }
   // The constants of an average are its own coefficients.
-  if (selects || !(averages || contracts)) {
+  if (selects || !(averages || layer)) {
     marked.insert_range(constants);
     llvm::append_range(inputs, constants);
   }
-  if (!isFloatTensor(result) || contracts || !(selects || averages))
+  Operators kind = layer                     ? getOperatorKind(*layer)
+                   : averages                ? Operators::pool
+                   : selects && concatenates ? Operators::concat
+                   : adds && !selects && inputs.size() > 1 ? Operators::add
+                                                           : Operators::other;
+  if (profile.runs(kind)) {
+    coded.insert(result);
+    coded.insert_range(inputs);
+  }
+  bool shares = kind == Operators::other ? selects : profile.sharesScales(kind);
+  if (!isFloatTensor(result) || !shares)
     return;
+  if (kind == Operators::add) {
+    for (Value input : inputs)
+      sameScale.unionSets(inputs.front(), input);
+    return;
+  }
   derived.insert(result);
   for (Value input : inputs)
     sameScale.unionSets(result, input);
@@ -180,6 +207,9 @@ void TensorMarker::run() {
         marked.insert(result);
     }
   }
+
+  if (!profile.runs(Operators::other))
+    marked.remove_if([&](Value tensor) { return !coded.contains(tensor); });
 
   // Marks of one name share a histogram, and so a grid.
   DenseMap<Value, FixedRange> classRanges;
@@ -221,10 +251,12 @@ struct MarkTensorsPass : quantopt::impl::MarkTensorsPassBase<MarkTensorsPass> {
 
   void runOnOperation() override {
     FailureOr<func::FuncOp> entry = findEntryPoint(getOperation(), function);
-    if (failed(entry))
+    FailureOr<DeploymentProfile> profile = DeploymentProfile::get(
+        ProfileAttr::of(getOperation()) ? "native" : "tflite", getOperation());
+    if (failed(entry) || failed(profile))
       return signalPassFailure();
     if (!containsOp<CalibrateOp>(*entry))
-      TensorMarker(*entry).run();
+      TensorMarker(*entry, *profile).run();
   }
 };
 

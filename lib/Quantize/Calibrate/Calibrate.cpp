@@ -61,7 +61,9 @@ struct CalibratePass
   void keep() { keepSamples = true; }
 
   LogicalResult check(llvm::Error error) {
-    return diagnose(std::move(error), &getContext());
+    if (!error)
+      return success();
+    return emitError(getOperation().getLoc(), toString(std::move(error)));
   }
 
   LogicalResult read(Statistics &statistics) {

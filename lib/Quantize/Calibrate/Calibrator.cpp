@@ -7,6 +7,8 @@
 #include "QuantOpt/Quantize/Calibrator.h"
 #include "QuantOpt/Execution/Steps.h"
 
+#include "ReachedPart.h"
+
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Analysis/Statistics.h"
 #include "QuantOpt/Execution/Samples.h"
@@ -22,9 +24,12 @@ std::unique_ptr<Calibrator> Calibrator::create(ModuleOp module,
   FailureOr<func::FuncOp> entry = findEntryPoint(module, function);
   if (failed(entry))
     return nullptr;
+  FailureOr<FunctionCopy> reached = copyReachedPart(*entry);
+  if (failed(reached))
+    return nullptr;
   // Weights that are no longer behind a mark can be packed ahead of time, and
   // attention can be fused.
-  OwningOpRef<ModuleOp> copy = module.clone();
+  OwningOpRef<ModuleOp> copy = std::move(reached->module);
   copy->walk([](CalibrateOp op) {
     if (!isObserved(op))
       IRRewriter(op).replaceOp(op, op.getInput());

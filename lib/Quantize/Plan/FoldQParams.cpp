@@ -22,22 +22,6 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// With a `bound`, the weights are those of `layer`, and keep it.
-static EncodingAttr chooseWeightParams(CalibrateOp op, ArrayRef<int64_t> axes,
-                                       const RangeOptions &options,
-                                       const Contraction *layer,
-                                       std::optional<Runs> bound) {
-  FailureOr<std::vector<float>> weights = readWeights(
-      op, bound ? ArrayRef<int64_t>(layer->getColumnOrder()) : axes);
-  if (failed(weights))
-    return {};
-  SmallVector<Grid> grids =
-      chooseWeightGrids(*weights, countChannels(op.getType(), axes), options);
-  if (bound)
-    leaveHeadroom(*weights, layer->getGroupChannels(), *bound, grids);
-  return EncodingAttr::get(op.getContext(), options.type, grids, axes);
-}
-
 EncodingAttr quantopt::chooseActivationParams(CalibrateOp op,
                                               const RangeOptions &options) {
   Histogram values =
@@ -78,6 +62,8 @@ struct Decision {
   std::optional<Contraction> layer;
   Precision precision;
   std::optional<Runs> weightBound = {};
+  /// Set for the weights of the `layer`.
+  std::optional<int64_t> maxWeightSum = {};
 };
 
 } // namespace
@@ -102,6 +88,7 @@ static llvm::Expected<Decision> decide(OpOperand &use, RangePolicy &policy) {
       return error;
   decision.weightBound =
       policy.getWeightBound(*layer, input, decision.precision);
+  decision.maxWeightSum = policy.getProfile().getMaxWeightSum(input.range.type);
   return decision;
 }
 
@@ -134,14 +121,32 @@ static EncodingAttr getPlanned(PlanAttr plan, CalibrateOp mark) {
              : EncodingAttr();
 }
 
+static EncodingAttr chooseWeightParams(const Decision &decision,
+                                       ArrayRef<int64_t> axes) {
+  auto mark = decision.use->get().getDefiningOp<CalibrateOp>();
+  const RangeOptions &options = decision.precision.range;
+  const Contraction *layer = decision.maxWeightSum ? &*decision.layer : nullptr;
+  FailureOr<std::vector<float>> weights = readWeights(
+      mark, layer ? ArrayRef<int64_t>(layer->getColumnOrder()) : axes);
+  if (failed(weights))
+    return {};
+  SmallVector<Grid> grids =
+      chooseWeightGrids(*weights, countChannels(mark.getType(), axes), options);
+  if (decision.weightBound)
+    leaveHeadroom(*weights, layer->getGroupChannels(), *decision.weightBound,
+                  grids);
+  if (layer)
+    roundWithinSums(layer->getDepth(), *decision.maxWeightSum, options, grids,
+                    [&] { return roundToNearest(*weights, grids); });
+  return EncodingAttr::get(mark.getContext(), options.type, grids, axes);
+}
+
 static EncodingAttr chooseParams(const Decision &decision,
                                  const RangePolicy &policy, PlanAttr plan) {
   auto mark = decision.use->get().getDefiningOp<CalibrateOp>();
   const Precision &precision = decision.precision;
   if (mark.getChannelAxes())
-    return chooseWeightParams(mark, policy.getScaleAxes(mark), precision.range,
-                              decision.layer ? &*decision.layer : nullptr,
-                              decision.weightBound);
+    return chooseWeightParams(decision, policy.getScaleAxes(mark));
   if (EncodingAttr planned = getPlanned(plan, mark);
       planned && precision.isAutomatic &&
       planned.getCodeType() == precision.range.type)
@@ -236,28 +241,23 @@ struct FoldQParamsPass
                   OptionGroup::Ranges> {
   using WithOptions::WithOptions;
 
-  /// A mistyped option is reported before any pass has run.
-  LogicalResult initialize(MLIRContext *context) override {
-    flags.applyTo(options);
-    return diagnose(RangePolicy::parse(options).moveInto(policy), context);
-  }
-
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    FailureOr<RangePolicy> policy = RangePolicy::parse(options, module);
+    if (failed(policy))
+      return signalPassFailure();
     module->removeAttr(QuantOptDialect::kSamplesAttr);
     module->removeAttr(QuantOptDialect::kSampleCountAttr);
     // Planning has checked the overrides, and its layers have lost their marks.
     bool isPlanned = llvm::any_of(module.getOps<func::FuncOp>(), PlanAttr::of);
-    if (!isPlanned && failed(checkOverrides(module, policy)))
+    if (!isPlanned && failed(checkOverrides(module, *policy)))
       return signalPassFailure();
     auto fold = [&](func::FuncOp function) -> WalkResult {
-      return foldMarks(function, policy, options.isForExport());
+      return foldMarks(function, *policy, options.isForExport());
     };
     if (module.walk(fold).wasInterrupted())
       signalPassFailure();
   }
-
-  RangePolicy policy;
 };
 
 } // namespace

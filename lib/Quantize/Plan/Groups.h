@@ -7,7 +7,7 @@
 #ifndef QUANTOPT_LIB_QUANTIZE_PLAN_GROUPS_H
 #define QUANTOPT_LIB_QUANTIZE_PLAN_GROUPS_H
 
-#include "DeploymentProfile.h"
+#include "Profile/DeploymentProfile.h"
 #include "QuantOpt/Dialect/QuantOptOps.h"
 #include "QuantOpt/Numerics/Allocation.h"
 #include "QuantOpt/Numerics/GroupRounding.h"

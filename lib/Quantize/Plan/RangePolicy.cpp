@@ -6,9 +6,12 @@
 
 #include "RangePolicy.h"
 
+#include "QuantOpt/Analysis/ForeignOps.h"
 #include "QuantOpt/Analysis/Groups.h"
 #include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/Execution/Executable.h"
 #include "mlir/IR/Matchers.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -97,6 +100,8 @@ static llvm::Error parseSide(const QuantizeOptions &options, StringRef option,
 }
 
 static llvm::Error refuseGroups(const QuantizeOptions &options) {
+  if (!options.isForExport())
+    return llvm::createStringError("the profile has no such groups");
   return llvm::createStringError(
       "deploy=" + options.deploy +
       " cannot store such groups; give "
@@ -133,9 +138,59 @@ static llvm::Error parseGroups(const QuantizeOptions &options,
   return llvm::Error::success();
 }
 
-llvm::Expected<RangePolicy> RangePolicy::parse(const QuantizeOptions &options) {
-  if (!llvm::is_contained({"channel", "group", "tensor"},
-                          StringRef(options.granularity)))
+/// Narrows the `options` to what the `profile` allows. A type that the user has
+/// chosen is refused, and not replaced.
+static llvm::Error keepTo(ProfileAttr profile, QuantizeOptions &options) {
+  QuantizeOptions usual(options.strict ? Scheme::TFLite : Scheme::Int8);
+  for (auto [member, types] :
+       {std::pair(&QuantizeOptions::activations, profile.getActivations()),
+        std::pair(&QuantizeOptions::weights, profile.getWeights())}) {
+    std::optional<CodeType> type = CodeType::parse(options.*member);
+    if (!type || options.*member != usual.*member)
+      continue;
+    if (types)
+      options.*member = ProfileAttr::getTypes(types).front().str();
+    else if (!profile.getZeroPoints())
+      options.*member = "i8";
+  }
+  if (options.activations == kDynamic && !options.isForExport() &&
+      !profile.has(Features::row_scales))
+    return llvm::createStringError(
+        "'dynamic' needs row_scales, which the profile lacks");
+  options.granularity = stringifyEnum(std::max(
+      *symbolizeGranularity(options.granularity), profile.getGranularity()));
+  options.powerOfTwo |= profile.getPowerOfTwo();
+  options.symmetric |= !profile.getZeroPoints();
+  return llvm::Error::success();
+}
+
+FailureOr<RangePolicy> RangePolicy::parse(const QuantizeOptions &options,
+                                          ModuleOp module) {
+  FailureOr<DeploymentProfile> profile =
+      DeploymentProfile::get(options.deploy, module);
+  if (failed(profile))
+    return failure();
+  RangePolicy policy;
+  policy.options = options;
+  policy.profile = *profile;
+  if (failed(diagnose(policy.parseOptions(), module.getContext())))
+    return failure();
+  for (func::FuncOp function : getModelFunctions(module))
+    for (Operation *op : findUnreachedOps(function))
+      op->walk([&](CalibrateOp mark) {
+        if (!mark.getChannelAxes() && !mark.getHistogramAttr())
+          policy.unreached.insert(mark);
+      });
+  return policy;
+}
+
+llvm::Error RangePolicy::parseOptions() {
+  if (!(options.minInt8 >= 0 && options.minInt8 <= 1))
+    return llvm::createStringError(llvm::formatv(
+        "expected a min-int8 from 0 to 1, but got {0}", options.minInt8));
+  if (!(options.blockMB >= 0))
+    return llvm::createStringError("expected a block-mb of 0 or more");
+  if (!symbolizeGranularity(options.granularity))
     return llvm::createStringError("unknown granularity '" +
                                    options.granularity +
                                    "'; expected channel, group or tensor");
@@ -147,55 +202,86 @@ llvm::Expected<RangePolicy> RangePolicy::parse(const QuantizeOptions &options) {
     return llvm::createStringError(
         "scheme 'tflite' takes activations of u8, i8 or i16, but got '" +
         options.activations + "'");
-  RangePolicy policy;
-  policy.options = options;
-  DeploymentProfile &profile = policy.profile;
-  if (llvm::Error error =
-          DeploymentProfile::get(options.deploy).moveInto(profile))
+  if (llvm::Error error = keepTo(profile, options))
     return error;
   // TFLite has no operator for a transform, a row's scale or a table.
   if (options.strict && !options.isForExport())
-    profile.transformsInputs = profile.transformsImages = profile.hasRowScales =
-        profile.hasTables = false;
-  policy.usedOverrides.resize(options.overrides.size());
-  policy.activations.range.symmetric = options.symmetric;
+    profile =
+        profile.without(Features::input_scaling | Features::image_scaling |
+                        Features::row_scales | Features::tables);
+  usedOverrides.resize(options.overrides.size());
+  activations.range.symmetric = options.symmetric;
   // TensorRT takes no zero point but 0, even after a ReLU.
-  policy.activations.range.balanced =
-      options.symmetric && options.deploy == "onnx";
-  policy.weights.range.balanced = true;
+  activations.range.balanced = !profile.getZeroPoints() ||
+                               (options.symmetric && options.deploy == "onnx");
+  weights.range.balanced = true;
   StringRef type = options.activations;
   if (llvm::Error error =
           parseSide(options, "activations", type == kDynamic ? "i8" : type,
-                    options.method, policy.activations))
+                    options.method, activations))
     return error;
+  // All readers of a tensor take the codes that its writer gives.
+  activations.isPinned |= !profile.has(Features::float_results);
   if (type == kDynamic)
-    policy.activations.kind = Precision::Kind::PerToken;
-  if (llvm::Error error = parseGroups(options, profile, policy.weights))
+    activations.kind = Precision::Kind::PerToken;
+  if (llvm::Error error = parseGroups(options, profile, weights))
     return error;
-  if (llvm::Error error = parseSide(
-          options, "weights", policy.weights.groups ? "i8" : options.weights,
-          options.weightMethod, policy.weights))
-    return error;
-  return policy;
+  return parseSide(options, "weights", weights.groups ? "i8" : options.weights,
+                   options.weightMethod, weights);
 }
 
-llvm::Expected<Precision> RangePolicy::choose(CalibrateOp mark,
-                                              const Contraction *layer) {
+/// The precision of a use, short of overrides.
+Precision RangePolicy::getDefault(CalibrateOp mark,
+                                  const Contraction *layer) const {
   bool isWeights = mark.getChannelAxes().has_value();
   Precision precision = isWeights ? weights : activations;
   bool fitsPerToken = layer && allowsPerToken(*layer);
-  bool fitsGroups = layer && allowsGroups(*layer);
-  if (!fitsGroups) {
+  if (!layer || !allowsGroups(*layer)) {
     precision.groups.reset();
     precision.sharesBudget = false;
   }
-  // That is what a layer takes whose weights have arrived in groups.
+  // A layer whose weights have arrived in groups takes scales at run time.
   if (layer && findGroupedWeights(*layer) && !precision.isPinned)
     precision.kind = Precision::Kind::PerToken;
   // Without samples, nothing else can be quantized.
   if (activations.kind == Precision::Kind::PerToken && !fitsPerToken)
     precision.kind = Precision::Kind::Float;
 
+  auto getMark = [](const Contraction::Operand &operand) -> Operation * {
+    OpOperand *use = findMarkedUse(operand);
+    return use ? use->get().getDefiningOp() : nullptr;
+  };
+  if (unreached.contains(mark) ||
+      (layer && (unreached.contains(getMark(layer->input)) ||
+                 unreached.contains(getMark(layer->weights)))))
+    precision.kind = fitsPerToken && profile.has(Features::row_scales) &&
+                             !options.integerOnly
+                         ? Precision::Kind::PerToken
+                         : Precision::Kind::Float;
+  CodeType &type = precision.range.type;
+  if (layer && getMark(layer->weights) == mark &&
+      (!profile.runs(getOperatorKind(*layer)) ||
+       (!isWeights && !profile.canSum(layer->getDepth(), type, type))))
+    precision.kind = Precision::Kind::Float;
+
+  // With a zero point of 0, signed codes would waste their negative half.
+  HistogramAttr seen = mark.getHistogramAttr();
+  if (CodeType twin{type.bits, /*isSigned=*/false};
+      !profile.getZeroPoints() && seen &&
+      seen.getMin().getValueAsDouble() >= 0 &&
+      llvm::is_contained(ProfileAttr::getTypes(profile.getActivations()),
+                         twin) &&
+      !(layer && allowsScaling(*layer)))
+    type = twin;
+  return precision;
+}
+
+llvm::Expected<Precision> RangePolicy::choose(CalibrateOp mark,
+                                              const Contraction *layer) {
+  bool isWeights = mark.getChannelAxes().has_value();
+  bool fitsPerToken = layer && allowsPerToken(*layer);
+  bool fitsGroups = layer && allowsGroups(*layer);
+  Precision precision = getDefault(mark, layer);
   StringRef layerName = layer ? getLayerName(layer->op) : StringRef();
   std::string ownName =
       (layerName + "." + mark.getName().rsplit('.').second).str();
@@ -206,6 +292,13 @@ llvm::Expected<Precision> RangePolicy::choose(CalibrateOp mark,
       usedOverrides.set(index);
 
   llvm::Error error = precision.range.check();
+  if (!error && precision.kind == Precision::Kind::Static &&
+      !precision.groups &&
+      !ProfileAttr::allows(isWeights ? profile.getWeights()
+                                     : profile.getActivations(),
+                           precision.range.type))
+    error = llvm::createStringError("the profile has no codes of " +
+                                    precision.range.type.str());
   if (!error && precision.kind == Precision::Kind::PerToken && !fitsPerToken)
     error = llvm::createStringError(
         "'dynamic' needs a matrix product with constant weights");

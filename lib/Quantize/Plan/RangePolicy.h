@@ -44,7 +44,9 @@ struct AutomaticRange {
 /// The options for ranges, checked, and combined with the deployment profile.
 class RangePolicy {
 public:
-  static llvm::Expected<RangePolicy> parse(const QuantizeOptions &options);
+  /// The policy is for the marks that `module` has now.
+  static FailureOr<RangePolicy> parse(const QuantizeOptions &options,
+                                      ModuleOp module);
 
   /// What applies to a marked tensor where `layer`, which may be null, reads
   /// it.
@@ -57,23 +59,24 @@ public:
                                      const Precision &input,
                                      const Precision &weights) const;
   bool allowsScaling(const Contraction &layer) const {
-    return (layer.isConv() ? getProfile().transformsImages
-                           : getProfile().transformsInputs) &&
+    return profile.has(layer.isConv() ? Features::image_scaling
+                                      : Features::input_scaling) &&
            !options.powerOfTwo;
   }
   /// Whether an activation's range may follow each input. The user must have
   /// left it open.
   bool mayFit(const Precision &precision) const {
-    return getProfile().fitsRanges && options.repair && !options.integerOnly &&
-           precision.kind == Precision::Kind::Static && precision.isAutomatic &&
-           !precision.isPinned && !options.symmetric && options.minScale == 0;
+    return profile.has(Features::fitted_ranges) && options.repair &&
+           !options.integerOnly && precision.kind == Precision::Kind::Static &&
+           precision.isAutomatic && !precision.isPinned && !options.symmetric &&
+           options.minScale == 0;
   }
   /// Whether `mark` is on an argument that arrives as codes.
   bool isCodedPort(CalibrateOp mark) const {
     return options.integerIO && isa<BlockArgument>(mark.getInput());
   }
   bool quantizesTables() const {
-    return options.tables && getProfile().hasTables;
+    return options.tables && profile.has(Features::tables);
   }
 
   /// Reports an override that `choose` has never applied.
@@ -81,10 +84,15 @@ public:
   bool hasAutomaticRanges() const { return activations.isAutomatic; }
 
 private:
+  llvm::Error parseOptions();
+  Precision getDefault(CalibrateOp mark, const Contraction *layer) const;
+
   QuantizeOptions options;
   DeploymentProfile profile;
   Precision activations, weights;
   llvm::BitVector usedOverrides;
+  /// The marks that lie beyond an opaque op, and have no histogram.
+  DenseSet<Operation *> unreached;
 };
 
 } // namespace mlir::quantopt

@@ -116,3 +116,32 @@ std::optional<Runs> quantopt::leaveHeadroom(ArrayRef<float> weights,
   }
   return std::nullopt;
 }
+
+std::vector<int32_t> quantopt::roundWithinSums(
+    int64_t depth, int64_t limit, const RangeOptions &options,
+    MutableArrayRef<Grid> grids, function_ref<std::vector<int32_t>()> round) {
+  // Rounding again moves the sums a little, so each step goes a little further.
+  constexpr double kMargin = 1.01;
+  std::vector<int32_t> codes = round();
+  if (depth <= limit / (options.type.max() - options.type.min()))
+    return codes;
+  int64_t size = std::ssize(codes) / std::ssize(grids);
+  bool fits = true;
+  for (auto [part, grid] : llvm::enumerate(grids)) {
+    int64_t largest = 0;
+    for (int64_t first = 0; first < size; first += depth) {
+      std::array<int64_t, 2> sums = {};
+      for (int64_t code : ArrayRef(codes).slice(part * size + first, depth))
+        sums[code < grid.zeroPoint] += std::abs(code - grid.zeroPoint);
+      largest = std::max({largest, sums[0], sums[1]});
+    }
+    if (largest <= limit)
+      continue;
+    fits = false;
+    double excess =
+        static_cast<double>(largest) / static_cast<double>(limit + 1);
+    grid.scale = static_cast<float>(
+        grid.scale * (options.powerOfTwo ? 2 : kMargin * excess));
+  }
+  return fits ? codes : roundWithinSums(depth, limit, options, grids, round);
+}

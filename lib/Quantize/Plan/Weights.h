@@ -39,6 +39,13 @@ SmallVector<Grid> chooseWeightGrids(ArrayRef<float> weights, int64_t count,
 std::optional<Runs> leaveHeadroom(ArrayRef<float> weights, int64_t channels,
                                   Runs longest, MutableArrayRef<Grid> grids);
 
+/// Calls `round`, and widens the `grids` that it uses until the steps of no
+/// column of `depth` codes add up to more than `limit` on either side of zero.
+std::vector<int32_t>
+roundWithinSums(int64_t depth, int64_t limit, const RangeOptions &options,
+                MutableArrayRef<Grid> grids,
+                function_ref<std::vector<int32_t>()> round);
+
 } // namespace mlir::quantopt
 
 #endif // QUANTOPT_LIB_QUANTIZE_PLAN_WEIGHTS_H

@@ -34,7 +34,7 @@ double BitBudget::countTableBits(double &numWeights) {
   double bits = 0;
   // Tables that have to stay in float would use up any budget, so they do not
   // count.
-  if (!policy.getProfile().hasTables)
+  if (!policy.getProfile().has(Features::tables))
     return bits;
   for (arith::ConstantOp table : findTables(function)) {
     if (llvm::any_of(tuners, [&](const LayerTuner &tuner) {

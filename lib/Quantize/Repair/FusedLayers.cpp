@@ -21,7 +21,7 @@ quantopt::findFusedLayers(ArrayRef<LayerTuner> tuners) {
     size_t set = sets.size();
     if (tuner.layer.hasConstantWeights())
       set = setOfOperand.lookup_or(sharers, set);
-    if (tuner.getProfile().fusesSiblings)
+    if (tuner.getProfile().has(Features::fused_siblings))
       set = setOfOperand.try_emplace(siblings, set).first->second;
     if (tuner.layer.hasConstantWeights())
       setOfOperand.try_emplace(sharers, set);

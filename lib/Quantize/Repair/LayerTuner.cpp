@@ -68,7 +68,7 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
       return emitError(mark.getLoc(), toString(std::move(error)));
   tuner.profile = &policy.getProfile();
   // Float weights gain little while the input has only 8 bits.
-  tuner.mayWidenWeights = tuner.profile->roundsFloatInputs &&
+  tuner.mayWidenWeights = tuner.profile->has(Features::rounded_float_inputs) &&
                           tuner.input.range.type.bits > 8 &&
                           !options.integerOnly;
   // An input that arrives as codes must reach the layer unchanged.
@@ -85,12 +85,13 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
         !keepsInput && policy.allowsScaling(layer.contraction) &&
         layer.canScale() && !sharesCodes(layer) &&
         tuner.scaleAxes == layer.contraction.weights.getChannelAxes();
-    tuner.mayTakeTokens = tuner.mayScale && tuner.profile->hasRowScales &&
-                          !tuner.input.isPinned &&
-                          allowsPerToken(layer.contraction);
+    tuner.mayTakeTokens =
+        tuner.mayScale && tuner.profile->has(Features::row_scales) &&
+        !tuner.input.isPinned && allowsPerToken(layer.contraction);
     tuner.weightBound =
         policy.getWeightBound(layer.contraction, tuner.input, tuner.weights);
-    if (tuner.mayScale && tuner.profile->hasRowScales && options.repair)
+    if (tuner.mayScale && tuner.profile->has(Features::row_scales) &&
+        options.repair)
       tuner.rotation = layer.getRotation();
     tuner.sharesWeights =
         llvm::count_if(layer.getWeightMark().getInput().getUsers(),
@@ -102,11 +103,14 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
              << layer.getName()
              << "' has its weights in groups, so its input is int8 with scales "
                 "found at run time, and takes no other type";
-    tuner.input.kind = tuner.profile->roundsGroupInputs
+    tuner.input.kind = tuner.profile->has(Features::rounded_group_inputs)
                            ? Precision::Kind::PerToken
                            : Precision::Kind::Float;
   }
   tuner.firstLevel = tuner.weightBound ? Level::Headroom : Level::FullRange;
+  if (tuner.profile->has(Features::float_results) &&
+      !tuner.profile->runs(getOperatorKind(layer.contraction)))
+    tuner.firstLevel = Level::Float;
   tuner.scaling.isPerToken = tuner.input.kind == Precision::Kind::PerToken;
   return tuner;
 }
@@ -163,8 +167,7 @@ double LayerTuner::getTotal(Noise noise, Level at) const {
   if (at == Level::Float)
     return 0;
   auto perBit = [](unsigned bits) { return std::pow(4.0, 8.0 - bits); };
-  double ofInput =
-      perBit(at == Level::Wide ? getWideBits() : input.range.type.bits);
+  double ofInput = perBit(getInputType(at).bits);
   return noise.input * ofInput +
          noise.weights * perBit(weights.range.type.bits) *
              (at == Level::Headroom ? kHeadroomNoise : 1) *
@@ -261,7 +264,7 @@ void LayerTuner::plan(Caution caution) {
   tameRows(sample.rows, contraction.groups * contraction.getDepth());
   NoiseModel model(matrix, sample, caution);
   means = model.getMeans();
-  if (!profile->addsBias)
+  if (profile->has(Features::frozen_bias))
     llvm::fill(means, 0);
   bool isPerToken = input.kind == Precision::Kind::PerToken;
   NoiseModel::Prediction plain = model.predict({});
@@ -390,9 +393,11 @@ SmallVector<Level> LayerTuner::listPromotions(Level from) const {
   if (((input.isPinned || weights.isPinned) && !mayWidenWeights) ||
       from == Level::Float)
     return levels;
-  if (from < Level::Wide && !means.empty() && getWideBits() > 8)
+  if (from < Level::Wide && !means.empty() &&
+      profile->getWideType(layer.contraction))
     levels.push_back(Level::Wide);
-  levels.push_back(Level::Float);
+  if (profile->has(Features::float_layers))
+    levels.push_back(Level::Float);
   return levels;
 }
 

@@ -124,8 +124,9 @@ private:
   explicit LayerTuner(const Layer &layer) : layer(layer) {}
   bool isTunable() const;
   bool prefersTokens() const;
-  unsigned getWideBits() const {
-    return profile->getWideBits(layer.contraction);
+  CodeType getInputType(Level at) const {
+    return at == Level::Wide ? *profile->getWideType(layer.contraction)
+                             : input.range.type;
   }
   double getTotal(Noise noise, Level at) const;
   void chooseScaling(const NoiseModel &model, Caution caution);
@@ -136,7 +137,7 @@ private:
                         CodeType type) const;
   LogicalResult writeInput(Draft &draft, Level level, Repairs repairs) const;
   Weights roundWeights(const InputScaling &chosen, bool corrects,
-                       bool hasHeadroom) const;
+                       Level level) const;
   Weights &getWeights(Level level, Repairs repairs);
   LogicalResult writeWeights(Draft &draft, Level level, Repairs repairs);
 
@@ -169,7 +170,7 @@ private:
   bool ownsCovariance = true;
   /// Rounding takes long, and most plans share their weights with another.
   /// The keys are the arguments of `roundWeights`.
-  std::map<std::tuple<bool, bool, bool>, Weights> rounded;
+  std::map<std::tuple<bool, bool, Level>, Weights> rounded;
 
   std::optional<GroupFormat> format;
   /// The weights in `format`, until the first plan moves them to `groupedPlan`.

@@ -56,7 +56,7 @@ LogicalResult LayerTuner::writeInput(Draft &draft, Level level,
   RangeOptions options = repairs.range.resolve(input);
   if (level == Level::Wide) {
     draft.scaling.isPerToken = false;
-    options.type = {getWideBits(), /*isSigned=*/false};
+    options.type = getInputType(level);
     options.method = RangeMethod::MinMax;
     // The samples are few, and wide codes can spare a bit for what they missed.
     options.room = 2;
@@ -80,8 +80,7 @@ LogicalResult LayerTuner::writeInput(Draft &draft, Level level,
 }
 
 LayerTuner::Weights LayerTuner::roundWeights(const InputScaling &chosen,
-                                             bool corrects,
-                                             bool hasHeadroom) const {
+                                             bool corrects, Level level) const {
   LayerMatrix matrix = layer.readMatrix();
   int64_t depth = matrix.getDepth(), channels = matrix.channels;
   // For each element of a row: its shift, and its mean once transformed.
@@ -110,11 +109,15 @@ LayerTuner::Weights LayerTuner::roundWeights(const InputScaling &chosen,
       countChannels(layer.contraction.weights.getType(), scaleAxes),
       weights.range);
   std::optional<Runs> runs;
-  if (hasHeadroom)
+  if (level == Level::Headroom)
     runs = leaveHeadroom(matrix.weights, channels, *weightBound, grids);
-  std::vector<int32_t> codes =
-      corrects && covariance ? covariance->round(matrix, chosen, grids, runs)
-                             : roundToNearest(matrix.weights, grids);
+  std::vector<int32_t> codes = roundWithinSums(
+      depth, profile->getMaxWeightSum(getInputType(level)), weights.range,
+      grids, [&] {
+        return corrects && covariance
+                   ? covariance->round(matrix, chosen, grids, runs)
+                   : roundToNearest(matrix.weights, grids);
+      });
   int64_t columnsPerGrid = matrix.getColumns() / std::ssize(grids);
   if (corrects)
     forEachWeight([&](int64_t column, int64_t index, int64_t element) {
@@ -122,7 +125,8 @@ LayerTuner::Weights LayerTuner::roundWeights(const InputScaling &chosen,
       bias[column] += (matrix.weights[index] - rounded) * scaledMeans[element];
     });
 
-  if ((!corrects && chosen.shift.empty()) || !profile->addsBias)
+  if ((!corrects && chosen.shift.empty()) ||
+      profile->has(Features::frozen_bias))
     bias.clear();
   return {grids,
           layer.transposeCodes(codes, weights.range.type),
@@ -133,11 +137,13 @@ LayerTuner::Weights LayerTuner::roundWeights(const InputScaling &chosen,
 LayerTuner::Weights &LayerTuner::getWeights(Level level, Repairs repairs) {
   bool scales = repairs.scales && !scaling.isIdentity();
   bool corrects = repairs.compensates && !means.empty();
-  bool hasHeadroom = level == Level::Headroom;
-  auto [entry, isNew] = rounded.try_emplace({scales, corrects, hasHeadroom});
+  // A wide input changes the weights only through a narrow accumulator.
+  if (level == Level::Wide && profile->getAccumulator() == 64)
+    level = Level::FullRange;
+  auto [entry, isNew] = rounded.try_emplace({scales, corrects, level});
   if (isNew)
     entry->second =
-        roundWeights(scales ? scaling : InputScaling(), corrects, hasHeadroom);
+        roundWeights(scales ? scaling : InputScaling(), corrects, level);
   return entry->second;
 }
 
@@ -277,7 +283,7 @@ FailureOr<LayerPlanAttr> LayerTuner::write(Level level, Repairs repairs) {
     return LayerPlanAttr::get(plan);
   }
   Draft draft;
-  if ((level != Level::Float || profile->roundsFloatInputs) &&
+  if ((level != Level::Float || profile->has(Features::rounded_float_inputs)) &&
       failed(writeInput(draft, level, repairs)))
     return failure();
   if (level != Level::Float && weights.kind != Precision::Kind::Float &&
@@ -296,7 +302,8 @@ FailureOr<LayerPlanAttr> LayerTuner::write(Level level, Repairs repairs) {
        .rotation = draft.scaling.rotation,
        .codes = draft.codes,
        .bias = makeVector(context, draft.biasShift),
-       .sharesInput = (level < Level::Wide || profile->roundsFloatInputs) &&
+       .sharesInput = (level < Level::Wide ||
+                       profile->has(Features::rounded_float_inputs)) &&
                       draft.scaling.isIdentity(),
        .isTied = tiedTable && repairs.tiesTables && draft.codes,
        .leastFill = draft.leastFill,

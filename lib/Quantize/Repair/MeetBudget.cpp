@@ -113,7 +113,8 @@ LogicalResult Repairer::createPromoter() {
 }
 
 LogicalResult Repairer::promoteHarmfulLayers(double minInt8) {
-  bool sparesConvs = minInt8 > 0 && !policy.getProfile().promotesConvs;
+  bool sparesConvs =
+      minInt8 > 0 && policy.getProfile().has(Features::slow_wide_convs);
   bool canRise = false;
   for (auto [tuner, level] : llvm::zip_equal(study->tuners, best.levels))
     canRise |= !Promoter::listSteps(tuner, level, sparesConvs).empty();

@@ -7,6 +7,7 @@
 #include "Plan/Ranges.h"
 #include "Unmeasured.h"
 
+#include "QuantOpt/Analysis/ForeignOps.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Execution/Steps.h"
 #include "QuantOpt/Numerics/OutputError.h"
@@ -58,6 +59,23 @@ static void addPlan(func::FuncOp function, PlanAttr plan) {
                                   plan.getTables(), error));
 }
 
+/// Warns at the first opaque op that the samples would have had to pass.
+static void warnOfOpaqueOps(ModuleOp module) {
+  if (!module->hasAttr(QuantOptDialect::kSamplesAttr))
+    return;
+  for (func::FuncOp function : getModelFunctions(module)) {
+    SetVector<Operation *> unreached = findUnreachedOps(function);
+    if (llvm::none_of(unreached, containsOp<CalibrateOp>))
+      continue;
+    Operation *op = findOpaque(unreached.front());
+    emitWarning(op->getLoc(), "the samples end at '")
+        << getForeignName(op) << "', which has no '"
+        << QuantOptDialect::kReferenceAttr
+        << "': the error after it is not measured, and only linear layers that "
+           "can take a range for each token are quantized there";
+  }
+}
+
 namespace {
 
 struct PlanPass
@@ -69,24 +87,16 @@ struct PlanPass
     addCompilerDialects(registry);
   }
 
-  /// A mistyped option is reported before any pass has run.
-  LogicalResult initialize(MLIRContext *context) override {
-    flags.applyTo(options);
-    if (!(options.minInt8 >= 0 && options.minInt8 <= 1))
-      return emitError(UnknownLoc::get(context),
-                       "expected a min-int8 from 0 to 1, but got ")
-             << llvm::formatv("{0}", options.minInt8);
-    if (!(options.blockMB >= 0))
-      return emitError(UnknownLoc::get(context),
-                       "expected a block-mb of 0 or more");
-    return diagnose(RangePolicy::parse(options).moveInto(policy), context);
-  }
-
   void runOnOperation() override {
     ModuleOp module = getOperation();
     StepScope scope(getOperation(), [this](OpPassManager &pm, Operation *op) {
       return runPipeline(pm, op);
     });
+    FailureOr<RangePolicy> parsed = RangePolicy::parse(options, module);
+    if (failed(parsed))
+      return signalPassFailure();
+    policy = std::move(*parsed);
+    warnOfOpaqueOps(module);
     if (failed(checkOverrides(module, policy)) ||
         failed(Planner::canMeasure(module) ? planByMeasuring(module)
                                            : planAll(module)))
@@ -106,6 +116,17 @@ struct PlanPass
     if (failed(plan))
       return failure();
     KeptSamples::remarkOnUse(module, plan->getError().getSamples());
+    if (findOpaque(*entry)) {
+      FailureOr<PlanAttr> rest = planWithoutSamples(
+          *entry, policy, options, /*planned=*/plan->getLayersByName());
+      if (failed(rest))
+        return failure();
+      SmallVector<Attribute> layers(plan->getLayers().getValue());
+      llvm::append_range(layers, rest->getLayers());
+      plan = PlanAttr::get(&getContext(), ArrayAttr::get(&getContext(), layers),
+                           plan->getTensors(), plan->getFloatTables(),
+                           plan->getTables(), plan->getError());
+    }
     addPlan(*entry, *plan);
     double sqnr = PlanAttr::of(*entry).getError().getSqnr().getValueAsDouble();
     if (!options.requiresSQNR() || sqnr >= options.minSQNR)

@@ -8,6 +8,8 @@
 
 #include "Repairer.h"
 
+#include "Calibrate/ReachedPart.h"
+#include "QuantOpt/Analysis/ForeignOps.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Analysis/Statistics.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
@@ -22,25 +24,35 @@ Planner::~Planner() = default;
 bool Planner::canMeasure(ModuleOp module) {
   auto samples =
       module->getAttrOfType<ArrayAttr>(QuantOptDialect::kSamplesAttr);
-  return samples && !samples.empty() &&
-         (containsOp<CalibrateOp>(module) ||
-          !containsOp<LayerOpInterface, DequantizeOp>(module));
+  if (!samples || samples.empty())
+    return false;
+  size_t numMarks = getActivations(module).size(), numUnreached = 0;
+  for (func::FuncOp function : getModelFunctions(module))
+    for (Operation *op : findUnreachedOps(function))
+      numUnreached += getActivations(op).size();
+  if (containsOp<CalibrateOp>(module))
+    return numUnreached == 0 || numUnreached < numMarks;
+  return !containsOp<LayerOpInterface, DequantizeOp>(module);
 }
 
 std::unique_ptr<Planner> Planner::create(ModuleOp module,
                                          const QuantizeOptions &options) {
   std::unique_ptr<Planner> planner(new Planner);
-  planner->copy = module.clone();
   FailureOr<func::FuncOp> entry =
-      findEntryPoint(*planner->copy, options.calibration.function);
-  RangePolicy policy;
-  if (failed(entry) ||
-      failed(diagnose(RangePolicy::parse(options).moveInto(policy),
-                      module.getContext())))
+      findEntryPoint(module, options.calibration.function);
+  if (failed(entry))
     return nullptr;
-  returnFlagScores(*entry);
+  FailureOr<FunctionCopy> copy = copyReachedPart(*entry);
+  if (failed(copy))
+    return nullptr;
+  FailureOr<RangePolicy> policy = RangePolicy::parse(options, *copy->module);
+  if (failed(policy))
+    return nullptr;
+  returnFlagScores(copy->function);
+  planner->copy = std::move(copy->module);
+  planner->function = copy->function;
   planner->repairer =
-      std::make_unique<Repairer>(*entry, std::move(policy), options);
+      std::make_unique<Repairer>(copy->function, std::move(*policy), options);
   return planner;
 }
 
@@ -50,12 +62,10 @@ FailureOr<std::string> Planner::runJob(ModuleOp block, StringRef state,
                                        const QuantizeOptions &options) {
   FailureOr<func::FuncOp> entry =
       findEntryPoint(block, options.calibration.function);
-  RangePolicy policy;
-  if (failed(entry) ||
-      failed(diagnose(RangePolicy::parse(options).moveInto(policy),
-                      block.getContext())))
+  FailureOr<RangePolicy> policy = RangePolicy::parse(options, block);
+  if (failed(entry) || failed(policy))
     return failure();
-  return Study::runJob(*entry, policy, options, state);
+  return Study::runJob(*entry, *policy, options, state);
 }
 
 LogicalResult Planner::addJobResult(StringRef result) {
@@ -66,12 +76,16 @@ void Planner::aimAt(double sqnr) { repairer->aimAt(sqnr); }
 
 FailureOr<PlanAttr> Planner::plan(ModuleOp module) {
   FailureOr<PlanAttr> plan = repairer->run();
-  for (auto [mark, own] :
-       llvm::zip_equal(getActivations(module), getActivations(*copy)))
+  auto original = module.lookupSymbol<func::FuncOp>(function.getName());
+  SetVector<Operation *> unreached = findUnreachedOps(original);
+  SmallVector<CalibrateOp> marks;
+  for (Operation &op : original.front())
+    if (!unreached.contains(&op))
+      marks.append(getActivations(&op));
+  for (auto [mark, own] : llvm::zip_equal(marks, getActivations(function)))
     mark.setHistogramAttr(own.getHistogramAttr());
-  for (auto [global, own] :
-       llvm::zip_equal(module.getOps<ml_program::GlobalOp>(),
-                       copy->getOps<ml_program::GlobalOp>()))
-    global->setDiscardableAttrs(own->getDiscardableAttrDictionary());
+  for (auto global : copy->getOps<ml_program::GlobalOp>())
+    module.lookupSymbol(global.getSymName())
+        ->setDiscardableAttrs(global->getDiscardableAttrDictionary());
   return plan;
 }

@@ -134,7 +134,7 @@ LogicalResult Repairer::tryRepairs() {
   std::vector<Level> levels = best.levels;
   for (auto [tuner, level] : llvm::zip_equal(study->tuners, candidate.levels))
     if (!tuner.layer.hasConstantWeights() && !options.integerOnly &&
-        !tuner.listPromotions(level).empty())
+        llvm::is_contained(tuner.listPromotions(level), Level::Float))
       level = Level::Float;
 
   candidate.repairs.compensates = true;

@@ -49,15 +49,14 @@ struct SkipHistogramsPass
   using WithOptions::WithOptions;
 
   void runOnOperation() override {
-    RangePolicy policy;
-    if (failed(diagnose(RangePolicy::parse(options).moveInto(policy),
-                        &getContext())))
+    FailureOr<RangePolicy> policy = RangePolicy::parse(options, getOperation());
+    if (failed(policy))
       return signalPassFailure();
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       if (getActivations(function).empty())
         continue;
       FailureOr<std::vector<LayerTuner>> tuners =
-          createTuners(function, policy, options);
+          createTuners(function, *policy, options);
       if (failed(tuners))
         return signalPassFailure();
       flagMarks(function, *tuners, options.isForExport());

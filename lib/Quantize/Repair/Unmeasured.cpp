@@ -39,11 +39,15 @@ static void cutTails(func::FuncOp function, RangePolicy &policy) {
 
 FailureOr<PlanAttr>
 quantopt::planWithoutSamples(func::FuncOp function, RangePolicy &policy,
-                             const QuantizeOptions &options) {
+                             const QuantizeOptions &options,
+                             const llvm::StringMap<LayerPlanAttr> &planned) {
   FailureOr<std::vector<LayerTuner>> tuners =
       createTuners(function, policy, options);
   if (failed(tuners))
     return failure();
+  llvm::erase_if(*tuners, [&](const LayerTuner &tuner) {
+    return planned.contains(tuner.layer.getName());
+  });
   for (const LayerTuner &tuner : *tuners)
     if (failed(tuner.checkWeights()))
       return failure();
@@ -52,7 +56,7 @@ quantopt::planWithoutSamples(func::FuncOp function, RangePolicy &policy,
         {.hasWildValues = options.repair && cutTail(tuner.layer.getInputMark(),
                                                     tuner.getInputPrecision()),
          .hasSamples = false});
-  if (options.repair)
+  if (options.repair && planned.empty())
     cutTails(function, policy);
   auto levels =
       llvm::map_to_vector(*tuners, std::mem_fn(&LayerTuner::getFirstLevel));

@@ -11,15 +11,17 @@
 
 namespace mlir::quantopt {
 
-/// Plans a function that has no samples.
+/// Plans the layers of a function that no sample reaches, which are those not
+/// yet `planned`.
 ///
 /// A few huge values in a histogram would take nearly all codes of an automatic
 /// range. Nothing shows whether they are faults or what the model lives on, so
 /// a layer takes a range for each token if it can, which is right either way.
 /// Other histograms lose those values.
-FailureOr<PlanAttr> planWithoutSamples(func::FuncOp function,
-                                       RangePolicy &policy,
-                                       const QuantizeOptions &options);
+FailureOr<PlanAttr>
+planWithoutSamples(func::FuncOp function, RangePolicy &policy,
+                   const QuantizeOptions &options,
+                   const llvm::StringMap<LayerPlanAttr> &planned = {});
 
 } // namespace mlir::quantopt
 

@@ -4,7 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "QuantOpt/Analysis/Contraction.h"
+#include "Profile/DeploymentProfile.h"
+#include "QuantOpt/Analysis/ForeignOps.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Quantize/Passes.h"
@@ -36,6 +37,7 @@ static constexpr double kMaxPerplexityRatio = 1.5, kMinUsableSQNR = 6;
 namespace {
 
 struct Census {
+  /// Remarks on each layer that is in float.
   explicit Census(ModuleOp module);
   std::string describe() const;
   /// Those of the weights in groups, with their scales.
@@ -51,13 +53,20 @@ struct Census {
 
 private:
   void add(LayerOpInterface layer);
+  void addFloat(Operation *op, StringRef reason);
 };
 
 } // namespace
 
-static StringRef explainFloat(const Contraction &layer, LayerPlanAttr plan) {
+static StringRef explainFloat(const Contraction &layer, LayerPlanAttr plan,
+                              bool isUnreached) {
   if (plan && plan.getPromoted())
     return "to meet min-sqnr";
+  if (auto profile = ProfileAttr::of(layer.op->getParentOfType<ModuleOp>());
+      profile && !profile.runs(getOperatorKind(layer)))
+    return "as the profile lacks the operator";
+  if (isUnreached)
+    return "after an op that cannot be run";
   if (!isKnownAtCompileTime(layer.weights.get()))
     return "with two activations as operands";
   if (!isa<func::FuncOp>(layer.op->getParentOp()))
@@ -68,6 +77,7 @@ static StringRef explainFloat(const Contraction &layer, LayerPlanAttr plan) {
 }
 
 void Census::add(LayerOpInterface layer) {
+  ++total;
   if (!layer.isGrouped()) {
     bool hasBytes = getElementTypeOrSelf(layer.getInput()).isInteger(8) &&
                     getElementTypeOrSelf(layer.getWeights()).isInteger(8);
@@ -93,20 +103,32 @@ static bool isPartOfLayer(Operation *op) {
          });
 }
 
+void Census::addFloat(Operation *op, StringRef reason) {
+  ++total;
+  ++inFloat[reason];
+  InFlightDiagnostic remark = emitRemark(op->getLoc(), "layer '")
+                              << getLayerName(op) << "' stays in float "
+                              << reason;
+  remark.getUnderlyingDiagnostic()->getMetadata().emplace_back(kDetailTag);
+}
+
 Census::Census(ModuleOp module) {
-  for (auto function : module.getOps<func::FuncOp>()) {
+  for (func::FuncOp function : getModelFunctions(module)) {
     llvm::StringMap<LayerPlanAttr> plans;
     if (PlanAttr plan = PlanAttr::of(function))
       plans = plan.getLayersByName();
+    SetVector<Operation *> unreached = findUnreachedOps(function);
     function.walk([&](Operation *op) {
+      auto structured = dyn_cast<linalg::LinalgOp>(op);
       if (auto layer = dyn_cast<LayerOpInterface>(op))
         add(layer);
       else if (auto product = matchContraction(op);
                product && !isPartOfLayer(op))
-        ++inFloat[explainFloat(*product, plans.lookup(getLayerName(op)))];
-      else
-        return;
-      ++total;
+        addFloat(op, explainFloat(*product, plans.lookup(getLayerName(op)),
+                                  unreached.contains(op)));
+      else if (structured && !structured.hasPureTensorSemantics() &&
+               (linalg::isaContractionOpInterface(structured) || linalg::isaConvolutionOpInterface(structured)))
+        addFloat(op, "on buffers, which have to be tensors");
     });
   }
 }
@@ -264,7 +286,11 @@ struct SummarizePass : quantopt::impl::SummarizePassBase<SummarizePass> {
     ModuleOp module = getOperation();
     Location nowhere = UnknownLoc::get(&getContext());
     Census census(module);
-    emitRemark(nowhere, census.describe());
+    if (containsOp<LayerOpInterface, QuantCastOpInterface,
+                   BlockCastOpInterface>(module))
+      emitRemark(nowhere, census.describe());
+    else
+      emitWarning(nowhere, "nothing has been quantized: ") << census.describe();
     emitRemark(nowhere, describeSize(module));
     reportError(module, census);
     markAllAnalysesPreserved();

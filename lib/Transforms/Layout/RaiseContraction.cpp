@@ -149,6 +149,8 @@ Value quantopt::buildLayer(OpBuilder &builder, const Contraction &contraction,
                                operands.weightParams, ArrayAttr(),
                                /*packed=*/false, operands.scales);
   }
+  copyDialectAttrs(contraction.op, layer);
+  layer->removeAttr(QuantOptDialect::kNameAttr);
   b.addEmptyEpilogue(cast<LayerOpInterface>(layer), operands.accumulatorType);
   checkWindowCounts(builder, contraction, cast<LayerOpInterface>(layer));
   return layer->getResult(0);

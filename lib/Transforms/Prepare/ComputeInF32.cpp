@@ -25,6 +25,17 @@ static bool isHalf(Type type) {
   return isa<Float16Type, BFloat16Type>(getElementTypeOrSelf(type));
 }
 
+/// State and callees keep their types, as the ports do.
+static bool isBoundary(Operation *op) {
+  return isStateAccess(op) || isa<CallOpInterface>(op);
+}
+
+static SmallVector<Type> getTypes(Operation *op) {
+  SmallVector<Type> types(op->getOperandTypes());
+  llvm::append_range(types, op->getResultTypes());
+  return types;
+}
+
 /// Whether `function` computes with halves, and nothing depends on their width.
 static bool shouldWiden(func::FuncOp function) {
   bool hasHalves = false;
@@ -35,13 +46,12 @@ static bool shouldWiden(func::FuncOp function) {
          llvm::none_of(op->getResultTypes(), isHalf)))
       return WalkResult::advance();
     hasHalves = true;
-    // Only the accesses to tensors of state get their type back.
     bool keepsWidth =
-        isa<arith::BitcastOp, tensor::BitcastOp, CallOpInterface,
-            ml_program::GlobalLoadConstOp>(op) ||
-        (isStateAccess(op) &&
-         llvm::none_of(op->getOperandTypes(), llvm::IsaPred<TensorType>) &&
-         llvm::none_of(op->getResultTypes(), llvm::IsaPred<TensorType>));
+        isa<arith::BitcastOp, tensor::BitcastOp, ml_program::GlobalLoadConstOp>(
+            op) ||
+        (isBoundary(op) && !llvm::all_of(getTypes(op), [](Type type) {
+           return !isHalf(type) || isa<RankedTensorType>(type);
+         }));
     return WalkResult(failure(keepsWidth));
   });
   return hasHalves && !result.wasInterrupted() &&
@@ -85,15 +95,20 @@ static Value convert(OpBuilder &builder, Value value, Type element) {
                [&](ValueRange args) { return b.resize(args[0], element); });
 }
 
-/// State keeps its type, as the ports do.
-static void restoreStateType(Operation *access, Type half) {
-  OpBuilder builder(access);
-  for (OpOperand &operand : access->getOpOperands())
-    operand.set(convert(builder, operand.get(), half));
-  builder.setInsertionPointAfter(access);
-  for (Value result : access->getResults()) {
+/// Converts around `op`, to give its operands and then its results the `types`
+/// that they had.
+static void restoreTypes(Operation *op, ArrayRef<Type> types) {
+  OpBuilder builder(op);
+  for (auto [operand, type] : llvm::zip_first(op->getOpOperands(), types))
+    if (isHalf(type))
+      operand.set(convert(builder, operand.get(), getElementTypeOrSelf(type)));
+  builder.setInsertionPointAfter(op);
+  for (auto [result, type] : llvm::zip_equal(
+           op->getResults(), types.take_back(op->getNumResults()))) {
+    if (!isHalf(type))
+      continue;
     auto uses = llvm::to_vector(llvm::make_pointer_range(result.getUses()));
-    result.setType(cast<ShapedType>(result.getType()).clone(half));
+    result.setType(type);
     Value wide = convert(builder, result, builder.getF32Type());
     for (OpOperand *use : uses)
       use->set(wide);
@@ -114,18 +129,14 @@ static void widen(func::FuncOp function) {
     argument.replaceAllUsesWith(cast.getResult(0));
     placeholders.emplace_back(argument, cast);
   }
-  SmallVector<std::pair<Operation *, Type>> accesses;
+  SmallVector<std::pair<Operation *, SmallVector<Type>>> boundaries;
   body.walk([&](Operation *op) {
-    if (!isStateAccess(op))
-      return;
-    Type type = op->getNumResults() > 0 ? op->getResultTypes()[0]
-                                        : op->getOperandTypes()[0];
-    if (isa<TensorType>(type) && isHalf(type))
-      accesses.emplace_back(op, getElementTypeOrSelf(type));
+    if (isBoundary(op))
+      boundaries.emplace_back(op, getTypes(op));
   });
   widenBody(body);
-  for (auto [access, half] : accesses)
-    restoreStateType(access, half);
+  for (const auto &[op, types] : boundaries)
+    restoreTypes(op, types);
   for (auto [argument, placeholder] : placeholders) {
     IRRewriter rewriter(placeholder);
     rewriter.replaceOp(placeholder, convert(rewriter, argument, f32));

@@ -6,14 +6,18 @@
 
 #include "QuantOpt/Analysis/Contraction.h"
 #include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/Analysis/State.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/Passes.h"
 
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Quant/IR/Quant.h"
 #include "mlir/Dialect/Quant/IR/QuantTypes.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::quantopt {
 #define GEN_PASS_DEF_IMPORTPASS
@@ -75,7 +79,16 @@ static LogicalResult importConstants(Operation *op) {
   return success();
 }
 
-/// Translates the quantized `type` that `op` casts to or from.
+static bool canImport(Type type) {
+  auto quantized = cast<quant::QuantizedType>(getElementTypeOrSelf(type));
+  return isa<quant::UniformQuantizedType, quant::UniformQuantizedPerAxisType>(
+             quantized) &&
+         !isa<UnrankedTensorType>(type) &&
+         llvm::is_contained({8u, 16u, 32u},
+                            quantized.getStorageTypeIntegralWidth());
+}
+
+/// Translates a quantized `type` that `op` takes or gives.
 static EncodingAttr getParams(Operation *op, Type type) {
   auto report = [&] { return emitError(op->getLoc()); };
   auto quantized = cast<quant::QuantizedType>(getElementTypeOrSelf(type));
@@ -90,20 +103,18 @@ static EncodingAttr getParams(Operation *op, Type type) {
     zeroPoints.assign(perAxis.getZeroPoints());
     axes = {perAxis.getQuantizedDimension()};
   }
-  unsigned bits = scales.empty() ? 0 : quantized.getStorageTypeIntegralWidth();
-  if (isa<UnrankedTensorType>(type) ||
-      !llvm::is_contained({8u, 16u, 32u}, bits)) {
+  if (!canImport(type)) {
     report() << "cannot import " << type
              << "; expected ranked per-tensor or per-axis codes of 8, 16 or 32 "
                 "bits";
     return {};
   }
   return EncodingAttr::getChecked(
-      report, op->getContext(), ElementKind::Integer, bits,
-      quantized.isSigned(), quantized.getStorageTypeMin(),
-      quantized.getStorageTypeMax(), ArrayRef(axes), ArrayRef<int64_t>(),
-      ScaleKind::Listed, DenseF64ArrayAttr::get(op->getContext(), scales),
-      ArrayRef(zeroPoints));
+      report, op->getContext(), ElementKind::Integer,
+      quantized.getStorageTypeIntegralWidth(), quantized.isSigned(),
+      quantized.getStorageTypeMin(), quantized.getStorageTypeMax(),
+      ArrayRef(axes), ArrayRef<int64_t>(), ScaleKind::Listed,
+      DenseF64ArrayAttr::get(op->getContext(), scales), ArrayRef(zeroPoints));
 }
 
 /// Replaces a cast. The quantized types stay until all casts have read them.
@@ -125,22 +136,52 @@ static LogicalResult importCast(Operation *op) {
   return success();
 }
 
-/// Keeps the sign of the codes that cross a function's boundary.
-static void markUnsigned(func::FuncOp function) {
-  auto isUnsigned = [](Type type) {
-    auto codes = dyn_cast<quant::QuantizedType>(getElementTypeOrSelf(type));
-    return codes && codes.getStorageType() && !codes.isSigned();
-  };
-  auto unit = UnitAttr::get(function.getContext());
+/// Records what the quantized type of a port says of its codes.
+static void describePort(func::FuncOp function, Type type,
+                         function_ref<void(StringRef, Attribute)> set) {
+  auto codes = dyn_cast<quant::QuantizedType>(getElementTypeOrSelf(type));
+  if (!codes || !codes.getStorageType())
+    return;
+  if (!codes.isSigned())
+    set(QuantOptDialect::kUnsignedAttr, UnitAttr::get(type.getContext()));
+  if (canImport(type))
+    if (EncodingAttr params = getParams(function, type))
+      set(QuantOptDialect::kParamsAttr, params);
+}
+
+static void describePorts(func::FuncOp function) {
   for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
-    if (isUnsigned(type))
-      function.setArgAttr(index, QuantOptDialect::kUnsignedAttr, unit);
+    describePort(function, type, [&](StringRef name, Attribute value) {
+      function.setArgAttr(index, name, value);
+    });
   for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
-    if (isUnsigned(type))
-      function.setResultAttr(index, QuantOptDialect::kUnsignedAttr, unit);
+    describePort(function, type, [&](StringRef name, Attribute value) {
+      function.setResultAttr(index, name, value);
+    });
+}
+
+/// Replaces a read of a global that cannot change with the global's value.
+static void inlineGlobal(Operation *op) {
+  Operation *read = isa<bufferization::ToTensorOp>(op)
+                        ? op->getOperand(0).getDefiningOp()
+                        : op;
+  TypedAttr value =
+      TypeSwitch<Operation *, TypedAttr>(read ? read : op)
+          .Case<ml_program::GlobalLoadOp, ml_program::GlobalLoadConstOp>(
+              [&](auto load) { return getConstantValue(op, load.getGlobal()); })
+          .Case([&](memref::GetGlobalOp load) {
+            return getConstantValue(op, load.getNameAttr());
+          })
+          .Default(TypedAttr());
+  if (!value || value.getType() != op->getResult(0).getType())
+    return;
+  IRRewriter(op).replaceOpWithNewOp<arith::ConstantOp>(op, value);
+  if (read != op && read->use_empty())
+    read->erase();
 }
 
 static LogicalResult importModule(ModuleOp module) {
+  module.walk(inlineGlobal);
   WalkResult result = module.walk([](Operation *op) -> WalkResult {
     return failure(failed(checkLimits(op)) || failed(importConstants(op)) ||
                    failed(importCast(op)));
@@ -148,7 +189,7 @@ static LogicalResult importModule(ModuleOp module) {
   if (result.wasInterrupted())
     return failure();
 
-  llvm::for_each(module.getOps<func::FuncOp>(), markUnsigned);
+  llvm::for_each(module.getOps<func::FuncOp>(), describePorts);
   AttrTypeReplacer replacer;
   replacer.addReplacement([](quant::QuantizedType type) -> Type {
     // A calibrated type is still a float.

@@ -26,9 +26,10 @@ static bool isBroadcastResult(Value value) {
   return producer && isBroadcast(producer);
 }
 
-static void copyDialectAttrs(Operation *from, Operation *to) {
+void quantopt::copyDialectAttrs(Operation *from, Operation *to) {
   for (NamedAttribute attr : from->getDiscardableAttrs())
-    if (isa_and_present<QuantOptDialect>(attr.getNameDialect()))
+    if (StringRef name = attr.getName();
+        name.contains('.') && !name.starts_with("linalg."))
       to->setAttr(attr.getName(), attr.getValue());
 }
 
@@ -148,10 +149,14 @@ static LogicalResult indexUnitDims(linalg::GenericOp op,
 /// An init that is never read would count as a use of its tensor.
 static LogicalResult detachInit(linalg::GenericOp op,
                                 PatternRewriter &rewriter) {
-  if (!isElementwise(op) || op.getOutputs()[0].getDefiningOp<tensor::EmptyOp>())
+  if (!isElementwise(op))
+    return rewriter.notifyMatchFailure(op, "not elementwise");
+  Value init = op.getOutputs()[0];
+  // An empty tensor whose dynamic size folds becomes a cast of a static one.
+  auto cast = init.getDefiningOp<tensor::CastOp>();
+  if ((cast ? cast.getSource() : init).getDefiningOp<tensor::EmptyOp>())
     return rewriter.notifyMatchFailure(op, "nothing to detach");
   TensorBuilder b(rewriter, op.getLoc());
-  Value init = op.getOutputs()[0];
   Value empty = b.empty(b.getSizes(init), getElementTypeOrSelf(init));
   rewriter.modifyOpInPlace(op, [&] { op.setDpsInitOperand(0, empty); });
   return success();
@@ -199,6 +204,7 @@ static void populateNormalizePatterns(RewritePatternSet &patterns) {
     patterns.add(pattern);
 
   populateRecogniseCastPatterns(patterns);
+  populateTiledFormPatterns(patterns);
   linalg::populateElementwiseToLinalgConversionPatterns(patterns);
   // A grouped convolution's bias is broadcast, and then split into groups.
   linalg::populateFoldReshapeOpsByExpansionPatterns(

@@ -27,7 +27,7 @@ class Form:
 
     def __init__(self, original: _core.Module, origin: Any, options: dict[str, Any]) -> None:
         self.options, self.exporter = options, None
-        if options.get("deploy") not in (None, "native"):
+        if options.get("deploy") in ("onnx", "tflite", "safetensors"):
             self.exporter = open_exporter(origin, original, options)
             self.options = options | self.exporter.get_options()
         self.module = original

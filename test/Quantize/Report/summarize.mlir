@@ -21,7 +21,7 @@ func.func @good(%x: tensor<1x2xi8>) -> tensor<1x2xi32> attributes {quantopt.plan
 // -----
 
 // A missed budget gives a warning, which also says how few samples there were.
-// expected-remark @unknown {{no layers}}
+// expected-warning @unknown {{nothing has been quantized: no layers}}
 // expected-remark @unknown {{0.0 kB of constants}}
 // expected-warning @unknown {{12.0 dB from only 2 distinct samples (it may be much worse on others), which misses min-sqnr=20.0: the model may answer differently; 25.0% of the labels change}}
 #plan = #quantopt.plan<layers = [], error = <sqnr = 12.0, min_sqnr = 20.0, samples = 2, changed_choices = 0.25>>
@@ -32,10 +32,11 @@ func.func @bad() attributes {quantopt.plan = #plan} {
 // -----
 
 // A float layer counts among the layers, and without a plan there is no error to give.
-// expected-remark @unknown {{1 of 1 layers in float with two activations as operands}}
+// expected-warning @unknown {{nothing has been quantized: 1 of 1 layers in float with two activations as operands}}
 // expected-remark @unknown {{output error not measured}}
 !t = tensor<2x2xf32>
 func.func @float(%x: !t) -> !t {
-  %0 = linalg.matmul ins(%x, %x : !t, !t) outs(%x : !t) -> !t
+  // expected-remark @+1 {{layer 'scores' stays in float with two activations as operands}}
+  %0 = linalg.matmul {quantopt.name = "scores"} ins(%x, %x : !t, !t) outs(%x : !t) -> !t
   return %0 : !t
 }

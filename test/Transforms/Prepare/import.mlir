@@ -2,7 +2,7 @@
 
 // Upstream's casts become QuantOpt's, and the port keeps the sign of its codes.
 // CHECK-LABEL: @casts
-// CHECK-SAME: -> (tensor<4xi8> {quantopt.unsigned}, tensor<4xf32>)
+// CHECK-SAME: -> (tensor<4xi8> {quantopt.params = #quantopt.encoding<u8, scale = 5.000000e-01, zero_point = 3>, quantopt.unsigned}, tensor<4xf32>)
 // CHECK-NEXT: %[[CODES:.*]] = quantopt.quantize half_even %arg0 <u8, scale = 5.000000e-01, zero_point = 3>
 // CHECK-NEXT: %[[Y:.*]] = quantopt.dequantize %[[CODES]] <u8, scale = 5.000000e-01, zero_point = 3>
 // CHECK-NEXT: return %[[CODES]], %[[Y]]

@@ -60,3 +60,18 @@ func.func @transpose_stays(%x: tensor<2x3xf32>) -> tensor<3x2xf32> {
   %0 = linalg.transpose ins(%x : tensor<2x3xf32>) outs(%empty : tensor<3x2xf32>) permutation = [1, 0]
   return %0 : tensor<3x2xf32>
 }
+
+// -----
+
+// The init becomes a cast of an empty tensor once its size folds, and must not be detached again.
+// CHECK-LABEL: func.func @folded_size
+// CHECK: tensor.empty() : tensor<2x8xf16>
+func.func @folded_size(%x: tensor<2x4xf32>) -> tensor<?x8xf16> {
+  %c0 = arith.constant 0 : index
+  %cast = tensor.cast %x : tensor<2x4xf32> to tensor<?x4xf32>
+  %both = tensor.concat dim(1) %cast, %cast : (tensor<?x4xf32>, tensor<?x4xf32>) -> tensor<?x8xf32>
+  %rows = tensor.dim %both, %c0 : tensor<?x8xf32>
+  %init = tensor.empty(%rows) : tensor<?x8xf16>
+  %y = linalg.map { arith.truncf } ins(%both : tensor<?x8xf32>) outs(%init : tensor<?x8xf16>)
+  return %y : tensor<?x8xf16>
+}
