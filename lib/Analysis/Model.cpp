@@ -64,6 +64,11 @@ FailureOr<func::FuncOp> quantopt::findEntryPoint(ModuleOp module,
   return function;
 }
 
+Location quantopt::getFileLocation(ModuleOp module) {
+  auto place = module.getLoc()->findInstanceOf<FileLineColLoc>();
+  return place ? FileLineColLoc::get(place.getFilename(), 0, 0) : module.getLoc();
+}
+
 std::string quantopt::getArgumentName(func::FuncOp function, unsigned index) {
   if (auto name = function.getArgAttrOfType<StringAttr>(
           index, QuantOptDialect::kNameAttr))

@@ -52,7 +52,8 @@ QuantOptError *Workspace::run(function_ref<LogicalResult()> action,
       return;
     if (diagnostic.getSeverity() == DiagnosticSeverity::Remark)
       os << "remark: ";
-    if (auto loc = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>())
+    if (auto loc = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>();
+        loc && loc.getLine() > 0)
       os << loc.getFilename().getValue() << ':' << loc.getLine() << ':'
          << loc.getColumn() << ": ";
     os << diagnostic << '\n';
@@ -154,8 +155,6 @@ static QuantOptError *parse(std::unique_ptr<llvm::MemoryBuffer> buffer,
         if (!module || failed(refuseStableHLO(*module)) ||
             failed(upgradeAndVerify(*module)))
           return nullptr;
-        // A message on the whole model reads best without a line number.
-        module.get()->setLoc(UnknownLoc::get(&workspace->context));
         return module;
       },
       result);

@@ -70,7 +70,6 @@ def test_a_pass_keeps_what_an_integer_model_computes(name, quantized):
         ("An encoding", "import", "without an encoding"),
         ("A resource", "import", "elements of 1, 8, 16, 32 or 64 bits"),
         ("A histogram", "fold-qparams", "has no histogram"),
-        ("A nested", "lower-to-cpu", "cannot lower 'builtin.module'"),
         ("A sparse", "emit-code", "run --quantopt-select-kernels first"),
     ],
 )

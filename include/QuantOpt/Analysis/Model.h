@@ -25,6 +25,10 @@ SmallVector<func::FuncOp> getModelFunctions(ModuleOp module);
 /// name stands for the only entry point, or else for `main`.
 FailureOr<func::FuncOp> findEntryPoint(ModuleOp module, StringRef name);
 
+/// The location for a message on the whole of `module`. It has no line, which
+/// a tool would quote.
+Location getFileLocation(ModuleOp module);
+
 /// The name that data binds to: the recorded one, or `arg0`, `arg1` and so on.
 std::string getArgumentName(func::FuncOp function, unsigned index);
 

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Pipelines/Stages.h"
 #include "QuantOpt/Transforms/ForeignParts.h"
 #include "mlir/Pass/Pass.h"
@@ -62,14 +63,13 @@ void quantopt::buildIf(OpPassManager &pm, StringRef name,
 }
 
 static LogicalResult runAsGuest(ModuleOp module, RunFn run) {
-  // What concerns no one op, such as an option, is reported at the module.
+  // What concerns no one op, such as an option, is reported for the file.
+  Location file = getFileLocation(module);
   ScopedDiagnosticHandler locate(
       module.getContext(), [&](Diagnostic &diagnostic) {
-        if (!isa<UnknownLoc>(diagnostic.getLocation()) ||
-            isa<UnknownLoc>(module.getLoc()))
+        if (!isa<UnknownLoc>(diagnostic.getLocation()) || isa<UnknownLoc>(file))
           return failure();
-        module.getContext()->getDiagEngine().emit(module.getLoc(),
-                                                  diagnostic.getSeverity())
+        file.getContext()->getDiagEngine().emit(file, diagnostic.getSeverity())
             << diagnostic.str();
         return success();
       });

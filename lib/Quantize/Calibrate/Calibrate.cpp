@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Analysis/Statistics.h"
 #include "QuantOpt/Execution/Steps.h"
 #include "QuantOpt/Quantize/Calibrator.h"
@@ -63,7 +64,7 @@ struct CalibratePass
   LogicalResult check(llvm::Error error) {
     if (!error)
       return success();
-    return emitError(getOperation().getLoc(), toString(std::move(error)));
+    return emitError(getFileLocation(getOperation()), toString(std::move(error)));
   }
 
   LogicalResult read(Statistics &statistics) {
