@@ -262,14 +262,24 @@ llvm::Expected<SmallVector<HostTensor>> Session::run(const EntryPoint &entry,
   SmallVector<HostTensor> results;
   SmallVector<void *> data;
   for (auto [port, shape] : llvm::zip_equal(entry.results, *shapes)) {
-    if (llvm::Error error = HostTensor::allocate(port.type.clone(shape))
-                                .moveInto(results.emplace_back()))
+    RankedTensorType type = port.type.clone(shape);
+    if (!spare.empty() && spare.front().type == type) {
+      results.push_back(std::move(spare.front()));
+      spare.pop_front();
+    } else if (llvm::Error error = HostTensor::allocate(type).moveInto(
+                   results.emplace_back())) {
       return error;
+    }
     data.push_back(results.back().getBytes().data());
   }
   if (llvm::Error error = runInto(entry, inputs, data, observer))
     return error;
   return results;
+}
+
+void Session::recycle(MutableArrayRef<HostTensor> spent) {
+  spare.assign(std::move_iterator(spent.begin()),
+               std::move_iterator(spent.end()));
 }
 
 void Session::reset() {

@@ -197,17 +197,42 @@ def test_upstream_quantized_types_keep_their_parameters():
     np.testing.assert_array_equal(quantized.compile()(x), expected)
 
 
-def test_a_layer_in_a_loop():
-    x, w = normal(4, 4), normal(4, 4)
-    t = type_of(x)
+def apply_twice(x, w):
+    t, square = type_of(x), type_of(w)
     body = f"""
         %w = {constant(w)}
-        {zeros("init", (4, 4))}
+        {zeros("init", x.shape)}
         %c0 = arith.constant 0 : index
         %c1 = arith.constant 1 : index
         %c2 = arith.constant 2 : index
         %y = scf.for %i = %c0 to %c2 step %c1 iter_args(%state = %x) -> {t} {{
-          %next = linalg.matmul ins(%state, %w : {t}, {t}) outs(%init : {t}) -> {t}
+          %next = linalg.matmul ins(%state, %w : {t}, {square}) outs(%init : {t}) -> {t}
           scf.yield %next : {t}
         }}"""
-    check(function({"x": t}, t, body), [x], x @ w @ w)
+    return function({"x": t}, t, body)
+
+
+def test_a_layer_in_a_loop():
+    x, w = normal(4, 4), normal(4, 4)
+    check(apply_twice(x, w), [x], x @ w @ w)
+
+
+@pytest.mark.filterwarnings("ignore:nothing has been quantized")
+def test_a_layer_in_a_loop_meets_budgets_of_error_and_of_bits():
+    x, w = normal(64, 256), normal(256, 256) / 16
+    model = quantopt.parse(apply_twice(x[:4], w))
+    for options, error in [({"min_sqnr": 50}, 0.004), ({"bits": 5.5}, 0.1)]:
+        quantized = model.quantize(x, **options)
+        assert 'layer_plan<name = "matmul_0"' in str(quantized)
+        assert relative_error(quantized.compile()(x[:4]), x[:4] @ w @ w) < error
+    assert quantized.report(model, x).layers[0]["precision"].endswith(("i5g32", "i5g64"))
+
+
+def test_only_avx2_makes_the_weights_leave_headroom():
+    model, x = quantopt.parse(linear(normal(256, 64), rows=64)), normal(512, 256)
+    texts = {
+        name: str(model.quantize(x, headroom=name))
+        for name in ("auto", "none", "avx512-vnni,avx2", "avx512-vnni,generic", "sm_90")
+    }
+    assert texts["auto"] == texts["avx512-vnni,avx2"] != texts["none"]
+    assert texts["none"] == texts["avx512-vnni,generic"] == texts["sm_90"]

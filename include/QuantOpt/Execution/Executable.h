@@ -16,6 +16,8 @@
 
 #include <memory>
 
+#include <deque>
+
 namespace mlir::quantopt {
 
 /// Borrowed row-major elements, of the type of the port that they are for.
@@ -96,6 +98,8 @@ public:
   llvm::Expected<SmallVector<HostTensor>> run(const EntryPoint &entry,
                                               ArrayRef<TensorRef> inputs,
                                               Observer observer = nullptr);
+  /// Gives the last results of a call back, for the next `run` to write into.
+  void recycle(MutableArrayRef<HostTensor> spent);
 
   /// Puts the state back to how it started.
   void reset();
@@ -116,6 +120,7 @@ private:
 
   const Executable &executable;
   void *context = nullptr;
+  std::deque<HostTensor> spare;
 };
 
 } // namespace mlir::quantopt

@@ -25,6 +25,7 @@ public:
   void restart() { session.reset(); }
   FailureOr<Results> run(ArrayRef<TensorRef> inputs,
                          Observer observer = nullptr);
+  void recycle(MutableArrayRef<HostTensor> spent) { session.recycle(spent); }
   const EntryPoint &getEntryPoint() const { return entry; }
   MLIRContext *getContext() const { return context; }
 

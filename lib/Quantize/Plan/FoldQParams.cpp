@@ -177,7 +177,7 @@ static LogicalResult foldMarks(func::FuncOp function, RangePolicy &policy,
     return failure();
   PlanAttr plan = PlanAttr::of(function);
   DenseMap<std::pair<Operation *, Attribute>, Value> casts;
-  // A plan has no entry for a layer in a loop, or with quantized weights.
+  // A plan has no entry for a layer whose weights have arrived quantized.
   DenseSet<Operation *> fitted;
   llvm::erase_if(*decisions, [&](Decision &decision) {
     auto mark = decision.use->get().getDefiningOp<CalibrateOp>();

@@ -43,19 +43,19 @@ static std::vector<float> readVector(ElementsAttr vector) {
 SmallVector<Layer, 0> Layer::find(func::FuncOp function) {
   SmallVector<Layer, 0> layers;
   llvm::StringSet<> names = {""};
-  for (Operation &op : function.front()) {
-    std::optional<Contraction> contraction = matchContraction(&op);
+  function.walk([&](linalg::LinalgOp op) {
+    std::optional<Contraction> contraction = matchContraction(op);
     if (!contraction ||
         !getElementTypeOrSelf(contraction->input.get()).isF32() ||
         !getElementTypeOrSelf(contraction->weights.get()).isF32() ||
         !getElementTypeOrSelf(contraction->getResult()).isF32())
-      continue;
+      return;
     Layer layer{*contraction, findMarkedUse(contraction->input),
                 findMarkedUse(contraction->weights)};
     if (!layer.input || !layer.weights ||
         layer.getInputMark().getChannelAxes() ||
         !names.insert(layer.getName()).second)
-      continue;
+      return;
     // Constant weights have to be a plain matrix, with their own mark.
     if (!layer.hasConstantWeights() ||
         (layer.weights == contraction->weights.use &&
@@ -64,7 +64,7 @@ SmallVector<Layer, 0> Layer::find(func::FuncOp function) {
          contraction->weights.dims.size() == contraction->strides.size() + 2 &&
          ShapedType::isStatic(layer.getInputChannels())))
       layers.push_back(layer);
-  }
+  });
   return layers;
 }
 

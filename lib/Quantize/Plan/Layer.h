@@ -17,8 +17,7 @@ namespace mlir::quantopt {
 /// A vector for a plan; null if there are no `values`.
 ElementsAttr makeVector(MLIRContext *context, ArrayRef<float> values);
 
-/// An `f32` contraction, at the top level of its function, with a mark on each
-/// operand and a name of its own.
+/// An `f32` contraction with a mark on each operand, and a name of its own.
 struct Layer {
   Contraction contraction;
   /// The uses of the marks.
@@ -31,6 +30,11 @@ struct Layer {
   CalibrateOp getInputMark() const;
   CalibrateOp getWeightMark() const;
   bool hasConstantWeights() const;
+  /// Whether the layer is in a loop or a branch. Planning then sees only the
+  /// histogram of its input.
+  bool isNested() const {
+    return !isa<func::FuncOp>(contraction.op->getParentOp());
+  }
   int64_t getInputChannels() const;
   int64_t getColumns() const;
   /// The number of weights, or 0 if they are not constant.

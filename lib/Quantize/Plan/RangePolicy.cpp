@@ -9,6 +9,7 @@
 #include "QuantOpt/Analysis/ForeignOps.h"
 #include "QuantOpt/Analysis/Groups.h"
 #include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/CodeGen/Target.h"
 #include "QuantOpt/Execution/Executable.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -138,6 +139,25 @@ static llvm::Error parseGroups(const QuantizeOptions &options,
   return llvm::Error::success();
 }
 
+/// Turns a list of targets into `auto` if any of them sums products in 16 bits,
+/// and otherwise into `none`.
+static llvm::Error resolveHeadroom(std::string &headroom) {
+  if (headroom == kAutomatic || headroom == "none")
+    return llvm::Error::success();
+  llvm::Expected<SmallVector<std::string>> names = Target::getList(headroom);
+  if (!names)
+    return llvm::createStringError(
+        "unknown headroom '" + headroom +
+        "'; expected auto, none or targets: " + toString(names.takeError()));
+  bool saturates = llvm::any_of(*names, [](StringRef name) {
+    const DotInstruction *bytes =
+        cantFail(Target::get(name)).getByteInstruction();
+    return bytes && bytes->saturates();
+  });
+  headroom = saturates ? kAutomatic : "none";
+  return llvm::Error::success();
+}
+
 /// Narrows the `options` to what the `profile` allows. A type that the user has
 /// chosen is refused, and not replaced.
 static llvm::Error keepTo(ProfileAttr profile, QuantizeOptions &options) {
@@ -194,9 +214,8 @@ llvm::Error RangePolicy::parseOptions() {
     return llvm::createStringError("unknown granularity '" +
                                    options.granularity +
                                    "'; expected channel, group or tensor");
-  if (options.headroom != "auto" && options.headroom != "none")
-    return llvm::createStringError("unknown headroom '" + options.headroom +
-                                   "'; expected auto or none");
+  if (llvm::Error error = resolveHeadroom(options.headroom))
+    return error;
   if (options.strict &&
       !llvm::is_contained({"u8", "i8", "i16"}, StringRef(options.activations)))
     return llvm::createStringError(

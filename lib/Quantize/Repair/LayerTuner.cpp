@@ -111,6 +111,13 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
   if (tuner.profile->has(Features::float_results) &&
       !tuner.profile->runs(getOperatorKind(layer.contraction)))
     tuner.firstLevel = Level::Float;
+  // Only the histogram has counted how often a nested layer runs.
+  if (HistogramAttr seen = layer.getInputMark().getHistogramAttr();
+      seen && layer.isNested() && layer.hasConstantWeights())
+    tuner.work = {static_cast<double>(seen.getValue().getCount()) *
+                      layer.countWeights() /
+                      static_cast<double>(layer.getInputChannels()),
+                  layer.countWeights()};
   tuner.scaling.isPerToken = tuner.input.kind == Precision::Kind::PerToken;
   return tuner;
 }

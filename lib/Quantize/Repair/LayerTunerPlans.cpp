@@ -39,8 +39,10 @@ EncodingAttr LayerTuner::fitRange(Draft &draft, CalibrateOp mark,
   // A histogram does not tell how quiet the samples were.
   if (seen.empty())
     leastFill = FittedRange::kMinFill;
-  // A second pass over a row costs less than its product with the weights.
+  // A second pass over a row costs less than its product with the weights, and
+  // a loop cannot start again with a wider range.
   if (!layer.contraction.isConv() || !layer.hasConstantWeights() ||
+      layer.isNested() ||
       llvm::all_of(ArrayRef(shape).drop_front().drop_back(),
                    [](int64_t size) { return size == 1; }))
     leastFill = 1;

@@ -32,22 +32,24 @@ static Value splitOffFloatCopy(const Layer &layer) {
   return exact;
 }
 
-/// Adds the float and the quantized sums of each layer as results, and has its
-/// input observed under its index.
-static void instrument(LayerBlock &block, ArrayRef<LayerPlanAttr> plans) {
+/// Adds the float and the quantized sums of the layers of these `numbers` as
+/// results, and has their inputs observed under those numbers.
+static void instrument(LayerBlock &block, ArrayRef<size_t> numbers,
+                       ArrayRef<LayerPlanAttr> plans) {
   FunctionCopy &copy = block.copy;
   SmallVector<Value> inputs;
-  for (auto [layer, plan] : llvm::zip_equal(block.layers, plans)) {
+  for (size_t number : numbers) {
+    const Layer &layer = block.layers[number - block.firstLayer];
     copy.addResults({splitOffFloatCopy(layer), layer.contraction.getResult()});
-    inputs.push_back(layer.apply(plan));
+    inputs.push_back(layer.apply(plans[number]));
   }
   eraseMarks(copy.function);
-  for (auto [index, input] : llvm::enumerate(inputs)) {
+  for (auto [number, input] : llvm::zip_equal(numbers, inputs)) {
     // A mark without a user would be dropped.
     OpBuilder builder(input.getContext());
     builder.setInsertionPointAfterValue(input);
     auto mark = CalibrateOp::create(builder, input.getLoc(), input,
-                                    std::to_string(index));
+                                    std::to_string(number));
     input.replaceAllUsesExcept(mark, mark);
   }
 }
@@ -78,14 +80,18 @@ quantopt::measureOwnEffects(LayerBlocks &blocks, ArrayRef<LayerPlanAttr> plans,
   std::vector<Energies> energies(plans.size());
   std::vector<BlockCall> calls(samples.begin(), samples.end());
   auto measure = [&](LayerBlock &block) {
-    size_t count = block.layers.size();
-    instrument(block, plans.slice(block.firstLayer, count));
+    SmallVector<size_t> numbers;
+    for (auto [index, layer] : llvm::enumerate(block.layers))
+      if (!layer.isNested())
+        numbers.push_back(block.firstLayer + index);
+    size_t count = numbers.size();
+    instrument(block, numbers, plans);
     std::unique_ptr<Runner> runner =
         Runner::create(block.copy.function, blocks.getCache(), Hooks::Observe);
     if (!runner)
       return failure();
     auto observe = [&](StringRef name) -> Histogram & {
-      return effects[block.firstLayer + std::stoul(name.str())].input;
+      return effects[std::stoul(name.str())].input;
     };
     for (auto [number, call] : llvm::enumerate(calls)) {
       FailureOr<Results> results = runner->run(call.getArguments(), observe);
@@ -94,8 +100,8 @@ quantopt::measureOwnEffects(LayerBlocks &blocks, ArrayRef<LayerPlanAttr> plans,
         return failure();
       ArrayRef<HostTensor> sums = ArrayRef(*results).take_back(2 * count);
       forEachInParallel(static_cast<int64_t>(count), [&](int64_t layer) {
-        energies[block.firstLayer + layer].add(getFloats(sums[2 * layer]),
-                                               getFloats(sums[2 * layer + 1]));
+        energies[numbers[layer]].add(getFloats(sums[2 * layer]),
+                                     getFloats(sums[2 * layer + 1]));
       });
       if (!block.isLast())
         call.advance(MutableArrayRef(*results).drop_back(2 * count));

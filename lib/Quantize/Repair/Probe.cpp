@@ -98,6 +98,10 @@ std::unique_ptr<Probe> Probe::create(LayerBlock &block, KernelCache &cache) {
   probe->numResults = copy.function.getNumResults();
   DenseMap<Value, size_t> shared;
   for (const Layer &layer : block.layers) {
+    if (layer.isNested()) {
+      probe->inputNumbers.emplace_back();
+      continue;
+    }
     const Contraction::Operand &input = layer.contraction.input;
     OpBuilder builder(layer.contraction.op);
     TensorBuilder b(builder, layer.contraction.op->getLoc());
@@ -124,12 +128,15 @@ Probe::run(const BlockCall &call,
   if (failed(results))
     return failure();
   int64_t elements = 0;
-  for (size_t number : inputNumbers)
-    elements += (*results)[number].type.getNumElements();
-  forEachInParallel(
-      std::ssize(inputNumbers),
-      [&](int64_t layer) { visit(layer, (*results)[inputNumbers[layer]]); },
-      elements);
+  for (const HostTensor &input : ArrayRef(*results).drop_front(numResults))
+    elements += input.type.getNumElements();
+  auto visitInput = [&](int64_t layer) {
+    if (std::optional<size_t> number = inputNumbers[layer])
+      visit(layer, (*results)[*number]);
+  };
+  forEachInParallel(std::ssize(inputNumbers), visitInput, elements);
+  // Fresh pages for each call's inputs would take a third as long as the call.
+  runner->recycle(MutableArrayRef(*results).drop_front(numResults));
   results->truncate(numResults);
   return results;
 }

@@ -36,7 +36,7 @@ private:
 
 /// A block in float, with the input of each layer as a further result. Of a
 /// product of two activations, as in attention, it shows only the input's
-/// shape.
+/// shape, and of a nested layer nothing.
 class Probe {
 public:
   /// Takes the marks out of the `block`.
@@ -44,9 +44,11 @@ public:
 
   Runner &getRunner() { return *runner; }
   /// Equal for the layers of the block that read the same values.
-  size_t getInputNumber(size_t layer) const { return inputNumbers[layer]; }
+  std::optional<size_t> getInputNumber(size_t layer) const {
+    return inputNumbers[layer];
+  }
 
-  /// Calls `visit` for each layer of the block, on all cores, and returns the
+  /// Calls `visit` for each layer that it shows, on all cores, and returns the
   /// block's own results.
   FailureOr<Results>
   run(const BlockCall &call,
@@ -56,7 +58,7 @@ private:
   std::unique_ptr<Runner> runner;
   size_t numResults = 0;
   /// The result that holds the input of each layer.
-  SmallVector<size_t> inputNumbers;
+  SmallVector<std::optional<size_t>> inputNumbers;
 };
 
 } // namespace mlir::quantopt

@@ -126,10 +126,10 @@ LogicalResult Study::survey(const LayerBlock &block, Probe &probe,
   });
   DenseMap<size_t, LayerTuner *> firstReaders;
   for (auto [layer, tuner] : llvm::enumerate(own))
-    if (auto [first, isNew] =
-            firstReaders.try_emplace(probe.getInputNumber(layer), &tuner);
-        !isNew)
-      tuner.shareCovariance(*first->second);
+    if (std::optional<size_t> input = probe.getInputNumber(layer))
+      if (auto [first, isNew] = firstReaders.try_emplace(*input, &tuner);
+          !isNew)
+        tuner.shareCovariance(*first->second);
   return success();
 }
 
@@ -179,7 +179,8 @@ bool Study::findWildValues() const {
   auto hasWildHistogram = [&](size_t layer) {
     HistogramAttr attr = tuners[layer].layer.getInputMark().getHistogramAttr();
     if (!attr || !tuners[layer].needsHistograms() ||
-        !tuners[layer].layer.hasConstantWeights())
+        !tuners[layer].layer.hasConstantWeights() ||
+        tuners[layer].layer.isNested())
       return false;
     Histogram values = attr.getValue();
     return std::max(-values.getMin(), values.getMax()) >

@@ -85,7 +85,9 @@ LogicalResult Switchboard::passWeights(func::FuncOp function,
   for (auto [number, plan] : llvm::enumerate(plans))
     if (plan.getCodes())
       numbers[plan.getName()] = number;
-  for (auto layer : function.front().getOps<LayerOpInterface>()) {
+  SmallVector<LayerOpInterface> layers;
+  function.walk([&](LayerOpInterface layer) { layers.push_back(layer); });
+  for (LayerOpInterface layer : layers) {
     auto found = numbers.find(layer.getName());
     if (found == numbers.end() || layer.getInputParamsAttr())
       continue;

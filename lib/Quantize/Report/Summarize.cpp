@@ -10,6 +10,7 @@
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Quantize/Passes.h"
 
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -69,8 +70,8 @@ static StringRef explainFloat(const Contraction &layer, LayerPlanAttr plan,
     return "after an op that cannot be run";
   if (!isKnownAtCompileTime(layer.weights.get()))
     return "with two activations as operands";
-  if (!isa<func::FuncOp>(layer.op->getParentOp()))
-    return "inside a loop or a branch";
+  if (!plan && isa<scf::IfOp>(layer.op->getParentOp()))
+    return "in a branch that no sample took";
   if (!isPlainConstant(layer.weights.get()))
     return "with only the weights quantized";
   return "by the options or the format";
@@ -127,7 +128,8 @@ Census::Census(ModuleOp module) {
         addFloat(op, explainFloat(*product, plans.lookup(getLayerName(op)),
                                   unreached.contains(op)));
       else if (structured && !structured.hasPureTensorSemantics() &&
-               (linalg::isaContractionOpInterface(structured) || linalg::isaConvolutionOpInterface(structured)))
+               (linalg::isaContractionOpInterface(structured) ||
+                linalg::isaConvolutionOpInterface(structured)))
         addFloat(op, "on buffers, which have to be tensors");
     });
   }
