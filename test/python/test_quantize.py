@@ -236,3 +236,7 @@ def test_only_avx2_makes_the_weights_leave_headroom():
     }
     assert texts["auto"] == texts["avx512-vnni,avx2"] != texts["none"]
     assert texts["none"] == texts["avx512-vnni,generic"] == texts["sm_90"]
+    plain, wide = (model.quantize(x, bits=4.7, headroom=name) for name in ("avx2", "avx512-vnni"))
+    assert "nf4" not in str(plain)
+    assert "nf4" in str(wide)
+    assert wide.sqnr > plain.sqnr

@@ -92,6 +92,12 @@ quantopt::listFormats(int64_t size, const DeploymentProfile &profile) {
   // Smaller groups would slow the kernels down.
   static constexpr int64_t kSizes[] = {GroupFormat::kWholeColumn, 128, 64, 32};
   SmallVector<GroupFormat> formats;
+  // NormalFloat4's levels suit rotated weights, but are too large for 16-bit
+  // sums.
+  if (profile.getWordSums() == WordSums::none)
+    for (int64_t own :
+         size > 0 ? ArrayRef(size) : ArrayRef(kSizes).drop_front())
+      formats.push_back(cantFail(GroupFormat::get("nf4", own)));
   for (unsigned bits = 2; bits <= 8; ++bits)
     for (int64_t own : size > 0 ? ArrayRef(size) : ArrayRef(kSizes))
       formats.push_back({.type = {bits, /*isSigned=*/true}, .size = own});

@@ -224,10 +224,12 @@ llvm::Error RangePolicy::parseOptions() {
   if (llvm::Error error = keepTo(profile, options))
     return error;
   // TFLite has no operator for a transform, a row's scale or a table.
+  Features lacking = Features::none;
   if (options.strict && !options.isForExport())
-    profile =
-        profile.without(Features::input_scaling | Features::image_scaling |
-                        Features::row_scales | Features::tables);
+    lacking = Features::input_scaling | Features::image_scaling |
+              Features::row_scales | Features::tables;
+  profile =
+      profile.without(lacking, /*dropsWordSums=*/options.headroom == "none");
   usedOverrides.resize(options.overrides.size());
   activations.range.symmetric = options.symmetric;
   // TensorRT takes no zero point but 0, even after a ReLU.
@@ -341,8 +343,7 @@ llvm::Expected<Precision> RangePolicy::choose(CalibrateOp mark,
 std::optional<Runs>
 RangePolicy::getWeightBound(const Contraction &layer, const Precision &input,
                             const Precision &weights) const {
-  if (options.headroom != "auto" || options.powerOfTwo ||
-      input.kind == Precision::Kind::Float)
+  if (options.powerOfTwo || input.kind == Precision::Kind::Float)
     return std::nullopt;
   return getProfile().getWeightBound(layer, input.range.type,
                                      weights.range.type);

@@ -66,12 +66,14 @@ FailureOr<DeploymentProfile> DeploymentProfile::get(StringRef deploy,
   return read(deploy, module.getContext());
 }
 
-DeploymentProfile DeploymentProfile::without(Features features) const {
+DeploymentProfile DeploymentProfile::without(Features features,
+                                             bool dropsWordSums) const {
   return {ProfileAttr::get(getContext(), getOperators(), getSharedScales(),
                            bitEnumClear(getFeatures(), features),
                            getActivations(), getWeights(), getZeroPoints(),
                            getGranularity(), getPowerOfTwo(), getAccumulator(),
-                           getWideInput(), getWideAccumulator(), getWordSums(),
+                           getWideInput(), getWideAccumulator(),
+                           dropsWordSums ? WordSums::none : getWordSums(),
                            getGroupBits(), getGroupSizes(), getLinearCosts(),
                            getConvCosts(), getMatmulCosts(), getWeightCost())};
 }

@@ -44,7 +44,7 @@ struct DeploymentProfile : ProfileAttr {
   /// `module` has its own.
   static FailureOr<DeploymentProfile> get(StringRef deploy, ModuleOp module);
 
-  DeploymentProfile without(Features features) const;
+  DeploymentProfile without(Features features, bool dropsWordSums) const;
   bool allowsGroups(bool areIntegers, CodeType type, int64_t size) const;
   /// The type of the input at `Level::Wide`, if the layer has that level.
   std::optional<CodeType> getWideType(const Contraction &layer) const;
