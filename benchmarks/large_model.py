@@ -57,7 +57,7 @@ def main() -> None:
     print(f"| quantizing | {cost} |", flush=True)
     with costs.watch() as cost:
         quantized.export(folder / "model.so", target="host")
-    size = (folder / "model.so").stat().st_size
+    size = sum(path.stat().st_size for path in folder.glob("model.so*"))
     print(f"| exporting {size / 1e9:.2f} GB | {cost} |", flush=True)
     with costs.watch() as cost:
         run = quantized.compile()

@@ -49,7 +49,9 @@ static bool isImportable(Operation *op) {
          dialect == "quant" || (dialect == "tosa" && !isa<tosa::CustomOp>(op));
 }
 
-static bool isOpaque(Operation *op) {
+bool quantopt::isOpaque(Operation *op) {
+  if (getReference(op))
+    return false;
   if (auto call = dyn_cast<func::CallOp>(op)) {
     auto callee = SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(
         op, call.getCalleeAttr());

@@ -35,8 +35,7 @@ void quantopt::buildPrepare(OpPassManager &pm, bool foldsIntoLayers) {
 
 /// Evaluating constants takes `reference`, which must therefore do without.
 static void buildPreparation(OpPassManager &pm, StringRef target) {
-  pm.addPass(createMakeRunnablePass());
-  buildFrontEnd(pm);
+  buildRunnable(pm);
   buildToIntegerIfPrequantized(pm);
   if (target != "reference")
     pm.addPass(createFoldConstantSubgraphsPass());

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "QuantOpt/Analysis/ForeignOps.h"
 #include "QuantOpt/Transforms/Passes.h"
 #include "QuantOpt/Transforms/Patterns.h"
 
@@ -52,7 +53,7 @@ LogicalResult quantopt::checkImported(Operation *root) {
     auto constant = dyn_cast<arith::ConstantOp>(op);
     if (isa<quant::QuantizeCastOp>(op) ||
         (constant && isa<SparseElementsAttr>(constant.getValue())) ||
-        llvm::any_of(op->getResultTypes(), hasEncoding))
+        (llvm::any_of(op->getResultTypes(), hasEncoding) && !isOpaque(op)))
       return emitError(op->getLoc(), "run --quantopt-import first");
     return success();
   });

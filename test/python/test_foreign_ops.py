@@ -45,6 +45,15 @@ OPS = [
     }) : () -> TYPE""",
     """%OUT = tosa.custom %IN {domain_name = "npu", implementation_attrs = "", operator_name = "a"}
       : (TYPE) -> TYPE""",
+    """%OUT_tiles = "npu.tile"(%IN) : (TYPE) -> tensor<3x12xf32, "sram">
+    %OUT = "npu.gather"(%OUT_tiles) : (tensor<3x12xf32, "sram">) -> TYPE""",
+    """%OUT_flag = "npu.is_ready"() : () -> i1
+    %OUT = scf.if %OUT_flag -> TYPE {
+      %inner = "npu.act"(%IN) : (TYPE) -> TYPE
+      scf.yield %inner : TYPE
+    } else {
+      scf.yield %IN : TYPE
+    }""",
     "%OUT = func.call @OUT_kernel(%IN) : (TYPE) -> TYPE",
 ]
 

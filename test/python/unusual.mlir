@@ -206,3 +206,28 @@ func.func @main() -> tensor<2xi4> {
   return %x : tensor<2xi4>
 }
 {-# dialect_resources: { builtin: { w: "0x010000000102" } } #-}
+
+// -----
+
+// A foreign region.
+func.func private @act(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "npu.dispatch"() ({ "npu.yield"(%x) : (tensor<4xf32>) -> () }) : () -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "npu.act"(%x) {quantopt.reference = @act} : (tensor<4xf32>) -> tensor<4xf32>
+  %1 = "npu.dispatch"() ({ "npu.yield"(%0) : (tensor<4xf32>) -> () }) : () -> tensor<4xf32>
+  return %1 : tensor<4xf32>
+}
+
+// -----
+
+// A parallel loop.
+func.func @main(%x: tensor<4xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {
+  %0 = scf.forall (%i) in (2) shared_outs(%out = %y) -> tensor<?xf32> {
+    scf.forall.in_parallel {
+      tensor.parallel_insert_slice %x into %out[%i] [4] [1] : tensor<4xf32> into tensor<?xf32>
+    }
+  }
+  return %0 : tensor<?xf32>
+}

@@ -21,8 +21,9 @@ FlatSymbolRefAttr getReference(Operation *op);
 /// regions capture.
 SmallVector<Value> getReferenceOperands(Operation *op);
 
-/// An op is opaque if QuantOpt has no way to run it. Returns the first such op
-/// among `op` and the ops within it, or null.
+/// Whether QuantOpt has no way to run `op`.
+bool isOpaque(Operation *op);
+/// The first opaque op among `op` and the ops within it, or null.
 Operation *findOpaque(Operation *op);
 
 /// The ops in the body of `function` that are opaque or hold an opaque op, and

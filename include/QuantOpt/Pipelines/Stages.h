@@ -31,6 +31,8 @@ void buildNormalize(OpPassManager &pm);
 /// Leaves one normalized linalg function for each entry point, from TOSA,
 /// upstream quantized types and calls.
 void buildFrontEnd(OpPassManager &pm);
+/// The same for a module that is to be run, and so loses its foreign ops.
+void buildRunnable(OpPassManager &pm);
 
 struct ToIntegerOptions {
   bool integerIO = false;

@@ -366,6 +366,10 @@ void ShapeChecker::checkDivision(Operation *op) {
 
 static void insertShapeChecks(ModuleOp module) {
   module.walk([](Operation *op) {
+    // Such an op shares its block with no other kind, and normalizing removes
+    // it.
+    if (isa<tensor::ParallelInsertSliceOp>(op))
+      return;
     llvm::TypeSwitch<Operation *>(op)
         .Case<linalg::LinalgOp, LayerOpInterface, DecodeOp, PackOp,
               tensor::CastOp, tensor::ConcatOp, tensor::ExpandShapeOp,

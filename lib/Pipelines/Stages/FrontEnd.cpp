@@ -28,6 +28,11 @@ void quantopt::buildNormalize(OpPassManager &pm) {
   pm.addPass(createNormalizeLinalgPass());
 }
 
+void quantopt::buildRunnable(OpPassManager &pm) {
+  pm.addPass(createMakeRunnablePass());
+  buildFrontEnd(pm);
+}
+
 void quantopt::buildFrontEnd(OpPassManager &pm) {
   buildImport(pm);
   pm.addNestedPass<func::FuncOp>(createTosaToSCFPass());

@@ -34,7 +34,7 @@ std::unique_ptr<Calibrator> Calibrator::create(ModuleOp module,
     if (!isObserved(op))
       IRRewriter(op).replaceOp(op, op.getInput());
   });
-  if (failed(StepScope::runPasses(*copy, buildFrontEnd)))
+  if (failed(StepScope::runPasses(*copy, buildRunnable)))
     return nullptr;
   FailureOr<Interface> interface = Interface::get(*copy, "model");
   if (failed(interface))

@@ -170,7 +170,7 @@ FailureOr<std::string> quantopt::makeReport(ModuleOp quantized,
   const EntryPoint &ports = interface->getEntryPoint(original->getName());
   // Only an import gives the ports of a prequantized module their last types.
   FunctionCopy imported = copyFunction(*function);
-  if (failed(StepScope::runPasses(*imported.module, buildFrontEnd)))
+  if (failed(StepScope::runPasses(*imported.module, buildRunnable)))
     return failure();
   if (imported.function.getFunctionType() != original->getFunctionType())
     return emitError(

@@ -79,6 +79,7 @@ struct ReportPass : WithOptions<quantopt::impl::ReportPassBase<ReportPass>,
     onHost.calibration.data = options.calibration.data;
     onHost.calibration.function = options.calibration.function;
     auto annotate = [&](OpPassManager &pm) {
+      pm.addPass(createMakeRunnablePass());
       buildPrepare(pm);
       buildNormalize(pm);
       pm.addPass(

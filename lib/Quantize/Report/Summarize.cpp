@@ -125,8 +125,10 @@ Census::Census(ModuleOp module) {
         add(layer);
       else if (auto product = matchContraction(op);
                product && !isPartOfLayer(op))
-        addFloat(op, explainFloat(*product, plans.lookup(getLayerName(op)),
-                                  unreached.contains(op)));
+        addFloat(
+            op, explainFloat(*product, plans.lookup(getLayerName(op)),
+                             unreached.contains(
+                                 function.front().findAncestorOpInBlock(*op))));
       else if (structured && !structured.hasPureTensorSemantics() &&
                (linalg::isaContractionOpInterface(structured) ||
                 linalg::isaConvolutionOpInterface(structured)))

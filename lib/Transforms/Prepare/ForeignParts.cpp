@@ -8,6 +8,7 @@
 
 #include "QuantOpt/Analysis/ForeignOps.h"
 #include "QuantOpt/Analysis/Model.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Quant/IR/Quant.h"
@@ -46,12 +47,10 @@ ForeignParts::ForeignParts(ModuleOp module) : module(module) {
 
 void ForeignParts::replaceForeignOps(func::FuncOp function) {
   SmallVector<Operation *> foreign;
-  // A loop around an opaque op cannot run either, and so is left as it is.
   function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
-    bool isTop = op->getParentOp() == function;
-    if (op == &op->getBlock()->back() ||
-        !(getReference(op) || (isTop && findOpaque(op))))
-      return WalkResult::advance();
+    if (op == &op->getBlock()->back() || !(getReference(op) || isOpaque(op)))
+      return isa<linalg::AggregatedOpInterface>(op) ? WalkResult::skip()
+                                                    : WalkResult::advance();
     foreign.push_back(op);
     return WalkResult::skip();
   });
@@ -61,12 +60,10 @@ void ForeignParts::replaceForeignOps(func::FuncOp function) {
 
 void ForeignParts::replaceWithCall(Operation *op) {
   SmallVector<Value> inputs = getReferenceOperands(op);
-  Operation *opaque = findOpaque(op);
   auto builder = OpBuilder::atBlockEnd(module.getBody());
   auto declaration = func::FuncOp::create(
       builder, op->getLoc(),
-      (getForeignName(opaque ? opaque : op) + Twine(kStandInSeparator) +
-       Twine(foreignOps.size()))
+      (getForeignName(op) + Twine(kStandInSeparator) + Twine(foreignOps.size()))
           .str(),
       builder.getFunctionType(ValueRange(inputs).getTypes(),
                               op->getResultTypes()));

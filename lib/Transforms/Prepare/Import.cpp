@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "QuantOpt/Analysis/Contraction.h"
+#include "QuantOpt/Analysis/ForeignOps.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Analysis/State.h"
 #include "QuantOpt/Dialect/Constants.h"
@@ -33,6 +34,9 @@ static constexpr int64_t kMaxRank = 16;
 static constexpr unsigned kMaxElementBits = 40;
 
 static LogicalResult checkLimits(Operation *op) {
+  // Foreign ops may pass one another tensors of any kind.
+  if (isOpaque(op))
+    return success();
   SmallVector<Type> types(op->getResultTypes());
   for (Region &region : op->getRegions())
     llvm::append_range(types, region.getArgumentTypes());

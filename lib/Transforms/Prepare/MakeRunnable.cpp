@@ -21,10 +21,11 @@ static WalkResult callReference(Operation *op) {
   FlatSymbolRefAttr name = getReference(op);
   if (!name)
     return WalkResult::advance();
-  auto function = op->getParentOfType<ModuleOp>().lookupSymbol<func::FuncOp>(name);
-  if (!function || function.isExternal())
+  auto function =
+      op->getParentOfType<ModuleOp>().lookupSymbol<func::FuncOp>(name);
+  if (!function || function.isExternal() || function->isAncestor(op))
     return emitError(op->getLoc(), "expected the reference ")
-           << name << " to be a function with a body";
+           << name << " to be another function, with a body";
   SmallVector<Value> operands = getReferenceOperands(op);
   IRRewriter rewriter(op);
   FunctionType type = rewriter.getFunctionType(ValueRange(operands).getTypes(),

@@ -133,8 +133,14 @@ struct NarrowCachesPass
       return signalPassFailure();
     }
     ModuleOp module = getOperation();
-    SymbolTableCollection symbols;
-    SymbolUserMap users(symbols, module);
+    SymbolTable symbols(module);
+    // `SymbolUserMap` crashes on an unregistered op that has a region.
+    DenseMap<StringAttr, SmallVector<Operation *>> users;
+    module.walk([&](Operation *op) {
+      for (NamedAttribute attr : op->getAttrDictionary())
+        if (auto name = dyn_cast<SymbolRefAttr>(attr.getValue()))
+          users[name.getRootReference()].push_back(op);
+    });
     for (auto cache : llvm::to_vector(module.getOps<ml_program::GlobalOp>())) {
       auto mark = cast_if_present<StringAttr>(
           cache->removeAttr(QuantOptDialect::kCacheTypeAttr));
@@ -142,7 +148,7 @@ struct NarrowCachesPass
         continue;
       bool usesCodes = type == "marked" ? mark == "int8" : type == "int8";
       auto own = dyn_cast<RankedTensorType>(cache.getType());
-      ArrayRef<Operation *> accesses = users.getUsers(cache);
+      ArrayRef<Operation *> accesses = users[cache.getSymNameAttr()];
       auto initial = dyn_cast_if_present<ElementsAttr>(cache.getValueAttr());
       if (cache.getValueAttr() && (!initial || !initial.empty()))
         continue;
@@ -153,7 +159,7 @@ struct NarrowCachesPass
           !llvm::all_of(accesses,
                         llvm::IsaPred<AppendOp, ml_program::GlobalLoadOp>))
         continue;
-      Narrowing narrowing(cache, usesCodes, symbols.getSymbolTable(module));
+      Narrowing narrowing(cache, usesCodes, symbols);
       for (Operation *access : accesses)
         narrowing.rewrite(access);
     }

@@ -40,7 +40,7 @@ func.func @opaque(%x: f32) -> f32 {
 // -----
 
 func.func @missing(%x: f32) -> f32 {
-  // expected-error @+1 {{expected the reference @act to be a function with a body}}
+  // expected-error @+1 {{expected the reference @act to be another function, with a body}}
   %y = "npu.act"(%x) {quantopt.reference = @act} : (f32) -> f32
   return %y : f32
 }
