@@ -30,6 +30,7 @@ def show_steps() -> Iterator[None]:
 
         def update(step: str, done: int, total: int) -> None:
             bar.n, bar.total = done, total or None
+            bar.bar_format = None if total else "{desc}{elapsed}"
             bar.set_description(step)
 
         _core.set_progress(update)
