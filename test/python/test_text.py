@@ -183,10 +183,10 @@ def test_guesses():
     def guess(text, limit=9):
         return guess_tokens(np.array(list(text.encode())), limit).astype(np.uint8).tobytes()
 
-    assert guess("a") == guess("abcab") == guess("abcd abc", limit=0) == b""
-    assert guess("abcd abc") == b"d"
-    assert guess("xabcde yabcfg xabc") == b"de"
-    assert guess("ab" * 9) == b"ababa"
+    assert guess("a") == guess("abca") == guess("abcd abc", limit=0) == b""
+    assert guess("abcd ab") == b"c"
+    assert guess("xyabcdefghi yabcjk xyabc") == b"defgh"
+    assert guess("ab" * 9) == b"ababababa"
 
 
 @pytest.fixture(scope="module")
@@ -208,8 +208,11 @@ def test_prompt_lookup_changes_no_bit(quantized, target, monkeypatch):
         assert torch.cat(guessing.generate(prompt, **options).logits).equal(torch.cat(plain.logits))
         assert guessing.length == 47
     assert len(counts) < 7 * 38
-    assert MAX_GUESSES + 1 in counts
     assert sum(counts) > 8 * 47
+    run(TOKENS[:, :21])
+    tokens, other = TOKENS[0, 21 : 22 + MAX_GUESSES], run.fork()
+    singles = np.concatenate([other(token[None]) for token in tokens], axis=1)
+    np.testing.assert_array_equal(run(tokens, range(len(tokens))), singles)
 
 
 def test_guesses_stay_out_of_the_sequence(run):

@@ -29,10 +29,10 @@ static constexpr double kMasked = -1e30;
 /// A smaller power is lost beside the largest, which is 1, and could make a
 /// subnormal product, which is slow.
 static constexpr double kLowestExponent = -60;
-/// From here on tiles are faster, even though some lanes are idle. Fewer
-/// queries get the bits that each would get alone. Prompt lookup relies on
-/// that, so the number is the same for all targets.
-static constexpr int64_t kMinQueriesForTiles = 8;
+/// Fewer queries leave many lanes of a tile idle. They take the row kernel, and
+/// so get the bits that each would get alone. Prompt lookup relies on that, so
+/// the number is the same for all targets.
+static constexpr int64_t kMinQueriesForTiles = 13;
 
 /// Unlike `Emitter::getBuffer`, this does not copy a slice or a cache.
 static Value getStridedBuffer(Emitter &e, Value tensor) {
