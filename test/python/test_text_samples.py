@@ -26,6 +26,12 @@ def test_encodings(tmp_path, encoding, newline):
     assert read(tmp_path) == [PROSE, PROSE, "a\u2028b"]
 
 
+def test_emoji_and_null_texts(tmp_path):
+    text = "Vedi \U0001f468\u200d\U0001f52c \u2705"
+    (tmp_path / "a.jsonl").write_text(f'{{"text": "{text}"}}\n{{"text": null}}', "utf-8")
+    assert read(tmp_path / "a.jsonl") == [text]
+
+
 def test_a_windows_code_page(tmp_path):
     (tmp_path / "a.txt").write_text(text := "“It’s fine,” she said – twice. " * 9, "cp1252")  # noqa: RUF001
     assert read(str(tmp_path / "a.txt")) == [text]
@@ -65,7 +71,7 @@ def test_messages_that_follow_each_other_are_one_conversation():
         (b'{"text": "a"}\n{"title": "a", "body": "b"}', "in line 2 of .* it has 'title', 'body'"),
         (b"[1, 2]", "a text or messages in line 1 .* got int"),
         (b'[{"role": "pirate", "content": "a"}]', "in line 1 .* unknown role pirate"),
-        (bytes(range(256)) * 9, "is no text"),
+        (bytes(range(256)) * 9, "holds binary data"),
         (b' \n" "', "hold no text"),
         (None, "cannot read"),
     ],

@@ -57,15 +57,24 @@ def is_textual(item: Any, input_name: str) -> bool:
     return is_record or isinstance(item, str | os.PathLike)
 
 
+def decode(data: bytes) -> str | None:
+    """Detection can take UTF-8 with emoji for a code page, so it gets only what is no Unicode."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        match = charset_normalizer.from_bytes(data).best()
+        return None if match is None else str(match)
+
+
 def read_text(path: Path) -> str:
     try:
-        match = charset_normalizer.from_bytes(path.read_bytes()).best()
+        text = decode(path.read_bytes())
     except OSError as error:
         hint = "; give a text itself in a list" if re.search(r"\s", path.name) else ""
         raise Error(f"cannot read '{str(path)[:200]}': {error.strerror}{hint}") from error
-    if match is None or "\0" in (text := str(match)):
-        raise Error(f"'{path}' is no text; expected a .txt or .jsonl file")
-    return re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
+    if text is None or "\0" in text:
+        raise Error(f"'{path}' holds binary data; expected a .txt or .jsonl file")
+    return re.sub("\r\n?", "\n", text)
 
 
 def read_json_values(text: str, path: Path) -> Iterator[tuple[Any, str]]:
@@ -119,9 +128,10 @@ def read_record(record: Mapping[Any, Any], place: str) -> Iterator[Document]:
         if texts := [part for part in parts if isinstance(part, str)]:
             messages.append({"role": role, "content": "\n\n".join(texts)})
         messages += [item for part in parts if isinstance(part, list) for item in part]
-    if messages or len(fields) == 1:
-        return read_item(messages or next(iter(fields.values())), place)
-    found = ", ".join(map(repr, record)) or "no fields"
+    # A record whose text is null gives nothing.
+    if messages or len(fields) == 1 or not lower_keys(record):
+        return read_item(messages or next(iter(fields.values()), None), place)
+    found = ", ".join(map(repr, record))
     raise Error(f"expected 'text', 'messages' or 'prompt' in {place}, but it has {found}")
 
 
