@@ -28,6 +28,26 @@ DECODERS = {
     "opt": SIZES | {"ffn_dim": 128, "word_embed_proj_dim": 64},
     "phi3": GATED,
 }
+EXPERTS = GATED | {"num_experts_per_tok": 2, "intermediate_size": 32}
+NARROW_EXPERTS = EXPERTS | {"moe_intermediate_size": 32}
+WITH_EXPERTS = {
+    **dict.fromkeys(["mixtral", "granitemoe"], EXPERTS | {"num_local_experts": 4}),
+    "gpt_oss": EXPERTS | {"num_local_experts": 4, "sliding_window": 6},
+    "qwen3_moe": NARROW_EXPERTS | {"num_experts": 4},
+    "deepseek_v3": NARROW_EXPERTS
+    | {"n_routed_experts": 4, "n_group": 2, "topk_group": 1, "first_k_dense_replace": 1}
+    | {"kv_lora_rank": 16, "q_lora_rank": 16, "num_key_value_heads": 4, "head_dim": 8}
+    | {"qk_rope_head_dim": 8, "qk_nope_head_dim": 16, "v_head_dim": 16},
+}
+RECURRENT = {
+    "lfm2": GATED | {"layer_types": ["conv", "full_attention"]},
+    "mamba2": {"hidden_size": 32, "num_hidden_layers": 1, "num_heads": 4, "head_dim": 16}
+    | {"n_groups": 2, "state_size": 8, "chunk_size": 16},
+    "qwen3_next": NARROW_EXPERTS
+    | {"layer_types": ["linear_attention", "full_attention"], "num_experts": 4}
+    | {"shared_expert_intermediate_size": 32, "linear_num_key_heads": 2}
+    | {"linear_num_value_heads": 4, "linear_key_head_dim": 8, "linear_value_head_dim": 16},
+}
 WITH_ENCODERS = {
     "whisper": PAIRED
     | {"num_mel_bins": 8, "max_source_positions": 20, "begin_suppress_tokens": None},
@@ -55,11 +75,17 @@ WHISPER_SETTINGS = {
 def make(kind, **changes):
     torch.manual_seed(0)
     special = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1}
-    settings = (DECODERS | WITH_ENCODERS)[kind] | special | changes
+    settings = (DECODERS | WITH_EXPERTS | RECURRENT | WITH_ENCODERS)[kind] | special | changes
     config = transformers.AutoConfig.for_model(
         kind, vocab_size=WORDS, initializer_range=0.1, **settings
     )
-    task = "SpeechSeq2Seq" if kind == "whisper" else "CausalLM" if kind in DECODERS else "Seq2SeqLM"
+    task = (
+        "SpeechSeq2Seq"
+        if kind == "whisper"
+        else "Seq2SeqLM"
+        if kind in WITH_ENCODERS
+        else "CausalLM"
+    )
     model = getattr(transformers, f"AutoModelFor{task}").from_config(config)
     if kind == "whisper":
         vars(model.generation_config).update(WHISPER_SETTINGS)

@@ -184,10 +184,10 @@ def test_a_metric_gets_a_function_that_generates():
 
 def test_bad_arguments():
     source = make("gpt2")
-    recurrent = transformers.MambaConfig(vocab_size=WORDS, hidden_size=16, num_hidden_layers=1)
+    recurrent = transformers.RwkvConfig(vocab_size=WORDS, hidden_size=16, num_hidden_layers=2)
     for arguments, message in [
         ({"model": source.transformer}, "that generates, but got GPT2Model"),
-        ({"model": transformers.MambaForCausalLM(recurrent)}, "keys and values"),
+        ({"model": transformers.RwkvForCausalLM(recurrent)}, "keys and values"),
         ({"model": source, "cache": "int4"}, "f32, f16 or int8"),
         ({"model": source, "max_length": 0}, "at least 1"),
     ]:

@@ -12,6 +12,7 @@ from .._load import from_torch
 from .._model import Model
 from ..exporters.formats import find_format
 from ..quantization.report import Report
+from .experts import exportable_experts
 from .pretrained import load_pretrained
 from .samples import is_array_file, list_sequences, tokenize_samples
 from .shell import Shell
@@ -37,7 +38,8 @@ class Original:
         model = load_pretrained(self.model) if isinstance(self.model, str) else self.model
         example = {"input_ids": torch.arange(EXAMPLE_TOKENS)[None], "use_cache": False}
         sizes = {"input_ids": {1: torch.export.Dim.DYNAMIC}, "use_cache": None}
-        return from_torch(model, example, dynamic_shapes=sizes, check=self.check)
+        with exportable_experts(model):
+            return from_torch(model, example, dynamic_shapes=sizes, check=self.check)
 
 
 class Checkpoint(Model):

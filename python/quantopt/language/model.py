@@ -25,8 +25,10 @@ from ..quantization.statistics import Statistics
 from ..text.folder import write_folder
 from ..text.sequence import as_row
 from .checkpoint import Checkpoint, Original
+from .experts import exportable_experts, warn_of_float_experts
 from .function import LanguageFunction
 from .pretrained import load_pretrained
+from .recurrence import exportable_scans
 from .rope import exportable_rope
 from .samples import is_array_file, list_sequences, tokenize_samples
 from .shell import Shell, locate
@@ -79,6 +81,7 @@ class LanguageModel(Model):
             return self._quantize_checkpoint(samples, files, options)
         if deploy not in (None, "native"):
             raise Error(f"deploy={deploy} takes no state; for that, import with from_torch")
+        warn_of_float_experts(self._shell.model)
         if metric := options.get("metric"):
             options["metric"] = lambda run: metric(LanguageFunction(run, self._shell))
         exact = Model(self._exact or self._module, sources=[*self._sources, *files])
@@ -145,8 +148,8 @@ class LanguageModel(Model):
     ) -> Checkpoint:
         if self._original is None:
             raise Error("deploy=safetensors needs the float model as from_transformers gave it")
-        if self._shell.traits.has_encoder:
-            raise Error("deploy=safetensors takes a model with an encoder only through from_torch")
+        if self._shell.traits.has_encoder or self._shell.traits.is_recurrent:
+            raise Error("with an encoder or recurrent layers, deploy=safetensors needs from_torch")
         if not (samples is None or is_array_file(samples)):
             samples = list_sequences(samples)
         quantized = self._original.import_without_caches().quantize(samples, **options)
@@ -203,9 +206,15 @@ def import_language_model(
         raise Error(f"expected a 'max_length' of at least 1, but got {max_length!r}")
     widening = Widening(model)
     failure = "could not import the model"
-    with exportable_rope(widening.module):
+    wide = widening.module
+    with exportable_rope(wide), exportable_experts(wide), exportable_scans(wide):
         imported = import_model(lambda: StepSource(widening), check, failure)
-        shell = Shell(widening, max_length, model.name_or_path if tokenizer is None else tokenizer)
+        shell = Shell(
+            widening,
+            max_length,
+            imported._origin.is_recurrent,
+            model.name_or_path if tokenizer is None else tokenizer,
+        )
     others = sorted(set(np.atleast_1d(model.input_modalities)) - {"text"})
     if others and config.sub_configs and model.main_input_name == "input_ids":
         warnings.warn(

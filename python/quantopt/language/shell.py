@@ -25,7 +25,9 @@ def locate(name: str | os.PathLike[str]) -> str:
 
 
 class Shell:
-    def __init__(self, widening: Widening, max_length: int, tokenizer: Any) -> None:
+    def __init__(
+        self, widening: Widening, max_length: int, is_recurrent: bool, tokenizer: Any
+    ) -> None:
         """`tokenizer` is one of transformers, or a name to load one from when it is needed."""
         model = widening.module
         with torch.device("meta"):
@@ -33,7 +35,9 @@ class Shell:
             self.model = type(model)(copy.deepcopy(model.config)).eval()
         self.model.generation_config = copy.deepcopy(model.generation_config)
         config = self.model.config.get_text_config(decoder=True)
-        self.traits = Traits(max_length, model.config.is_encoder_decoder, **describe_rope(config))
+        self.traits = Traits(
+            max_length, model.config.is_encoder_decoder, is_recurrent, **describe_rope(config)
+        )
         windows = (getattr(config, name, None) for name in WINDOWS)
         self.window: int | None = min(filter(None, windows), default=None)
         self._original = (

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from transformers.cache_utils import DynamicCache, DynamicLayer, EncoderDecoderCache
+from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 
 from .._error import Error
 from ..execution.arrays import Array
@@ -15,6 +15,7 @@ from ..importers.torch.guards import is_free
 from ..importers.torch.op import to_array
 from ..importers.torch.widening import Widening
 from ..quantization.progress import track
+from .caches import RecurrentState, fill_cache, list_tensors, make_cache
 
 Tensor = Any
 # The exporter tells free sizes apart by their values in the example.
@@ -26,24 +27,6 @@ SMALL_SIZES = (
     {"past": 1, "cross": 1, "input": 1, "positions": 1},
     {"input": 1, "positions": 0},
 )
-
-
-def fill_cache(tensors: Sequence[Tensor]) -> Any:
-    """Every layer keeps all its keys. Where it has a window, its mask leaves the rest out."""
-    cache = DynamicCache()
-    for keys, values in zip(tensors[::2], tensors[1::2], strict=True):
-        # With one symbol for all lengths, the exporter reuses what it found for earlier layers.
-        for tensor in keys, values:
-            torch._check(tensor.shape[2] == tensors[0].shape[2])
-        layer = DynamicLayer()
-        layer.lazy_initialization(keys, values)
-        layer.keys, layer.values = keys, values
-        cache.layers.append(layer)
-    return cache
-
-
-def list_tensors(cache: Any) -> list[Tensor]:
-    return [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
 
 
 def make_source(model: Any, size: int) -> Tensor:
@@ -66,8 +49,9 @@ class Step(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, model: Any) -> None:
         super().__init__()
         # The layers keep their names if this stands in for the model, and does not contain it.
-        self.__dict__.update(original=model, _modules=model._modules)
+        self.__dict__.update(original=model, _modules=dict(model._modules))
         self.__dict__.update(_parameters=model._parameters, _buffers=model._buffers)
+        self.recurrent_state = RecurrentState()
 
     def decode(self, input_ids: Tensor, encoded: Tensor, own: Any, cross: Any) -> Tensor:
         arguments = {"encoder_outputs": (encoded,), "decoder_input_ids": input_ids}
@@ -97,15 +81,18 @@ class Step(torch.nn.Module):  # type: ignore[misc]
         source: Tensor | None = None,
         cross: Sequence[Tensor] = (),
     ) -> dict[str, Any]:
-        caches = fill_cache(past), fill_cache(cross)
+        caches = fill_cache(make_cache(self.original), past), fill_cache(DynamicCache(), cross)
+        self.recurrent_state.lend(caches[0], past[0].shape[2])
         head = self.original.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, hidden: hidden[0][:, positions]):
             logits = self.call(input_ids, source, *caches)
-        return {"logits": logits, "present": [*map(list_tensors, caches)]}
+        own, cross = map(list_tensors, caches)
+        own = own or [torch.cat([past[0], input_ids[None]], 2)]
+        return {"logits": logits, "present": [own, cross]}
 
     def make_example(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns keyword inputs, and which of their sizes are free."""
-        free, caches = torch.export.Dim.DYNAMIC, (DynamicCache(), DynamicCache())
+        free, caches = torch.export.Dim.DYNAMIC, (make_cache(self.original), DynamicCache())
         has_encoder = self.original.config.is_encoder_decoder
         source = make_source(self.original, NUM_SOURCE) if has_encoder else None
         try:
@@ -115,8 +102,12 @@ class Step(torch.nn.Module):  # type: ignore[misc]
         except Exception as error:
             raise Error(f"it does not run with a cache of keys and values: {error}") from error
         past, cross = map(list_tensors, caches)
-        if not past:
-            raise Error("it keeps no keys and values")
+        self.recurrent_state.add_buffers(caches[0])
+        if not (past or list(self.recurrent_state.buffers())):
+            kind = type(self.original).__name__
+            raise Error(f"a {kind} keeps neither keys and values nor other state in its cache")
+        # Without attention, a cache of the tokens still bounds the length and marks each sample.
+        past = past or [torch.arange(NUM_PAST)[None, None]]
         # Both positions are there for any number of tokens.
         example = {"input_ids": torch.arange(NUM_NEW)[None], "positions": torch.tensor([0, -1])}
         sizes: dict[str, Any] = {"input_ids": {1: free}, "positions": {0: free}}
@@ -128,6 +119,16 @@ class Step(torch.nn.Module):  # type: ignore[misc]
         return example, sizes
 
 
+def name_recurrent_layers(model: Any) -> str:
+    """The classes of the layers that have a short convolution, as all recurrent ones do."""
+    kinds = {
+        type(part).__name__
+        for part in model.modules()
+        if any(isinstance(child, torch.nn.Conv1d) for child in part.children())
+    }
+    return " or ".join(map(repr, sorted(kinds)))
+
+
 class StepSource(TorchSource):
     is_streamed = True
 
@@ -136,7 +137,14 @@ class StepSource(TorchSource):
         with for_inference(step):
             with widening:
                 example = step.make_example()
-            super().__init__(step, *example)
+            self.is_recurrent = bool(list(step.recurrent_state.buffers()))
+            try:
+                super().__init__(step, *example)
+            except Error as error:
+                if not (self.is_recurrent and (names := name_recurrent_layers(step))):
+                    raise
+                reason = str(error).partition("\n")[0]
+                raise Error(f"layers of the type {names} are unsupported ({reason})") from error
 
     def resolve(self, argument: Any) -> Any:
         original = self.widening.find_original(argument)
