@@ -147,12 +147,12 @@ def test_generating(monkeypatch, tmp_path, capsys):
     for part in source, tokenizer:
         part.save_pretrained(name)
     Path("prose.txt").write_text((ROOT / "LICENSE").read_text().lower()[:5000])
-    # The other blocks are recipes, which have tests of their own.
+    # The other blocks import a model again, or need vLLM or sentence-transformers.
     commands = read_blocks("docs/generation.md", "sh")[0].replace("4.5", "8")
     subprocess.run(["bash", "-euc", commands], input=b"", check=True)
     names = {}
     for block in read_blocks("docs/generation.md", "python"):
-        if "from_transformers" not in block and "lm." not in block:
+        if not re.search("from_transformers|from_torch", block):
             exec(block, names)
     assert capsys.readouterr().out
     prompt = tokenizer("the cat", return_tensors="pt").input_ids
