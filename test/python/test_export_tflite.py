@@ -296,6 +296,16 @@ def test_integer_results_whose_size_a_later_operator_fixes(tmp_path):
     assert {port.element_type for port in quantized.compile().results} == {"int8"}
 
 
+def test_integer_io_also_covers_the_results_of_float_operators(tmp_path):
+    _, quantized, path = export(tmp_path, with_float_operators, check=True, integer_io=True)
+    run = quantized.compile()
+    interpreter = Interpreter(str(path))
+    details = *interpreter.get_input_details(), *interpreter.get_output_details()
+    for own, port in zip(details, (*run.inputs, *run.results), strict=True):
+        assert own["dtype"] == port.dtype == np.int8
+        assert own["quantization"] == pytest.approx((port.scale, port.zero_point))
+
+
 def test_integers_only(tmp_path):
     source = write_model(tmp_path / "m.tflite", classify)
     with zipfile.ZipFile(source, "a") as archive:

@@ -14,7 +14,7 @@ import quantopt
 pytest.importorskip("ai_edge_litert", reason="needs quantopt[tflite]")
 
 import tflite_graphs as steps
-from tflite_runtimes import RUNTIMES, Unsupported, list_operators, store_shapes
+from tflite_runtimes import RUNTIMES, Unsupported, list_operators, run_apart, store_shapes
 
 from quantopt.exporters.check import decode, encode
 from quantopt.importers.check import call
@@ -135,11 +135,12 @@ def compare(source, written, function, exact, samples):
     allowed = 2**0.5 * planned + np.where(is_constant, 20 * floor, floor)
     for name, run in RUNTIMES.items():
         try:
-            if not (measure(run(source, samples), exact) <= floor / 2).all():
+            if not (measure(run_apart(run, source, samples), exact) <= floor / 2).all():
                 continue
         except (Unsupported, ValueError):
             continue
-        error = measure([decode(y, function.results) for y in run(written, own)], exact)
+        actual = run_apart(run, written, own)
+        error = measure([decode(y, function.results) for y in actual], exact)
         assert (error <= allowed).all(), (name, error / floor, planned / floor)
         yield name
 
@@ -193,6 +194,21 @@ def try_graphs(numbers, folder):
 @may_miss_budget
 def test_graphs(tmp_path):
     try_graphs(range(12), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        pytest.param(2105, id="a runtime aborts on the float source"),
+        pytest.param(2161, id="a float result under integer_io"),
+        pytest.param(2226, id="a 16-bit TANH of small values"),
+        pytest.param(2230, id="a layer that no integer kernel takes"),
+        pytest.param(2260, id="a 16-bit GELU of zeros, normalized"),
+    ],
+)
+@may_miss_budget
+def test_graphs_that_have_failed(number, tmp_path):
+    assert try_graph(number, tmp_path)["XNNPACK"] or SEED
 
 
 @pytest.mark.large

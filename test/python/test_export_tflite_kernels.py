@@ -61,7 +61,7 @@ def list_result_grids(kind, first, exact):
         (kind, np.dtype(dtype))
         for kind in sorted({*kernels.FREE, *kernels.FIXED, "RELU6"})
         for dtype in ("int8", "int16")
-        if dtype == "int8" or kind not in kernels.ONLY_BYTES
+        if dtype == "int8" or kind not in {*kernels.ONLY_BYTES, "GELU"}
     ],
     ids=str,
 )
@@ -72,8 +72,8 @@ def test_kernel(kind, dtype, tmp_path):
         1 + (kind in BINARY),
         0,
     )
-    # Tables of 512 pieces stand for the functions of 16 bits.
-    slack = 160 if dtype == "int16" and kind in ("GELU", "SOFTMAX") else 2
+    # A table of 512 pieces stands for the exponential of 16 bits.
+    slack = 160 if (dtype, kind) == ("int16", "SOFTMAX") else 2
     for power in (-30, -20, -15, -4, 0, 3, 7, 12, 15, 20):
         scale, zero_point = 1.125 * 2**power / (top + 1), 5 * (dtype == "int8")
         grids = [Grid(scale, zero_point, dtype), Grid(0.75 * scale, -zero_point, dtype)][:count]

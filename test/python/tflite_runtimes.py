@@ -1,5 +1,7 @@
 """Runs a TFLite file in each runtime, and lists what is in it."""
 
+import multiprocessing
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -59,6 +61,15 @@ RUNTIMES = {
     "LiteRT": partial(run_litert, OWN_KERNELS),
     "TFLite Micro": run_micro,
 }
+
+
+def run_apart(run, path, samples):
+    """Calls one of `RUNTIMES` in a child process, as they abort on some files."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        try:
+            return child.submit(run, path, samples).result()
+        except BrokenProcessPool as error:
+            raise Unsupported("it crashed") from error
 
 
 def store_shapes(graph, inputs):

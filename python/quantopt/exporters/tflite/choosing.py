@@ -40,9 +40,11 @@ class Choice:
         self.operators = {number for number, operator in candidates.items() if self.add(operator)}
         #: The tensors that those operators write.
         self.results = {own for number in self.operators for own in candidates[number].outputs}
-        ports = {*graph.record.inputs, *graph.record.outputs} if has_integer_ports else set()
+        sides = (*graph.record.inputs, *graph.record.outputs) if has_integer_ports else ()
+        ports = set(filter(graph.is_float, sides))
+        self.leaders = {port: port for port in ports} | self.leaders
         #: The tensors that are codes for all their readers. Others are cast for some of them.
-        self.rounded = self.results | (ports & self.leaders.keys())
+        self.rounded = self.results | ports
 
     def trim(self, candidates: dict[int, Any], outer: str, inner: str) -> None:
         """Drops operators, other than layers, that have only floats on their `outer` side.

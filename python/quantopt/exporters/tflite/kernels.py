@@ -138,8 +138,11 @@ class Call:
                 # Its table has no exponential below 2 steps, so a long row's sum is too large.
                 return first.shape[-1] is None or first.shape[-1] > 16
             case "GELU" if self.is_wide:
-                # Its table has 512 straight pieces, whose ends are clamped to the result's range.
-                return get_peak(first.grid) > min(16, 4 * get_peak(self.result.grid))
+                # Its table can miss 0 by a step, and a normalization makes a signal of that.
+                return True
+            case "TANH" if self.is_wide:
+                # It rounds its input to multiples of 1/12288, however fine the input's grid is.
+                return get_peak(first.grid) < 1
             case "MEAN" | "SUM" if self.is_wide:
                 # 65,536 terms can overflow the sum, and a dynamic axis may have more.
                 return first.shape.count(None) > self.result.shape.count(None)
