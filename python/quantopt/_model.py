@@ -13,6 +13,7 @@ from . import _core
 from ._core import SampleUse
 from ._error import Error
 from ._files import check_outputs, list_sources
+from ._quantizer import Form, Quantizer
 from .execution.function import Check, Function, check_threads
 from .execution.jit import ALL_X86_TARGETS, JitCode
 from .exporters.formats import find_format
@@ -20,7 +21,6 @@ from .quantization.calibration import calibrate
 from .quantization.metric import Goal, Metric
 from .quantization.options import check_options, format_pass
 from .quantization.progress import show_steps
-from .quantization.quantizer import Form, Quantizer
 from .quantization.report import Report
 from .quantization.samples import Samples
 from .quantization.statistics import Statistics

@@ -31,10 +31,25 @@ def list_imports(path, modules):
                 yield name
 
 
-def test_no_cycle_of_imports():
+def make_graph():
     sources = {get_module_name(path): path for path in ROOT.rglob("*.py")}
     modules = sources | {"quantopt._core": ROOT / "_core.pyi"}
-    graph = {name: set(list_imports(path, modules)) for name, path in sources.items()}
+    return {name: set(list_imports(path, modules)) for name, path in sources.items()}
+
+
+def test_no_cycle_of_imports():
+    graph = make_graph()
     order = list(graphlib.TopologicalSorter(graph).static_order())
     assert order.index("quantopt._model") < order.index("quantopt._load")
     assert "quantopt.exporters.safetensors" in graph["quantopt.exporters.formats"]
+
+
+def test_quantization_does_not_import_the_exporters():
+    imported = {
+        other
+        for name, others in make_graph().items()
+        if name.startswith("quantopt.quantization")
+        for other in others
+    }
+    assert "quantopt._core" in imported
+    assert not [name for name in imported if name.startswith("quantopt.exporters")]

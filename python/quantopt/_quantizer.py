@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
-from .. import _core
-from ..execution.function import Check
-from ..exporters.formats import open_exporter
-from .calibration import calibrate
-from .jobs import study_on
-from .options import format_options, format_pass, get_default
-from .progress import show_steps
-from .samples import Samples, read_kept
-from .statistics import Statistics
+from . import _core
+from .execution.function import Check
+from .exporters.formats import open_exporter
+from .quantization.calibration import calibrate
+from .quantization.jobs import study_on
+from .quantization.options import format_options, format_pass, get_default
+from .quantization.progress import show_steps
+from .quantization.samples import Samples, read_kept
+from .quantization.statistics import Statistics
 
 if TYPE_CHECKING:
-    from ..exporters.exporter import Exporter
+    from .exporters.exporter import Exporter
 
 # A wider form is much slower, so one that is this many decibels under the default budget stays.
 MAX_LOSS_FOR_SPEED = 5
