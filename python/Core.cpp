@@ -106,6 +106,7 @@ static std::string serialize(const Module &module, bool asBytecode) {
 }
 
 /// Each field is a tuple in the order of `QuantOptPlanField`.
+template <auto Read>
 static nb::list readPlan(const Module &module, const char *function) {
   struct Field {
     bool isLayer;
@@ -122,7 +123,7 @@ static nb::list readPlan(const Module &module, const char *function) {
   };
   {
     nb::gil_scoped_release release;
-    check(quantoptModuleReadPlan(module, function, keep, &fields));
+    check(Read(module, function, keep, &fields));
   }
   nb::list result;
   for (Field &field : fields) {
@@ -207,7 +208,8 @@ static void bindModule(nb::module_ &m) {
            [](const Module &self) { return quantoptModuleGetWarnings(self); })
       .def("sqnr",
            [](const Module &self) { return quantoptModuleGetSQNR(self); })
-      .def("plan", readPlan)
+      .def("plan", readPlan<quantoptModuleReadPlan>)
+      .def("plan_equalization", readPlan<quantoptModulePlanEqualization>)
       .def("samples", readSamples)
       .def("run_in_blocks", runInBlocks)
       .def(

@@ -8,6 +8,7 @@
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Dialect/QuantOptOps.h"
+#include "QuantOpt/Quantize/Equalization.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -32,6 +33,10 @@ struct Record {
     if (std::optional<ConstantData> data = ConstantData::get(values))
       give(field, type, data->getBytes(), data->getType().getShape());
   }
+  void give(const Twine &field, FloatAttr value) const {
+    if (value)
+      give(field, "float64", ArrayRef(value.getValueAsDouble()), {});
+  }
 
   void giveEncoding(StringRef operand, EncodingAttr encoding) const;
   void giveGroups(LayerPlanAttr plan, int64_t depth) const;
@@ -48,6 +53,10 @@ void Record::giveEncoding(StringRef operand, EncodingAttr encoding) const {
   if (!encoding)
     return;
   give(operand + ".type", {encoding.getBits(), encoding.getIsSigned()});
+  give(operand + ".kind", llvm::to_underlying(encoding.getKind()));
+  give(operand + ".range", {encoding.getMin(), encoding.getMax()});
+  give(operand + ".axes", encoding.getAxes());
+  give(operand + ".block", encoding.getBlock());
   if (encoding.hasScaleTensor())
     return;
   std::vector<float> scales;
@@ -77,13 +86,22 @@ void Record::giveGroups(LayerPlanAttr plan, int64_t depth) const {
 
 static void giveLayer(const Record &record, LayerPlanAttr plan) {
   record.give("shares_input", plan.getSharesInput());
+  record.give("tied", plan.getTied());
+  record.give("promoted", plan.getPromoted());
+  record.give("rotation", plan.getRotation());
+  record.give("least_fill", plan.getLeastFill());
   record.giveEncoding("input", plan.getInput());
   record.giveEncoding("weights", plan.getWeights());
   record.give("shift", "float32", plan.getShift());
   record.give("factor", "float32", plan.getFactor());
   record.give("bias", "float32", plan.getBias());
+  record.give("row_means", "float32", plan.getRowMeans());
   if (!plan.getCodes())
     return;
+  if (plan.isFP8()) {
+    record.give("weights.scale", "float32", plan.getScales());
+    return record.give("codes", "uint8", plan.getCodes());
+  }
   if (plan.isGrouped())
     return record.giveGroups(plan,
                              plan.getCodes().getShapedType().getDimSize(0) * 8 /
@@ -92,6 +110,23 @@ static void giveLayer(const Record &record, LayerPlanAttr plan) {
   std::string name =
       (type.isSigned ? "int" : "uint") + std::to_string(type.storageBits());
   record.give("codes", name.c_str(), plan.getCodes());
+}
+
+static void giveFunction(const Record &record, PlanAttr plan) {
+  record.give("float_tables", plan.getFloatTables());
+  record.giveEncoding("tables", plan.getTables());
+  MeasurementAttr error = plan.getError();
+  if (!error)
+    return;
+  record.give("error.samples", static_cast<int64_t>(error.getSamples()));
+  record.give("error.sqnr", error.getSqnr());
+  record.give("error.min_sqnr", error.getMinSqnr());
+  record.give("error.changed_choices", error.getChangedChoices());
+  record.give("error.divergence", error.getDivergence());
+  record.give("error.typical_sqnr", error.getTypicalSqnr());
+  record.give("error.worst_sqnr", error.getWorstSqnr());
+  record.give("error.perplexity", error.getPerplexity());
+  record.give("error.float_perplexity", error.getFloatPerplexity());
 }
 
 QuantOptError *quantoptModuleReadPlan(const QuantOptModule *module,
@@ -105,6 +140,7 @@ QuantOptError *quantoptModuleReadPlan(const QuantOptModule *module,
     PlanAttr plan = PlanAttr::of(*entry);
     if (!plan)
       return emitError(entry->getLoc(), "the function has no plan");
+    giveFunction({/*isLayer=*/false, "", callback, userData}, plan);
     for (auto layer : plan.getLayers().getAsRange<LayerPlanAttr>())
       giveLayer({/*isLayer=*/true, layer.getName().str(), callback, userData},
                 layer);
@@ -113,6 +149,25 @@ QuantOptError *quantoptModuleReadPlan(const QuantOptModule *module,
                                      : ArrayRef<NamedAttribute>())
       Record{/*isLayer=*/false, tensor.getName().str(), callback, userData}
           .giveEncoding("values", cast<EncodingAttr>(tensor.getValue()));
+    return success();
+  });
+}
+
+QuantOptError *quantoptModulePlanEqualization(const QuantOptModule *marked,
+                                              const char *function,
+                                              QuantOptPlanCallback callback,
+                                              void *userData) {
+  return marked->workspace->run([&]() -> LogicalResult {
+    FailureOr<func::FuncOp> entry = findEntryPoint(marked->get(), function);
+    if (failed(entry))
+      return failure();
+    FailureOr<std::vector<ChannelFactors>> changes = planEqualization(*entry);
+    if (failed(changes))
+      return failure();
+    for (const auto &[layer, areForInput, factors] : *changes)
+      Record{/*isLayer=*/true, layer, callback, userData}.give(
+          areForInput ? "input_factor" : "output_factor", "float32",
+          ArrayRef(factors), std::ssize(factors));
     return success();
   });
 }

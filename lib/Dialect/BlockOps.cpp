@@ -128,37 +128,48 @@ LogicalResult EncodeOp::reifyResultShapes(OpBuilder &builder,
   return success();
 }
 
-LogicalResult EncodeOp::fold(FoldAdaptor adaptor,
-                             SmallVectorImpl<OpFoldResult> &results) {
-  std::optional<ConstantData> floats = ConstantData::get(adaptor.getFloats());
-  if (!floats)
-    return failure();
-  BlockFormat format = getParams().getBlockFormat();
-  ShapedType type = getCodes().getType();
+SmallVector<ElementsAttr, 3>
+quantopt::encodeBlocks(EncodingAttr params, const BlockLayout &layout,
+                       const ConstantData &floats) {
+  BlockFormat format = params.getBlockFormat();
+  Type byte = IntegerType::get(params.getContext(), 8);
+  ShapedType type = floats.getType().clone(byte);
   std::vector<BlockFormat::Extent> extents(
-      getScales().getType().getNumElements());
-  walkBlocks(type, getLayout(), [&](int64_t element, int64_t block) {
-    extents[block].add(floats->getFloat(element));
+      layout.getScaleType(type, byte).getNumElements());
+  walkBlocks(type, layout, [&](int64_t element, int64_t block) {
+    extents[block].add(floats.getFloat(element));
   });
   auto blocks = llvm::map_to_vector(extents, [&](BlockFormat::Extent extent) {
     return format.chooseBlock(extent);
   });
 
+  SmallVector<ElementsAttr, 3> results;
   results.push_back(makeConstant(type, [&](MutableArrayRef<char> bytes) {
-    walkBlocks(type, getLayout(), [&](int64_t element, int64_t block) {
+    walkBlocks(type, layout, [&](int64_t element, int64_t block) {
       bytes[element] = static_cast<char>(format.encode(
-          floats->getFloat(element), extents[block], blocks[block]));
+          floats.getFloat(element), extents[block], blocks[block]));
     });
   }));
-  auto addResult = [&](ShapedType own, auto member) {
-    results.push_back(makeConstant(own, [&](MutableArrayRef<char> bytes) {
+  auto addResult = [&](Type own, auto member) {
+    auto fill = [&](MutableArrayRef<char> bytes) {
       for (int64_t block = 0; block < std::ssize(blocks); ++block)
-        setInteger(bytes, own.getElementType(), block, blocks[block].*member);
-    }));
+        setInteger(bytes, own, block, blocks[block].*member);
+    };
+    results.push_back(makeConstant(layout.getScaleType(type, own), fill));
   };
-  addResult(getScales().getType(), &BlockFormat::Block::scale);
-  if (getZeroPoints())
-    addResult(getZeroPoints().getType(), &BlockFormat::Block::zeroPoint);
+  addResult(params.getScaleType(), &BlockFormat::Block::scale);
+  if (format.hasZeroPoints())
+    addResult(byte, &BlockFormat::Block::zeroPoint);
+  return results;
+}
+
+LogicalResult EncodeOp::fold(FoldAdaptor adaptor,
+                             SmallVectorImpl<OpFoldResult> &results) {
+  std::optional<ConstantData> floats = ConstantData::get(adaptor.getFloats());
+  if (!floats)
+    return failure();
+  for (Attribute result : encodeBlocks(getParams(), getLayout(), *floats))
+    results.push_back(result);
   return success();
 }
 

@@ -20,7 +20,9 @@ enum class Code : uint8_t {
   /// Ends before `least_fill`.
   ShortLayerPlan = 0,
   Plan = 1,
-  LayerPlan = 2
+  LayerPlan = 2,
+  /// Goes on with `row_means`.
+  LongLayerPlan = 3
 };
 
 struct QuantOptBytecodeInterface : BytecodeDialectInterface {
@@ -49,7 +51,8 @@ QuantOptBytecodeInterface::readAttribute(DialectBytecodeReader &reader) const {
     return {};
 
   bool isShort = code == llvm::to_underlying(Code::ShortLayerPlan);
-  if (isShort || code == llvm::to_underlying(Code::LayerPlan)) {
+  bool isLong = code == llvm::to_underlying(Code::LongLayerPlan);
+  if (isShort || isLong || code == llvm::to_underlying(Code::LayerPlan)) {
     LayerPlan plan = {};
     plan.sharesInput = flag;
     if (failed(reader.readAttribute(plan.name)) ||
@@ -60,6 +63,8 @@ QuantOptBytecodeInterface::readAttribute(DialectBytecodeReader &reader) const {
       return {};
     if (!isShort && (!readOptional(reader, plan.leastFill) ||
                      failed(reader.readBool(plan.isPromoted))))
+      return {};
+    if (isLong && failed(reader.readAttribute(plan.rowMeans)))
       return {};
     return LayerPlanAttr::getChecked(emitError, plan);
   }
@@ -91,13 +96,16 @@ QuantOptBytecodeInterface::writeAttribute(Attribute attr,
   };
   if (auto layer = dyn_cast<LayerPlanAttr>(attr)) {
     LayerPlan plan = layer.getValue();
-    write(Code::LayerPlan, plan.sharesInput, plan.name,
+    write(plan.rowMeans ? Code::LongLayerPlan : Code::LayerPlan,
+          plan.sharesInput, plan.name,
           {plan.input, plan.weights, plan.shift, plan.factor, plan.codes,
            plan.scales, plan.zeroPoints, plan.bias});
     writer.writeSignedVarInt(plan.rotation);
     writer.writeOwnedBool(plan.isTied);
     writer.writeOptionalAttribute(plan.leastFill);
     writer.writeOwnedBool(plan.isPromoted);
+    if (plan.rowMeans)
+      writer.writeAttribute(plan.rowMeans);
     return success();
   }
   if (auto plan = dyn_cast<PlanAttr>(attr)) {

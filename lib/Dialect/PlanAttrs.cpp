@@ -17,7 +17,7 @@ LayerPlanAttr LayerPlanAttr::get(const LayerPlan &plan) {
   return get(plan.name.getContext(), plan.name, plan.input, plan.weights,
              plan.shift, plan.factor, plan.rotation, plan.codes, plan.scales,
              plan.zeroPoints, plan.bias, plan.sharesInput, plan.isTied,
-             plan.leastFill, plan.isPromoted);
+             plan.leastFill, plan.isPromoted, plan.rowMeans);
 }
 
 LayerPlanAttr LayerPlanAttr::getChecked(EmitErrorFn emitError,
@@ -26,14 +26,14 @@ LayerPlanAttr LayerPlanAttr::getChecked(EmitErrorFn emitError,
                     plan.weights, plan.shift, plan.factor, plan.rotation,
                     plan.codes, plan.scales, plan.zeroPoints, plan.bias,
                     plan.sharesInput, plan.isTied, plan.leastFill,
-                    plan.isPromoted);
+                    plan.isPromoted, plan.rowMeans);
 }
 
 LayerPlan LayerPlanAttr::getValue() const {
   return {getName(),       getInput(),    getWeights(),     getShift(),
           getFactor(),     getRotation(), getCodes(),       getScales(),
           getZeroPoints(), getBias(),     getSharesInput(), getTied(),
-          getLeastFill(),  getPromoted()};
+          getLeastFill(),  getPromoted(), getRowMeans()};
 }
 
 /// The shapes depend on the layer, so applying the plan checks those.
@@ -55,9 +55,10 @@ LogicalResult LayerPlanAttr::verify(EmitErrorFn emitError, StringAttr,
                                     int64_t rotation, ElementsAttr codes,
                                     ElementsAttr scales,
                                     ElementsAttr zeroPoints, ElementsAttr bias,
-                                    bool, bool, FloatAttr leastFill, bool) {
+                                    bool, bool, FloatAttr leastFill, bool,
+                                    ElementsAttr rowMeans) {
   // layer_plan_c1
-  for (ElementsAttr vector : {shift, factor, bias})
+  for (ElementsAttr vector : {shift, factor, bias, rowMeans})
     if (vector && (vector.getShapedType().getRank() != 1 ||
                    !vector.getElementType().isF32()))
       return emitError() << "expected a vector of f32, but got "

@@ -62,6 +62,12 @@ void quantopt::buildRepair(OpPassManager &pm, const QuantizeOptions &options) {
   });
 }
 
+void quantopt::buildConvertToFP8(OpPassManager &pm, bool isForExport) {
+  pm.addPass(createUpgradePass());
+  pm.addPass(createPlanFP8Pass({isForExport}));
+  buildToFP8(pm);
+}
+
 void quantopt::buildConvert(OpPassManager &pm, const QuantizeOptions &options) {
   buildConvertWith(pm, options, /*planner=*/nullptr);
 }
@@ -69,7 +75,7 @@ void quantopt::buildConvert(OpPassManager &pm, const QuantizeOptions &options) {
 static void addConvertPasses(OpPassManager &pm, const QuantizeOptions &options,
                              Planner *planner) {
   if (options.isScheme(Scheme::FP8)) {
-    buildToFP8(pm, /*splitsMeans=*/!options.isForExport());
+    buildConvertToFP8(pm, options.isForExport());
   } else {
     buildRepairWith(pm, options, planner);
     buildToInteger(pm, {options.integerIO, options.integerOnly});

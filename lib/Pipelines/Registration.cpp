@@ -167,7 +167,7 @@ static void registerConversions() {
       "quantopt-to-fp8",
       "Turns the linear layers of an annotated module into FP8 layers",
       [](OpPassManager &pm) {
-        buildAsGuest(pm, [](OpPassManager &own) { buildToFP8(own); });
+        buildAsGuest(pm, [](OpPassManager &own) { buildConvertToFP8(own); });
       });
   PassPipelineRegistration<>(
       "quantopt-to-fake-quant",

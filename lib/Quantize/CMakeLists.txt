@@ -7,12 +7,16 @@ quantopt_add_library(QuantOptQuantize IR
   Calibrate/ReachedPart.cpp
   Options.cpp
   Plan/ApplyPlan.cpp
+  Plan/Biases.cpp
   Plan/EmbeddingTables.cpp
+  Plan/Equalization.cpp
   Plan/FittedOperand.cpp
   Plan/FoldQParams.cpp
   Plan/Groups.cpp
   Plan/Layer.cpp
+  Plan/PlanFP8.cpp
   Plan/RangePolicy.cpp
+  Plan/Streams.cpp
   Plan/Tensors.cpp
   Plan/Weights.cpp
   Profile/AttachProfile.cpp

@@ -146,9 +146,16 @@ def save_uneven_net(path, middle="Relu (b)", pool="GlobalAveragePool (f)"):
 UNEVEN_IMAGES = draw(40, 3, 16, 16) + draw(40, 3, 1, 1)
 
 
-@pytest.mark.parametrize("pool", ["GlobalAveragePool (f)", "ReduceMean <axes = [-1, 2]> (f)"])
-def test_uneven_images_are_evened_out_in_the_weights(tmp_path, capfd, pool):
-    model, x = quantopt.load(save_uneven_net(tmp_path / "m.onnx", pool=pool)), UNEVEN_IMAGES
+@pytest.mark.parametrize(
+    "change",
+    [
+        {},
+        {"pool": "ReduceMean <axes = [-1, 2]> (f)"},
+        {"middle": "LeakyRelu (b)", "pool": "AveragePool <kernel_shape = [16, 16]> (f)"},
+    ],
+)
+def test_uneven_images_are_evened_out_in_the_weights(tmp_path, capfd, change):
+    model, x = quantopt.load(save_uneven_net(tmp_path / "m.onnx", **change)), UNEVEN_IMAGES
     _, kinds, error = export(model, tmp_path, x)
     assert kinds["QLinearConv"] == 2
     # Statistics are those of the graph as it came.
@@ -160,7 +167,14 @@ def test_uneven_images_are_evened_out_in_the_weights(tmp_path, capfd, pool):
 
 
 @pytest.mark.parametrize(
-    "change", [{"middle": "Softsign (b)"}, {"pool": "ReduceMean <axes = [1, 2], keepdims = 0> (f)"}]
+    "change",
+    [
+        {"middle": "Softsign (b)"},
+        {"middle": "Mul (b, b)"},
+        {"middle": "Add (b, bias)"},
+        {"middle": "Transpose <perm = [0, 2, 1, 3]> (b)"},
+        {"pool": "ReduceMean <axes = [1, 2], keepdims = 0> (f)"},
+    ],
 )
 def test_no_factor_passes_what_would_change_it(tmp_path, change):
     model = quantopt.load(save_uneven_net(tmp_path / "m.onnx", **change))
@@ -203,6 +217,24 @@ def mlp(tmp_path):
 def test_few_bits(mlp, tmp_path, options):
     _, kinds, _ = export(quantopt.load(mlp), tmp_path, draw(256, 80), **options)
     assert kinds["MatMulNBits"] == 2
+
+
+@pytest.mark.parametrize(
+    ("layer", "bias"),
+    [
+        ("y = Gemm (x, w, b)", [0, 1, -1, 1]),
+        ("y = Gemm (x, w, b)", 1),
+        ("a = MatMul (x, w)  y = Add (b, a)", [0, 1, -1, 1]),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"activations": "i8", "symmetric": True}])
+def test_dead_channels_keep_their_bias(tmp_path, layer, bias, options):
+    """Their products have steps so fine that 32 bits would not hold the bias."""
+    graph = f"g (float[N, 8] x) => (float[N, 4] y) {{ {layer} }}"
+    arrays = {"w": np.float32(draw(8, 4) * [1, 1e-8, 1e-30, 0]), "b": np.float32(bias)}
+    model, x = quantopt.load(save_onnx(tmp_path / "m.onnx", graph, arrays)), draw(64, 8)
+    path, _, _ = export(model, tmp_path, x, **options)
+    np.testing.assert_allclose(run_optimized(path, x)[0][:, 1:], model.compile()(x)[:, 1:], 1e-4)
 
 
 def test_uneven_channels_are_scaled(mlp, tmp_path):

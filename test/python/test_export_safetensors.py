@@ -75,19 +75,20 @@ def test_refusals(llama, options, message):
         llama[1].quantize(deploy="safetensors", **options)
 
 
-def test_fp8_is_planned_as_the_folder_has_it(tmp_path):
+@pytest.mark.parametrize(("inner", "form"), [(128, "float8 block"), (160, "float8 channel")])
+def test_fp8_is_planned_as_the_folder_has_it(tmp_path, inner, form):
     """Native code takes out a part that the rows of the weights share, and a folder cannot."""
     torch.manual_seed(0)
-    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 1}
+    sizes = {"hidden_size": 128, "intermediate_size": inner, "num_hidden_layers": 1}
     config = transformers.LlamaConfig(
         vocab_size=200, num_attention_heads=2, use_cache=False, **sizes
     )
     module = transformers.LlamaForCausalLM(config).eval().requires_grad_(False)
-    module.model.layers[0].mlp.down_proj.weight += torch.randn(128)
+    module.model.layers[0].mlp.down_proj.weight += torch.randn(inner)
     model = quantopt.from_torch(module, torch.tensor(TOKENS[0]), check=False)
     quantized = model.quantize(deploy="safetensors", scheme="fp8")
     quantized.export(tmp_path / "q", check=False)
-    assert set(assert_loads_in_vllm(tmp_path / "q", module).values()) == {"float8 block"}
+    assert set(assert_loads_in_vllm(tmp_path / "q", module).values()) == {form}
     loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "q")
     exact, actual = (m(torch.tensor(TOKENS[0])).logits.detach().numpy() for m in (module, loaded))
     own = quantized.compile()(TOKENS[0])

@@ -151,6 +151,19 @@ def test_dead_channels_keep_their_bias(tmp_path, options):
         assert relative_error(actual[..., 0], exact[..., 0]) < 0.05
 
 
+def test_the_plan_knows_of_a_layer_that_no_kernel_takes(tmp_path, capfd):
+    """A step of its products is several steps of its clamped result."""
+
+    def write(g, x):
+        connect(g, x, RNG.normal(0, 1e4, (4, 8)), np.zeros(4), activation=3)
+
+    _, quantized, path = export(tmp_path, write, activations="i8", min_sqnr=-100)
+    assert "1 of 2 layers in int8" in capfd.readouterr().err
+    assert "FULLY_CONNECTED" in list_float_operators(path)
+    for actual in run_everywhere(path):
+        assert relative_error(actual, run_all(quantized.compile())) < 0.05
+
+
 def with_a_large_channel(g, x):
     gains = np.array([300, *[1] * 7])
     y = connect(g, x, np.diag(gains), np.zeros(8))

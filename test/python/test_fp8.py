@@ -242,14 +242,33 @@ def test_linear_layer(target, shape):
         assert np.all(np.abs(error) <= tolerance * (np.abs(a) @ np.abs(b) + np.abs(bias)))
 
 
-def test_what_all_channels_share_stays_exact():
+def test_what_all_channels_share_stays_exact(tmp_path):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((4, 64), np.float32)
     w = np.float32(rng.standard_normal((64, 300)) + 30 * rng.standard_normal((64, 1)))
-    y = quantopt.parse(linear(w, rows=4)).quantize(scheme="fp8").compile()(x)
+    model = quantopt.parse(linear(w, rows=4)).quantize(scheme="fp8")
+    model.save(tmp_path / "q.mlirbc")
+    saved = quantopt.load(tmp_path / "q.mlirbc")
+    assert "row_means" in str(saved) and str(saved) == str(model)
+    y = saved.compile()(x)
     expected = x @ w
     assert relative_error(y, expected) < 0.005
     assert relative_error(np.diff(y), np.diff(expected)) < 0.05
+
+
+@each_target
+def test_a_scale_for_each_token_and_column(target):
+    """A plan for export has these where the sizes are no whole blocks."""
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.standard_normal((5, 200)) * rng.uniform(0.1, 10, (5, 1)))
+    w = np.float32(rng.standard_normal((200, 130)) * rng.uniform(0.1, 10, 130))
+    bias = np.float32(100 * rng.standard_normal(130))
+    model = quantopt.parse(linear(w, bias, None, relu=True))
+    model = model.transform("quantopt-quantize{scheme=fp8 deploy=safetensors}")
+    a = np.float64(dequantize(*quantize(x, (1, 200)), (1, 200)))
+    b = np.float64(dequantize(*quantize(w, (200, 1)), (200, 1)))
+    error = compile_for(model, target)(x) - np.maximum(a @ b + bias, 0)
+    assert np.all(np.abs(error) <= 2**-10 * (np.abs(a) @ np.abs(b) + np.abs(bias)))
 
 
 def test_scales_must_fit_the_codes():

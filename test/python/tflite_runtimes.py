@@ -1,5 +1,6 @@
 """Runs a TFLite file in each runtime, and lists what is in it."""
 
+import faulthandler
 import multiprocessing
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from functools import partial
@@ -65,7 +66,7 @@ RUNTIMES = {
 
 def run_apart(run, path, samples):
     """Calls one of `RUNTIMES` in a child process, as they abort on some files."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), faulthandler.disable) as child:
         try:
             return child.submit(run, path, samples).result()
         except BrokenProcessPool as error:

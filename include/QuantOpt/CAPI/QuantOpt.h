@@ -124,13 +124,20 @@ QuantOptError *quantoptModuleReport(const QuantOptModule *quantized,
                                     void *userData);
 /// One array of a plan. It is valid during the callback.
 typedef struct {
-  /// The `owner` is a layer, or else a marked tensor.
+  /// The `owner` is a layer, or else a marked tensor. It is empty for the
+  /// fields of `#quantopt.plan` itself, such as `float_tables` and
+  /// `error.sqnr`.
   bool isLayer;
   const char *owner;
-  /// As `#quantopt.layer_plan` has it. The encodings `input`, `weights` and a
-  /// tensor's `values` each give a `.type`, which is the bits and the sign, and
-  /// a `.scale` and a `.zero_point` unless those are found at run time. Codes
-  /// in groups come unpacked, with their padding and a `group_size`.
+  /// As `#quantopt.layer_plan` has it, with flags as 0 or 1. The encodings
+  /// `input`, `weights`, `tables` and a tensor's `values` each give:
+  ///
+  /// - `.type`: the bits and the sign;
+  /// - `.kind`: 0 to 4, for integers, E4M3, E5M2, E2M1 and NF4;
+  /// - `.range`, `.axes` and `.block`, as `#quantopt.encoding` has them;
+  /// - `.scale` and `.zero_point`, unless those are found at run time.
+  ///
+  /// Codes in groups come unpacked, with their padding and a `group_size`.
   const char *name;
   /// NumPy's name for it.
   const char *elementType;
@@ -143,11 +150,20 @@ typedef struct {
 typedef void (*QuantOptPlanCallback)(const QuantOptPlanField *field,
                                      void *userData);
 
-/// Gives an exporter the plan of a function that was quantized with `deploy`.
+/// Gives the plan of a function that has been quantized.
 QuantOptError *quantoptModuleReadPlan(const QuantOptModule *module,
                                       const char *function,
                                       QuantOptPlanCallback callback,
                                       void *userData);
+/// Chooses how to even out the channels of images within the float weights of a
+/// `marked` module, which has samples attached. A layer gets an `input_factor`
+/// for the weights of each input channel, an `output_factor` for the weights
+/// and the bias of each output channel, or both. Together they keep the
+/// meaning.
+QuantOptError *quantoptModulePlanEqualization(const QuantOptModule *marked,
+                                              const char *function,
+                                              QuantOptPlanCallback callback,
+                                              void *userData);
 /// Gives a copy of a `marked` module that has the plan of `planned`, for
 /// `quantopt-apply-plan` to apply.
 QuantOptError *quantoptModuleCopyPlan(const QuantOptModule *marked,

@@ -74,19 +74,12 @@ def FactorScalesPass : Pass<"quantopt-factor-scales", "ModuleOp"> {
 }
 
 def FormFP8LayersPass : Pass<"quantopt-form-fp8-layers", "ModuleOp"> {
-  let summary = "Turns the linear layers of an annotated module into FP8 layers";
+  let summary = "Builds the FP8 layers that a function's plan has";
   let description = [{
-    Each matrix product with constant weights gets `e4m3` weights in blocks of
-    128x128, and encodes its input in blocks of 1x128 as it runs. No samples
-    are needed. Convolutions and products of two activations stay in float.
-
-    If the output channels have much of their weights in common, as in the head
-    of a language model, that part is taken out and applied in float.
+    Each takes its codes and scales from the plan, and encodes its input as it runs.
+    The plan's `row_means` become a float product that joins the layer's sums. Scales for
+    whole rows and columns are applied around a layer in blocks. All marks are removed.
   }];
-  let options = [
-    Option<"splitsMeans", "split-means", "bool", "true",
-           "Take the common part out, which no exported file can express">
-  ];
   let dependentDialects = GraphDialects;
 }
 

@@ -246,7 +246,10 @@ def QuantOpt_LayerPlanAttr : QuantOpt_Attr<"LayerPlan", "layer_plan"> {
     - `shift` and `factor` have a value for each input channel, and `rotation` is
       the block of a `quantopt.rotate`.
     - `codes` are constant weights, already rounded. Those in groups are packed,
-      and come with `scales` and perhaps `zero_points`.
+      and come with `scales` and perhaps `zero_points`. Those of an FP8 layer, whose
+      `input` is `e4m3`, are a byte each, with `scales` for their blocks.
+    - `row_means` has a value for each input channel of an FP8 layer. It has been taken
+      out of all columns of `codes`, and is applied in float.
     - `bias` has a value for each output channel.
     - `shares_input` lets a skip connection read the codes of the input.
     - With `tied`, an embedding table that equals the weights is read from `codes`.
@@ -263,8 +266,8 @@ def QuantOpt_LayerPlanAttr : QuantOpt_Attr<"LayerPlan", "layer_plan"> {
 
     Constraints:
 
-    - (C1) `shift`, `factor` and `bias` are vectors of `f32`, and the first two
-      have the same length.
+    - (C1) `shift`, `factor`, `bias` and `row_means` are vectors of `f32`, and the
+      first two have the same length.
     - (C2) `codes` have an encoding, which describes them with one scale, or
       with one for each position on their last axis. Or they are a matrix of bytes,
       and have `scales`.
@@ -285,7 +288,8 @@ def QuantOpt_LayerPlanAttr : QuantOpt_Attr<"LayerPlan", "layer_plan"> {
     DefaultValuedParameter<"bool", "false">:$shares_input,
     DefaultValuedParameter<"bool", "false">:$tied,
     OptionalParameter<"::mlir::FloatAttr">:$least_fill,
-    DefaultValuedParameter<"bool", "false">:$promoted);
+    DefaultValuedParameter<"bool", "false">:$promoted,
+    OptionalParameter<"::mlir::ElementsAttr">:$row_means);
   let assemblyFormat = "`<` struct(params) `>`";
   let extraClassDeclaration = [{
     /// These convert from and to a form that can be changed.
@@ -296,7 +300,8 @@ def QuantOpt_LayerPlanAttr : QuantOpt_Attr<"LayerPlan", "layer_plan"> {
 
     /// Whether the input gets its scales at run time.
     bool isPerToken() const { return getInput() && getInput().hasScaleTensor(); }
-    bool isGrouped() const { return static_cast<bool>(getScales()); }
+    bool isFP8() const { return getInput() && !getInput().isInteger(); }
+    bool isGrouped() const { return getScales() && !isFP8(); }
     bool transformsInput() const {
       return getShift() || getFactor() || getRotation() > 0;
     }

@@ -50,6 +50,7 @@ struct LayerPlan {
   bool sharesInput = false, isTied = false;
   FloatAttr leastFill = {};
   bool isPromoted = false;
+  ElementsAttr rowMeans = {};
 };
 
 /// The elements of a kind other than integers.
@@ -72,6 +73,12 @@ class ConstantData;
 SmallVector<uint64_t> packPanels(const ConstantData &weights,
                                  EncodingAttr params, PanelLayout layout,
                                  MutableArrayRef<char> panels);
+
+/// Applies `quantopt.encode` to a constant. Returns the codes, the scales and,
+/// if the format has them, the zero points.
+SmallVector<ElementsAttr, 3> encodeBlocks(EncodingAttr params,
+                                          const BlockLayout &layout,
+                                          const ConstantData &floats);
 
 /// Applies `quantopt.decode` to constants. `zeroPoints` may be null.
 void decodeBlocks(EncodingAttr params, const BlockLayout &layout,

@@ -19,6 +19,9 @@ void buildConvert(OpPassManager &pm, const QuantizeOptions &options);
 void buildConvertWith(OpPassManager &pm, const QuantizeOptions &options,
                       Planner *planner);
 
+/// `--quantopt-to-fp8`: plans a marked module in FP8, and converts it.
+void buildConvertToFP8(OpPassManager &pm, bool isForExport = false);
+
 /// `--quantopt-repair`: plans a calibrated module, and fake-quantizes it.
 void buildRepair(OpPassManager &pm, const QuantizeOptions &options);
 

@@ -43,7 +43,7 @@ void buildToInteger(OpPassManager &pm, ToIntegerOptions options = {});
 /// Runs `buildToInteger` only on a module that another tool has quantized.
 void buildToIntegerIfPrequantized(OpPassManager &pm,
                                   ToIntegerOptions options = {});
-void buildToFP8(OpPassManager &pm, bool splitsMeans = true);
+void buildToFP8(OpPassManager &pm);
 void buildToFakeQuant(OpPassManager &pm);
 /// With `quantTypes`, layers become float contractions of `quant.dcast`.
 void buildLowerToLinalg(OpPassManager &pm, bool quantTypes = false);

@@ -101,6 +101,22 @@ def PlanPass : Pass<"quantopt-plan", "ModuleOp"> {
   }];
 }
 
+def PlanFP8Pass : Pass<"quantopt-plan-fp8", "ModuleOp"> {
+  let summary = "Plans the marked linear layers in FP8";
+  let description = [{
+    Each matrix product with constant weights gets `e4m3` weights in blocks of
+    128x128, and an input in blocks of 1x128. No samples are needed. Convolutions
+    and products of two activations stay in float.
+
+    If the output channels have much of their weights in common, as in the head
+    of a language model, the plan takes that part out, to be applied in float.
+  }];
+  let options = [
+    Option<"isForExport", "for-export", "bool", "false",
+           "Plan what vLLM loads: no common part, and a scale for each channel and token unless all layers are whole blocks">
+  ];
+}
+
 def ApplyPlanPass : Pass<"quantopt-apply-plan", "ModuleOp"> {
   let summary = "Quantizes the marked layers as their plans say";
   let description = [{

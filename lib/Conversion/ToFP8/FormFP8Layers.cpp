@@ -7,13 +7,10 @@
 #include "QuantOpt/Conversion/Passes.h"
 #include "QuantOpt/Transforms/RaiseContraction.h"
 
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/Patterns.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
-
-#include "mlir/IR/TypeUtilities.h"
-
-#include <cmath>
 
 namespace mlir::quantopt {
 #define GEN_PASS_DEF_FORMFP8LAYERSPASS
@@ -23,56 +20,16 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// The share of the weights' energy from which their mean is worth a
-/// matrix-vector product. Random weights have one over their number of columns.
-static constexpr double kMinMeanShare = 0.1;
-
-/// The mean of each row of `weights`; empty if it is too small to matter.
-static SmallVector<float> findRowMeans(const ConstantData &weights) {
-  int64_t columns = weights.getType().getDimSize(1);
-  if (columns < MatmulOp::kGroupSize)
-    return {};
-  SmallVector<float> means;
-  double energy = 0, meanEnergy = 0;
-  for (int64_t row = 0; row < weights.size(); row += columns) {
-    double sum = 0;
-    for (int64_t i = row; i < row + columns; ++i) {
-      sum += weights.getFloat(i);
-      energy += std::pow(weights.getFloat(i), 2);
-    }
-    means.push_back(static_cast<float>(sum / static_cast<double>(columns)));
-    meanEnergy += sum * means.back();
-  }
-  return meanEnergy > kMinMeanShare * energy ? means : SmallVector<float>();
-}
-
-/// FP8's error is relative, so a part that all output channels have in common
-/// would drown their differences, which is what a language model's head is read
-/// for. This takes that part out of the weights, and applies it in float.
-static void splitRowMeans(MatmulOp layer) {
-  std::optional<ConstantData> weights = ConstantData::get(layer.getWeights());
-  SmallVector<float> means = findRowMeans(*weights);
-  if (means.empty())
-    return;
-  OpBuilder builder(layer);
-  TensorBuilder b(builder, layer.getLoc());
-  Type f32 = builder.getF32Type();
-  int64_t columns = weights->getType().getDimSize(1);
-  layer.getWeightsMutable().set(b.constant(
-      makeConstant(weights->getType(), [&](MutableArrayRef<char> bytes) {
-        for (int64_t i = 0; i < weights->size(); ++i)
-          setFloat(bytes, f32, i, weights->getFloat(i) - means[i / columns]);
-      })));
-
+/// Adds the product of the input with `means` to each of the layer's sums.
+static void addRowMeans(TensorBuilder &b, MatmulOp layer, ElementsAttr means) {
   Value input = layer.getInput();
   AffineMap identity = b.getIdentity(input);
   AffineMap rows = identity.dropResult(identity.getNumResults() - 1);
-  Value vector = b.constant(DenseElementsAttr::get(
-      RankedTensorType::get(std::ssize(means), f32), ArrayRef(means)));
+  Value zeros = b.fill(ArrayRef(b.getSizes(input)).drop_back(),
+                       b.zero(means.getElementType()));
   Value common = b.generic(
-      {{input, identity}, {vector, identity.getMinorSubMap(1)}},
-      {b.fill(ArrayRef(b.getSizes(input)).drop_back(), b.zero(f32)), rows},
-      [&](ValueRange args) {
+      {{input, identity}, {b.constant(means), identity.getMinorSubMap(1)}},
+      {zeros, rows}, [&](ValueRange args) {
         return b.add(args[2], b.multiply(args[0], args[1]));
       });
   common.getDefiningOp()->setAttr(QuantOptDialect::kNameAttr,
@@ -81,58 +38,125 @@ static void splitRowMeans(MatmulOp layer) {
   b.addToSum(layer, [&] { return element; });
 }
 
-static void encodeOperands(MatmulOp layer) {
-  OpBuilder builder(layer);
-  auto encode = [&](OpOperand &operand, EncodingAttr params) {
-    auto cast =
-        EncodeOp::create(builder, layer.getLoc(), operand.get(), params);
-    operand.set(cast.getCodes());
-    layer.getScalesMutable().append(cast.getScales());
-  };
-  auto [inputParams, weightParams] = layer.getFP8Encodings();
-  encode(layer.getInputMutable(), inputParams);
-  encode(layer.getWeightsMutable(), weightParams);
-  layer.setInputParamsAttr(inputParams);
-  layer.setWeightParamsAttr(weightParams);
+/// A layer takes only scales for blocks. So each group of a token gets the
+/// token's scale, each block of weights gets 1, and the scales of the columns
+/// multiply the result, ahead of the bias.
+static void spreadScales(OpBuilder &builder, MatmulOp layer,
+                         ElementsAttr columnScales, Value &inputScales,
+                         Value &weightScales) {
+  TensorBuilder b(builder, layer.getLoc());
+  Type f32 = builder.getF32Type();
+  BlockLayout squares{{MatmulOp::kGroupSize, MatmulOp::kGroupSize}};
+  RankedTensorType blocks =
+      squares.getScaleType(layer.getWeights().getType(), f32);
+  weightScales = b.constant(DenseElementsAttr::get(blocks, 1.0F));
+
+  SmallVector<OpFoldResult> sizes = b.getSizes(inputScales);
+  sizes.back() = builder.getIndexAttr(blocks.getDimSize(0));
+  AffineMap identity = b.getIdentity(inputScales);
+  unsigned last = identity.getNumResults() - 1;
+  AffineExpr zero = builder.getAffineConstantExpr(0);
+  inputScales = b.generic(
+      {{inputScales, identity.dropResult(last).insertResult(zero, last)}},
+      {b.empty(sizes, f32), identity}, [](ValueRange args) { return args[0]; });
+
+  Value sums = layer.getResult();
+  auto uses = llvm::to_vector(llvm::make_pointer_range(sums.getUses()));
+  builder.setInsertionPointAfter(layer);
+  AffineMap columns = identity.getMinorSubMap(1);
+  Value result =
+      b.map(sums, {{b.constant(columnScales), columns.insertResult(zero, 0)}},
+            f32, [&](ValueRange args) { return b.multiply(args[0], args[1]); });
+  if (layer.getBias())
+    result = b.addTo(result, {layer.getBias(), columns});
+  layer.getBiasMutable().clear();
+  for (OpOperand *use : uses)
+    use->set(result);
 }
 
-static bool isLinearLayer(const Contraction &contraction) {
-  return !contraction.isConv() && contraction.weights.dims.size() == 2;
+/// Whether `plan` is one that `--quantopt-plan-fp8` could make for `layer`.
+static bool fits(LayerPlanAttr plan, MatmulOp layer) {
+  MLIRContext *context = layer.getContext();
+  RankedTensorType type = layer.getWeights().getType();
+  std::pair given(plan.getInput(), plan.getWeights());
+  std::pair whole(
+      EncodingAttr::getForRows(context, layer.getInput().getType().getRank(),
+                               EncodingAttr::kWholeAxis, ElementKind::E4M3),
+      EncodingAttr::getForBlocks(context, ElementKind::E4M3,
+                                 {EncodingAttr::kWholeAxis, 1}));
+  ElementsAttr means = plan.getRowMeans();
+  bool yieldsSum = llvm::hasSingleElement(layer.getEpilogue().getOps());
+  if (!plan.getScales() || plan.transformsInput() || plan.getBias() ||
+      plan.getCodes().getShapedType().getShape() != type.getShape() ||
+      (given != layer.getFP8Encodings() &&
+       (given != whole || means || !yieldsSum)))
+    return false;
+  BlockLayout layout{plan.getWeights().getBlockShape(type.getShape())};
+  return plan.getScales().getType() ==
+             layout.getScaleType(type, type.getElementType()) &&
+         (!means || means.size() == type.getDimSize(0));
+}
+
+static LogicalResult applyPlan(MatmulOp layer, LayerPlanAttr plan) {
+  if (!fits(plan, layer))
+    return emitError(layer.getLoc(), "the plan for layer '")
+           << layer.getName()
+           << "' does not fit it; it was made for another model";
+  OpBuilder builder(layer);
+  TensorBuilder b(builder, layer.getLoc());
+  if (plan.getRowMeans())
+    addRowMeans(b, layer, plan.getRowMeans());
+  auto input = b.create<EncodeOp>(layer.getInput(), plan.getInput());
+  layer.getInputMutable().set(input.getCodes());
+  layer.getWeightsMutable().set(b.constant(plan.getCodes()));
+  Value inputScales = input.getScales(),
+        weightScales = b.constant(plan.getScales());
+  auto [inputParams, weightParams] = layer.getFP8Encodings();
+  if (plan.getWeights() != weightParams)
+    spreadScales(builder, layer, plan.getScales(), inputScales, weightScales);
+  layer.getScalesMutable().assign({inputScales, weightScales});
+  layer.setInputParamsAttr(inputParams);
+  layer.setWeightParamsAttr(weightParams);
+  return success();
+}
+
+static LogicalResult formLayers(func::FuncOp function, PlanAttr plan) {
+  llvm::StringMap<LayerPlanAttr> byName = plan.getLayersByName();
+  auto isPlanned = [&](StringRef name) {
+    return byName.contains(name) && byName[name].isFP8();
+  };
+  SmallVector<Operation *> planned;
+  function.walk([&](linalg::LinalgOp op) {
+    if (isPlanned(getLayerName(op)) && matchContraction(op))
+      planned.push_back(op);
+  });
+  IRRewriter rewriter(function);
+  for (Operation *op : planned)
+    if (std::optional<Contraction> contraction = matchContraction(op);
+        contraction && contraction->weights.dims.size() == 2)
+      (void)raiseContraction(rewriter, *contraction);
+  if (failed(applyPatterns(function, populateSinkTransposePatterns)))
+    return failure();
+  auto apply = [&](MatmulOp layer) -> WalkResult {
+    return isPlanned(layer.getName()) && !layer.getWeightParamsAttr()
+               ? applyPlan(layer, byName[layer.getName()])
+               : success();
+  };
+  return failure(function.walk(apply).wasInterrupted());
 }
 
 namespace {
 
 struct FormFP8LayersPass
     : quantopt::impl::FormFP8LayersPassBase<FormFP8LayersPass> {
-  using Base::Base;
-
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    SetVector<Operation *> marked;
-    module.walk([&](CalibrateOp op) {
-      if (op.getChannelAxes())
-        marked.insert_range(op->getUsers());
-    });
     eraseMarks(module);
     QuantOptDialect::stampFormat(module);
-
-    IRRewriter rewriter(module);
-    for (Operation *op : marked)
-      if (std::optional<Contraction> contraction = matchContraction(op);
-          contraction && isLinearLayer(*contraction))
-        (void)raiseContraction(rewriter, *contraction);
-    // Folds the weights into the layers' layout.
-    if (failed(applyPatterns(module, populateSinkTransposePatterns)))
-      return signalPassFailure();
-    module.walk([&](MatmulOp layer) {
-      if (getElementTypeOrSelf(layer.getWeights()).isF32() &&
-          layer.getWeights().getType().getRank() == 2 &&
-          ConstantData::isReadable(layer.getWeights())) {
-        if (splitsMeans)
-          splitRowMeans(layer);
-        encodeOperands(layer);
-      }
-    });
+    for (auto function : module.getOps<func::FuncOp>())
+      if (PlanAttr plan = PlanAttr::of(function);
+          plan && failed(formLayers(function, plan)))
+        return signalPassFailure();
   }
 };
 

@@ -54,9 +54,8 @@ void quantopt::buildToIntegerIfPrequantized(OpPassManager &pm,
           [&](OpPassManager &nested) { buildToInteger(nested, options); });
 }
 
-void quantopt::buildToFP8(OpPassManager &pm, bool splitsMeans) {
-  pm.addPass(createUpgradePass());
-  pm.addPass(createFormFP8LayersPass({splitsMeans}));
+void quantopt::buildToFP8(OpPassManager &pm) {
+  pm.addPass(createFormFP8LayersPass());
   pm.addPass(createCSEPass());
   pm.addPass(createFuseElementwisePass());
   pm.addPass(createFuseEpiloguesPass());

@@ -6,6 +6,7 @@
 
 #include "Repairer.h"
 
+#include "Plan/Biases.h"
 #include "Plan/EmbeddingTables.h"
 #include "Plan/Tensors.h"
 #include "QuantOpt/Dialect/Resources.h"
@@ -32,7 +33,8 @@ FailureOr<PlanAttr> Repairer::write(const Candidate &candidate,
   FailureOr<DictionaryAttr> tensors =
       planTensors(function, *layers, policy, options, candidate.hasTables,
                   candidate.repairs.range);
-  if (failed(tensors))
+  if (failed(tensors) ||
+      failed(fitBiases(function, *layers, *tensors, options)))
     return failure();
   MLIRContext *context = function.getContext();
   return PlanAttr::get(context, ArrayAttr::get(context, *layers), *tensors,

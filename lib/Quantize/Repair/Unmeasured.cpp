@@ -9,6 +9,7 @@
 #include "LayerTuner.h"
 
 #include "BitBudget.h"
+#include "Plan/Biases.h"
 #include "Plan/Tensors.h"
 #include "QuantOpt/Analysis/Statistics.h"
 #include "QuantOpt/Numerics/Tails.h"
@@ -71,7 +72,8 @@ quantopt::planWithoutSamples(func::FuncOp function, RangePolicy &policy,
   FailureOr<DictionaryAttr> tensors = DictionaryAttr();
   if (options.isForExport())
     tensors = planTensors(function, *layers, policy, options, options.tables);
-  if (failed(tensors))
+  if (failed(tensors) ||
+      failed(fitBiases(function, *layers, *tensors, options)))
     return failure();
   MLIRContext *context = function.getContext();
   return PlanAttr::get(context, ArrayAttr::get(context, *layers), *tensors,

@@ -30,7 +30,7 @@ static constexpr double kSecondsForReport = 60;
 /// plan, and states all that there is to know itself.
 static LayerPlanAttr findPlan(StringAttr name, LayerPlanAttr planned,
                               LayerOpInterface op) {
-  if (planned && planned.getWeights())
+  if (planned && planned.getWeights() && !planned.isFP8())
     return planned;
   if (!op || !op.getInputParamsAttr() || op.getPacked() ||
       op.getScales().size() > 1)

@@ -1,7 +1,7 @@
 """A plan, as arrays."""
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,23 +35,16 @@ class Weights:
     #: By tap, input channel and output channel. Groups may be followed by padding.
     codes: Array
     bits: int
-    #: One, or one for each output channel, or a row of those for each group.
+    #: One, or one for each output channel, or a row of those for each group or block.
     scales: Array
     zero_points: Array
     group_size: int
+    is_fp8: bool
 
-    def join_bias(self, bias: Array, input_scale: float, limit: float) -> tuple["Weights", Array]:
-        """Gives `bias` in steps of the products, of which it takes at most `limit`.
-
-        A channel that is all but dead has steps too fine for that, and gets coarser weights.
-        """
-        needed = np.abs(bias) / input_scale / limit
-        scales = np.maximum(self.scales, needed if self.scales.size > 1 else needed.max())
-        scales = scales.astype(np.float32)
-        centered = self.codes - self.zero_points.astype(np.float32)
-        codes = np.rint(centered * (self.scales / scales)) + self.zero_points
-        steps = np.rint(bias.astype(np.float64) / (scales * np.float32(input_scale)))
-        return replace(self, codes=codes.astype(self.codes.dtype), scales=scales), steps
+    def encode_bias(self, bias: Array, source: Grid) -> tuple[Array, Array]:
+        """Its codes and their scales. The plan leaves half of a 32-bit sum for it."""
+        scales = self.scales * np.float32(source.scale)
+        return np.rint(bias.astype(np.float64) / scales).clip(-(2**30), 2**30), scales
 
 
 @dataclass(frozen=True)
@@ -81,19 +74,24 @@ def read_weights(fields: Fields) -> Weights | Grid | None:
         return read_grid(fields, "weights")
     scales, zero_points = fields["weights.scale"], fields.get("weights.zero_point", np.int64(0))
     group_size = fields["group_size"].item() if "group_size" in fields else 0
-    bits = int(fields["weights.type"][0])
-    return Weights(
-        fields["codes"], bits, scales, np.broadcast_to(zero_points, scales.shape), group_size
-    )
+    bits, is_fp8 = int(fields["weights.type"][0]), bool(fields["weights.kind"].item())
+    zero_points = np.broadcast_to(zero_points, scales.shape)
+    return Weights(fields["codes"], bits, scales, zero_points, group_size, is_fp8)
+
+
+def read_fields(fields: Sequence[Any], of_layers: bool) -> dict[str, Fields]:
+    """Those of each layer, or else of each marked tensor."""
+    owners: dict[str, Fields] = {}
+    for is_layer, owner, name, dtype, shape, data in fields:
+        if owner and is_layer == of_layers:
+            owners.setdefault(owner, {})[name] = np.frombuffer(data, dtype).reshape(shape)
+    return owners
 
 
 class Plan:
     def __init__(self, module: _core.Module) -> None:
-        layers: defaultdict[str, Fields] = defaultdict(dict)
-        tensors: defaultdict[str, Fields] = defaultdict(dict)
-        for is_layer, owner, name, dtype, shape, data in module.plan(""):
-            array = np.frombuffer(data, dtype).reshape(shape)
-            (layers if is_layer else tensors)[owner][name] = array
+        given = module.plan("")
+        layers, tensors = read_fields(given, True), read_fields(given, False)
         self.layers = {
             name: LayerPlan(
                 read_grid(fields, "input"),

@@ -15,7 +15,7 @@ from compressed_tensors.compressors import pack_to_int32
 from compressed_tensors.quantization import QuantizationConfig, preset_name_to_scheme
 from transformers.conversion_mapping import get_model_conversion_mapping
 
-from .. import _core, fp8
+from .. import _core
 from .._error import Error
 from .._files import Paths
 from ..execution.arrays import Array
@@ -61,9 +61,8 @@ class SafetensorsExporter(Exporter):
         self.source = self.origin = origin
         self.module, self.model = module, self.parts[paths[0]]
         self.prefix = paths[0] and f"{paths[0]}."
-        self.is_fp8 = options.get("scheme") == "fp8"
         # transformers would drop experts from a folder of integers, where it looks for packed ones.
-        if not self.is_fp8 and any(
+        if options.get("scheme") != "fp8" and any(
             "experts.*" in pattern
             for conversion in get_model_conversion_mapping(self.model)
             for pattern in conversion.source_patterns
@@ -125,17 +124,12 @@ class SafetensorsExporter(Exporter):
     def read_versions(self) -> list[int]:
         return [parameter._version for parameter in self.model.parameters()]
 
-    def convert_fp8(self, weight: Any, has_blocks: bool) -> tuple[Scheme, dict[str, Any]]:
-        block = (vllm.FP8_BLOCK, vllm.FP8_BLOCK) if has_blocks else (1, weight.shape[1])
-        codes, scales = fp8.quantize(weight.detach().float().numpy(), block)
-        return Scheme("FP8_BLOCK" if has_blocks else "FP8_DYNAMIC"), {
-            "weight": torch.from_numpy(codes).view(torch.float8_e4m3fn),
-            "weight_scale": torch.from_numpy(scales),
-        }
-
     def convert(self, weight: Any, planned: Weights) -> tuple[Scheme, dict[str, Any]]:
         codes = torch.tensor(planned.codes[: weight.shape[1]]).T.contiguous()
-        scales = torch.tensor(planned.scales).reshape(-1, len(codes)).T.contiguous()
+        scales = torch.atleast_2d(torch.tensor(planned.scales)).T.contiguous()
+        if planned.is_fp8:
+            scheme = Scheme("FP8_DYNAMIC" if scales.shape == (len(codes), 1) else "FP8_BLOCK")
+            return scheme, {"weight": codes.view(torch.float8_e4m3fn), "weight_scale": scales}
         if not planned.group_size:
             return Scheme("W8A8"), {"weight": codes, "weight_scale": scales}
         return Scheme(f"W{planned.bits}A16", planned.group_size), {
@@ -154,19 +148,11 @@ class SafetensorsExporter(Exporter):
         if self.read_versions() != self.versions:
             raise Error("the module has changed since it was quantized; import it again")
         state, schemes = dict(self.model.state_dict()), {}
-        plans = {} if self.is_fp8 else Plan(quantized).layers
-        has_blocks = all(vllm.fits_fp8_blocks(own, self.parts[own]) for own in self.chosen)
-        for layer in self.chosen:
-            name, planned = layer.removeprefix(self.prefix), plans.get(layer)
-            weight = state[f"{name}.weight"]
-            if self.is_fp8:
-                schemes[layer], tensors = self.convert_fp8(weight, has_blocks)
-            elif planned and isinstance(planned.weights, Weights):
-                schemes[layer], tensors = self.convert(weight, planned.weights)
-            else:
-                continue
-            del state[f"{name}.weight"]
-            state |= {f"{name}.{role}": tensor for role, tensor in tensors.items()}
+        for layer, planned in Plan(quantized).layers.items():
+            if isinstance(planned.weights, Weights):
+                name = layer.removeprefix(self.prefix)
+                schemes[layer], tensors = self.convert(state.pop(f"{name}.weight"), planned.weights)
+                state |= {f"{name}.{role}": tensor for role, tensor in tensors.items()}
         if violation := vllm.find_violation(schemes, self.parts, self.fused):
             raise Error(f"vLLM could not load the exported model: {violation}")
         # Saving writes to the model's own configuration.

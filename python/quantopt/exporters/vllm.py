@@ -8,8 +8,6 @@ import torch
 
 from ..importers.torch.translate import get_module_path
 
-FP8_BLOCK = 128
-
 
 class Scheme(NamedTuple):
     #: The name of one of compressed-tensors' presets.
@@ -33,14 +31,6 @@ def find_fused(program: Any) -> list[list[str]]:
     return [paths for paths in sets.values() if len(paths) > 1]
 
 
-def fits_fp8_blocks(path: str, layer: Any) -> bool:
-    """Inputs are rounded in whole groups, and each part of a joined layer starts a new block."""
-    sizes = [layer.in_features, layer.out_features]
-    if path.endswith(("qkv_proj", "query_key_value")):
-        sizes.append((layer.out_features - layer.in_features) // 2)
-    return not any(size % FP8_BLOCK for size in sizes)
-
-
 def find_violation(
     schemes: Mapping[str, Scheme], layers: Mapping[str, Any], fused: Sequence[Sequence[str]]
 ) -> str | None:
@@ -51,6 +41,4 @@ def find_violation(
     for path, scheme in schemes.items():
         if scheme.group_size and layers[path].in_features % scheme.group_size:
             return f"the inputs of '{path}' are no whole number of groups"
-        if scheme.preset == "FP8_BLOCK" and not fits_fp8_blocks(path, layers[path]):
-            return f"'{path}' is no whole number of blocks"
     return None

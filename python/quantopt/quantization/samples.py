@@ -108,14 +108,16 @@ def read_kept(module: _core.Module, calibrator: _core.Calibrator) -> list[list[A
     return [arrays[first : first + len(ports)] for first in range(0, len(arrays), len(ports) or 1)]
 
 
-def peek(module: _core.Module, samples: Samples) -> tuple[list[list[Array]], Samples]:
-    """The first few batches, and all of the samples still to be read."""
-    source = Reader(module.calibrator("", "host", 0)).read(samples)
+def peek(module: _core.Module, samples: Samples) -> tuple[_core.Module, Samples]:
+    """`module` with the first few batches attached, and all of the samples still to be read."""
+    calibrator = module.calibrator("", "host", 0)
+    source = Reader(calibrator).read(samples)
     first: list[list[Array]] = []
     size = 0
     while len(first) < MAX_PEEKED_BATCHES and size < MAX_PEEKED_BYTES:
         if (batch := next(source, None)) is None:
             break
+        calibrator.keep(batch)
         first.append(batch)
         size += sum(array.nbytes for array in batch)
-    return first, Batches(chain(first, source))
+    return calibrator.attach_samples(module), Batches(chain(first, source))

@@ -1,31 +1,60 @@
-// RUN: quant-opt %s --quantopt-form-fp8-layers --split-input-file | FileCheck %s
+// RUN: quant-opt %s --quantopt-form-fp8-layers --split-input-file --verify-diagnostics | FileCheck %s
 
-// Both operands are encoded in blocks, and the layer takes their scales.
+// The weights and their scales are the plan's, and the input is encoded in groups.
 // CHECK-LABEL: @linear
 // CHECK: %[[X:.*]], %[[GROUPS:.*]] = quantopt.encode %arg0 <e4m3, axes = [0, 1], block = [1, 128], scale = f32>
-// CHECK: %[[W:.*]], %[[BLOCKS:.*]] = quantopt.encode %{{.*}} <e4m3, axes = [0, 1], block = [128, 128], scale = f32>
+// CHECK: %[[W:.*]] = arith.constant dense<56> : tensor<256x2xi8>
+// CHECK: %[[BLOCKS:.*]] = arith.constant dense<4.480000e+02> : tensor<2x1xf32>
 // CHECK: quantopt.matmul "fc" %[[X]], %[[W]] scales(%[[GROUPS]], %[[BLOCKS]] :
 !input = tensor<3x256xf32>
 !weights = tensor<256x2xf32>
 !output = tensor<3x2xf32>
-func.func @linear(%x: !input) -> !output {
+#plan = #quantopt.plan<layers = [#quantopt.layer_plan<name = "fc",
+    input = <e4m3, axes = [0, 1], block = [1, 128], scale = f32>,
+    weights = <e4m3, axes = [0, 1], block = [128, 128], scale = f32>,
+    codes = dense<56> : tensor<256x2xi8>, scales = dense<448.0> : tensor<2x1xf32>>]>
+func.func @linear(%x: !input) -> !output attributes {quantopt.plan = #plan} {
   %w = arith.constant dense<448.0> : !weights
   %zeros = arith.constant dense<0.0> : !output
-  %0 = quantopt.calibrate "fc.input" %x : !input
-  %1 = quantopt.calibrate "fc.weights" %w {channel_axes = array<i64: 1>} : !weights
-  %2 = linalg.matmul {quantopt.name = "fc"} ins(%0, %1 : !input, !weights) outs(%zeros : !output) -> !output
-  return %2 : !output
+  %0 = linalg.matmul {quantopt.name = "fc"} ins(%x, %w : !input, !weights) outs(%zeros : !output) -> !output
+  return %0 : !output
 }
 
 // -----
 
-// A product of two activations loses its marks, and stays in float.
-// CHECK-LABEL: @activations_stay
-// CHECK: linalg.matmul {quantopt.name = "scores"} ins(%arg0, %arg0 :
-!t = tensor<2x2xf32>
-func.func @activations_stay(%x: !t) -> !t {
-  %zeros = arith.constant dense<0.0> : !t
-  %0 = quantopt.calibrate "scores.input" %x : !t
-  %1 = linalg.matmul {quantopt.name = "scores"} ins(%0, %0 : !t, !t) outs(%zeros : !t) -> !t
-  return %1 : !t
+// The scales of whole columns multiply the result.
+// CHECK-LABEL: @columns
+// CHECK: quantopt.encode %arg0 <e4m3, axes = [0], scale = f32>
+// CHECK: %[[SUMS:.*]] = quantopt.matmul "fc"
+// CHECK: linalg.generic {{.*}} ins(%[[SUMS]], %{{.*}} : tensor<3x2xf32>, tensor<1x2xf32>)
+// CHECK: arith.mulf
+!input = tensor<3x256xf32>
+!weights = tensor<256x2xf32>
+!output = tensor<3x2xf32>
+#plan = #quantopt.plan<layers = [#quantopt.layer_plan<name = "fc",
+    input = <e4m3, axes = [0], scale = f32>,
+    weights = <e4m3, axes = [1], scale = f32>,
+    codes = dense<56> : tensor<256x2xi8>, scales = dense<448.0> : tensor<1x2xf32>>]>
+func.func @columns(%x: !input) -> !output attributes {quantopt.plan = #plan} {
+  %w = arith.constant dense<448.0> : !weights
+  %zeros = arith.constant dense<0.0> : !output
+  %0 = linalg.matmul {quantopt.name = "fc"} ins(%x, %w : !input, !weights) outs(%zeros : !output) -> !output
+  return %0 : !output
+}
+
+// -----
+
+!input = tensor<3x255xf32>
+!weights = tensor<255x2xf32>
+!output = tensor<3x2xf32>
+#plan = #quantopt.plan<layers = [#quantopt.layer_plan<name = "fc",
+    input = <e4m3, axes = [0, 1], block = [1, 128], scale = f32>,
+    weights = <e4m3, axes = [0, 1], block = [128, 128], scale = f32>,
+    codes = dense<56> : tensor<256x2xi8>, scales = dense<448.0> : tensor<2x1xf32>>]>
+func.func @other_model(%x: !input) -> !output attributes {quantopt.plan = #plan} {
+  %w = arith.constant dense<448.0> : !weights
+  %zeros = arith.constant dense<0.0> : !output
+  // expected-error @+1 {{the plan for layer 'fc' does not fit it}}
+  %0 = linalg.matmul {quantopt.name = "fc"} ins(%x, %w : !input, !weights) outs(%zeros : !output) -> !output
+  return %0 : !output
 }

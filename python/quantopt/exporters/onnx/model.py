@@ -16,12 +16,13 @@ from ...importers.onnx import OnnxSource
 from ...importers.onnx.scope import list_reads
 from ...importers.runtime_process import RuntimeProcess
 from ...importers.source import translate
+from ...quantization.options import format_pass
 from ...quantization.samples import Samples, peek
 from ..exporter import Exporter, mark
-from ..plan import Plan
-from .equalizing import equalize, find_streams
+from ..plan import Plan, read_fields
 from .graph import CLAMPS, LAYERS, Graph, get_attribute, get_kind, is_layer
 from .preparing import export_module, prepare, read_file, remove_unused
+from .rewriting import equalize
 from .sharing import store_once
 from .storing import separate_stored_weights
 from .writing import Writer
@@ -81,7 +82,6 @@ class OnnxExporter(Exporter):
     def import_model(self) -> None:
         self.graph = Graph(self.model.graph)
         self.layers: list[str] = []
-        self.shapes: dict[str, tuple[g.Size, ...]] = {}
         #: The name of the mark of each tensor that has one.
         self.marks: dict[str, str] = {}
         #: The results of operators in integers, ahead of the clamps that are fused with them.
@@ -98,11 +98,12 @@ class OnnxExporter(Exporter):
         return [NO_LAYER] if self.stored and not self.layers else super().select_layers()
 
     def adapt_to(self, samples: Samples) -> Samples:
-        if not (streams := list(find_streams(self.graph, self.shapes))):
+        if not any(n.op_type == "Conv" and n.name in self.layers for n in self.model.graph.node):
             return samples
-        first, samples = peek(self.module, samples)
-        if first:
-            equalize(self.model, streams, first)
+        options = {"deploy": self.name, "layers": self.layers}
+        marked, samples = peek(self.module.transform(format_pass("mark", options)), samples)
+        if factors := read_fields(marked.plan_equalization(""), of_layers=True):
+            equalize(self.graph, factors)
             remove_unused(self.model.graph)
             self.import_model()
         return samples
@@ -147,7 +148,7 @@ class OnnxExporter(Exporter):
         if tensor.dtype != g.F32 or not tensor.name:
             return tensor
         node, marks = self.graph.makers[name], self.marks
-        kind, self.shapes[name] = get_kind(node), tensor.shape
+        kind = get_kind(node)
         if is_layer(self.graph, node) and node.name not in self.layers:
             self.layers.append(node.name)
         if not self.may_be_codes(name):

@@ -1,5 +1,6 @@
 """Rewrites of a float graph that keep its meaning, but for the rounding of floats."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from onnx import TensorProto
 from ...execution.arrays import Array
 from ...importers.onnx.elementwise import ACTIVATIONS
 from ...importers.onnx.reference import list_graphs
+from ..plan import Fields
 from .graph import (
     CONTRIB,
     Graph,
@@ -196,3 +198,23 @@ def simplify_pools(graph: Graph) -> None:
         is_same = get_attribute(node, "auto_pad", b"").startswith(b"SAME")
         if not is_same and not any(get_attribute(node, "pads", [])):
             set_attribute(node, "count_include_pad", None)
+
+
+def multiply(graph: Graph, node: Any, index: int, factors: Array, axis: int) -> None:
+    """`factors` have a row for each group along the first axis, and a column for each of `axis`."""
+    if (values := graph.read(get_input(node, index))) is not None:
+        grouped = values.reshape(len(factors), -1, *values.shape[1:])
+        others = tuple(other for other in range(1, grouped.ndim) if other != axis + 1)
+        scaled = (grouped * np.expand_dims(factors, others)).reshape(values.shape)
+        graph.replace_constant(node, index, scaled)
+
+
+def equalize(graph: Graph, layers: Mapping[str, Fields]) -> None:
+    """Applies the factors of `plan_equalization`. Biases that layers share are copied."""
+    for node in graph.proto.node:
+        if (factors := layers.get(node.name, {}).get("output_factor")) is not None:
+            for index in (1, 2):
+                multiply(graph, node, index, factors[np.newaxis], 0)
+        if (factors := layers.get(node.name, {}).get("input_factor")) is not None:
+            axis = 1 if node.op_type == "Conv" else get_attribute(node, "transB", 0)
+            multiply(graph, node, 1, factors.reshape(get_attribute(node, "group", 1), -1), axis)

@@ -15,8 +15,6 @@ from .graph import CONTRIB, Graph, get_attribute, get_input, set_input
 from .sharing import find_twins
 from .storing import StoredWeights
 
-# The rest of 32 bits is for the products.
-MAX_BIAS_STEPS = 2**30
 # What two weights of one sign may add up to, if their products with bytes are to fit in 16 bits.
 MAX_PAIR = 128
 
@@ -128,17 +126,16 @@ class Writer:
         if all(entry.domain != CONTRIB for entry in self.model.opset_import):
             self.model.opset_import.append(onnx.helper.make_opsetid(CONTRIB, 1))
 
-    def write_bias(self, node: Any, weights: Weights, plan: LayerPlan) -> Weights:
+    def write_bias(self, node: Any, weights: Weights, plan: LayerPlan) -> None:
         """ONNX Runtime runs a layer in integers only if its bias is in steps of its products."""
         if not (place := self.find_bias(node, plan.bias is not None)):
-            return weights
+            return
         own, name = self.graph.read(get_input(*place)), f"{node.name}.bias"
         bias = add_arrays(own, plan.bias, weights.codes.shape[-1]).ravel()
         if not plan.input:
             set_input(*place, self.graph.add_constant(name, bias))
-            return weights
-        weights, steps = weights.join_bias(bias, plan.input.scale, MAX_BIAS_STEPS)
-        scales = weights.scales * np.float32(plan.input.scale)
+            return
+        steps, scales = weights.encode_bias(bias, plan.input)
         if plan.input.dtype == np.int8:
             # Every cast then has int8 codes, for TensorRT. ONNX Runtime finds the same steps again.
             bias = (steps * scales).astype(np.float32)
@@ -148,7 +145,6 @@ class Writer:
             set_input(*place, self.graph.add_constant(name, bias))
         else:
             set_input(*place, self.add_codes(name, steps.astype(np.int32), scales, 0 * scales, 0))
-        return weights
 
     def write_weights(self, node: Any, weights: Weights, is_integer: bool) -> None:
         name, is_conv = node.input[1], node.op_type == "Conv"
@@ -192,7 +188,8 @@ class Writer:
             bias = add_arrays(own, plan.bias, plan.weights.codes.shape[-1]).ravel()
             self.write_groups(node, plan.weights, bias)
         elif plan.weights:
-            self.write_weights(node, self.write_bias(node, plan.weights, plan), bool(plan.input))
+            self.write_bias(node, plan.weights, plan)
+            self.write_weights(node, plan.weights, bool(plan.input))
 
     def write_stored(self, stored: Mapping[str, StoredWeights], twins: Mapping[str, str]) -> None:
         """Codes would only add to the size of weights that another operator needs in float."""

@@ -1,42 +1,16 @@
 """Applies a plan to the tensors and the operators of a subgraph."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ..._error import Error
-from ...execution.arrays import Array
 from ..exporter import add_arrays
 from ..plan import Grid, LayerPlan, Plan, Weights
 from .graph import Graph
-from .kernels import LAYERS, MAX_STEPS, Call, Codes, get_first_version, get_peak
-
-#: Half of a 32-bit sum is for the products. The 64-bit sums of 16x8 keep this limit too: kernels
-#: take a multiplier below 2**-32 for 0, and such a bias is then less than a step of the result.
-MAX_BIAS_STEPS = 2**30
-#: Layers of 16 bits shift left by at most 7, and XNNPACK refuses a multiplier of 256.
-MAX_MULTIPLIER = 2**6
-
-
-def sum_magnitudes(weights: Weights) -> Array:
-    """For each output channel, in codes."""
-    codes = weights.codes.reshape(-1, weights.codes.shape[-1])
-    return np.asarray(np.abs(codes, dtype=np.int16).sum(0, np.float64))
-
-
-def join_bias(weights: Weights, bias: Array, source: Grid, result: Grid) -> tuple[Weights, Array]:
-    """Gives the bias in steps of the products, and scales for which those are fine enough."""
-    sizes = sum_magnitudes(weights)
-    # The scale of zeros is arbitrary, so it may as well make a step 1/256 of the result's.
-    is_used = sizes > 0 if weights.scales.size > 1 else sizes.any()
-    scales = np.where(is_used, weights.scales, result.scale / source.scale / 256)
-    # A bias that no products can bring back into the result's range need be no larger than that.
-    reach, (low, high) = sizes * scales * get_peak(source), result.get_range()
-    bias = bias.clip(low - reach, high + reach)
-    return replace(weights, scales=scales).join_bias(bias, source.scale, MAX_BIAS_STEPS)
+from .kernels import LAYERS, Call, Codes, get_first_version
 
 
 class Writer:
@@ -110,30 +84,20 @@ class Writer:
         return Call(kind, operator.builtinOptions, codes[: -len(operator.outputs)], codes[-1])
 
     def write_weights(self, operator: Any, call: Call) -> bool:
-        """Returns whether the layer has integer weights, with which its kernels are right."""
+        """Returns whether the layer has integer weights."""
         graph, layer = self.graph, self.get_plan(operator)
         if not (layer and isinstance(layer.weights, Weights)):
             return False
-        source, result = call.operands[0].grid, call.result.grid
-        _, matrix, vector = [*operator.inputs, -1][:3]
-        bias = add_arrays(graph.read(vector), layer.bias, layer.weights.codes.shape[-1])
-        weights, steps = join_bias(layer.weights, bias, source, result)
-        multipliers = np.float64(weights.scales) * source.scale / result.scale
-        sums = sum_magnitudes(weights) * get_peak(source) / source.scale + np.abs(steps)
-        if (
-            # Past 1, a step of the bias is more than a step of the result.
-            multipliers.max() > (MAX_MULTIPLIER if self.is_integer_only else 1)
-            or (sums * multipliers).max() >= 4 * MAX_STEPS
-            or sums.max() >= 2 ** (47 if call.is_wide else 31)
-        ):
-            return False
+        weights, (_, matrix, vector) = layer.weights, [*operator.inputs, -1][:3]
+        bias = add_arrays(graph.read(vector), layer.bias, weights.codes.shape[-1])
+        steps, scales = weights.encode_bias(bias, call.operands[0].grid)
         codes, axis = weights.codes, 3 if call.kind == "DEPTHWISE_CONV_2D" else 0
         codes = np.moveaxis(codes, -1, 0) if axis == 0 else codes
         graph.fill(matrix, codes.reshape(graph.tensors[matrix].shape))
         graph.set_params(matrix, np.int8, weights.scales, 0, axis)
         vector = vector if vector >= 0 else graph.add_tensor(matrix, ".bias")
         graph.fill(vector, steps.astype(dtype := np.int64 if call.is_wide else np.int32))
-        graph.set_params(vector, dtype, weights.scales * np.float32(source.scale), 0)
+        graph.set_params(vector, dtype, scales, 0)
         operator.inputs[1:] = matrix, vector
         return True
 
