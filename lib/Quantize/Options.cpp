@@ -165,7 +165,8 @@ void OptionFlags::applyTo(QuantizeOptions &options) const {
 llvm::Expected<QuantizeOptions> OptionFlags::resolve() const {
   QuantizeOptions given;
   applyTo(given);
-  if (!isGiven("scheme") && given.deploy == "tflite")
+  if (!isGiven("scheme") &&
+      (given.deploy == "tflite" || given.deploy == "tosa"))
     given.scheme = "tflite";
   if (!isGiven("scheme") && given.deploy == "safetensors")
     given.scheme = "dynamic";
