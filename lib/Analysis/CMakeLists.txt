@@ -6,6 +6,7 @@ quantopt_add_library(QuantOptAnalysis IR
   Groups.cpp
   Marks.cpp
   Model.cpp
+  Normalization.cpp
   State.cpp
   Statistics.cpp
 

@@ -5,12 +5,14 @@
 //===----------------------------------------------------------------------===//
 
 // An *operator* is the ops that a front end gave one name, or else a single op.
-// A contraction's bias and clamp, and the steps of a softmax, belong to it too.
+// A contraction's bias and clamp, and the steps of a softmax or of a
+// normalization, belong to it too.
 
 #include "Profile/DeploymentProfile.h"
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Analysis/FixedRanges.h"
 #include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/Analysis/Normalization.h"
 #include "QuantOpt/Quantize/Passes.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -109,6 +111,7 @@ void TensorMarker::findInterior() {
       if (std::optional<FixedRange> range = matchFixedRange(result, interior);
           range && profile.has(Features::fixed_ranges))
         fixed[result] = *range;
+      findNormalizationSteps(result, interior);
       bool staysInside =
           !name.empty() &&
           llvm::all_of(result.getUsers(), [&](Operation *user) {
