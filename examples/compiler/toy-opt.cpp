@@ -4,15 +4,19 @@
 //
 //===----------------------------------------------------------------------===//
 
-// The `toy` dialect has one op, a linear layer. It becomes quantizable by
-// saying, through an upstream interface, what it computes.
+// `toy.dense`, a linear layer, becomes quantizable by saying, through an
+// upstream interface, what it computes. `toy.conv` is what the hardware runs,
+// and a pattern finds its work among upstream's quant types.
 
 #include "QuantOpt/Pipelines/Pipelines.h"
 #include "QuantOpt/Pipelines/Stages.h"
 
+#include "mlir/Dialect/Quant/IR/Quant.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
 
 using namespace mlir;
 
@@ -42,13 +46,24 @@ public:
   }
 };
 
+/// Convolves codes, from a float bias, and gives codes.
+class ConvOp
+    : public Op<ConvOp, OpTrait::OneResult, OpTrait::NOperands<3>::Impl> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ConvOp)
+  using Op::Op;
+
+  static StringRef getOperationName() { return "toy.conv"; }
+  static ArrayRef<StringRef> getAttributeNames() { return {}; }
+};
+
 class ToyDialect : public Dialect {
 public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ToyDialect)
 
   explicit ToyDialect(MLIRContext *context)
       : Dialect(getDialectNamespace(), context, TypeID::get<ToyDialect>()) {
-    addOperations<DenseOp>();
+    addOperations<DenseOp, ConvOp>();
   }
   static StringRef getDialectNamespace() { return "toy"; }
 };
@@ -58,6 +73,53 @@ struct ToyFlags : PassPipelineOptions<ToyFlags> {
 };
 
 } // namespace
+
+/// `qcast(conv(dcast(image), dcast(weights)))` becomes one op on codes. Their
+/// types have the scales and the zero points.
+static LogicalResult selectConv(quant::QuantizeCastOp op,
+                                PatternRewriter &rewriter) {
+  auto conv = op.getInput().getDefiningOp<linalg::Conv2DNhwcHwcfOp>();
+  Value image, weights, bias;
+  auto dcast = [](Value *codes) {
+    return m_Op<quant::DequantizeCastOp>(matchers::m_Any(codes));
+  };
+  if (!conv || !matchPattern(conv, m_Op<linalg::Conv2DNhwcHwcfOp>(
+                                       dcast(&image), dcast(&weights),
+                                       matchers::m_Any(&bias))))
+    return failure();
+  rewriter.replaceOp(op,
+                     rewriter.create({op.getLoc(),
+                                      "toy.conv",
+                                      {image, weights, bias},
+                                      op.getType(),
+                                      {{"strides", conv.getStrides()},
+                                       {"dilations", conv.getDilations()}}}));
+  return success();
+}
+
+namespace {
+
+struct SelectPass : PassWrapper<SelectPass, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SelectPass)
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<ToyDialect>();
+  }
+  void runOnOperation() override {
+    RewritePatternSet patterns(&getContext());
+    patterns.add(selectConv);
+    walkAndApplyPatterns(getOperation(), std::move(patterns));
+  }
+};
+
+} // namespace
+
+static void buildSelectPipeline(OpPassManager &pm) {
+  quantopt::buildLowerToLinalg(pm, /*quantTypes=*/true);
+  pm.addPass(createCanonicalizerPass());
+  pm.addPass(std::make_unique<SelectPass>());
+  pm.addPass(createCanonicalizerPass());
+}
 
 static void buildToyPipeline(OpPassManager &pm, const ToyFlags &flags) {
   pm.addPass(createCanonicalizerPass());
@@ -73,5 +135,8 @@ int main(int argc, char **argv) {
   quantopt::registerDialects(registry);
   PassPipelineRegistration<ToyFlags>(
       "toy-compile", "Quantizes, and lowers to linalg", buildToyPipeline);
+  PassPipelineRegistration<>(
+      "toy-select", "Gives the convolutions of a quantized module to toy.conv",
+      buildSelectPipeline);
   return asMainReturnCode(MlirOptMain(argc, argv, "Toy compiler\n", registry));
 }

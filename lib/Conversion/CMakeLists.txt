@@ -3,9 +3,14 @@ quantopt_add_library(QuantOptConversion IR
   ToFakeQuant/FloatCasts.cpp
   ToFakeQuant/FormFakeQuant.cpp
   ToFakeQuant/SimulateLayers.cpp
+  ToFixedPoint/Averages.cpp
   ToFixedPoint/CheckIntegerOnly.cpp
   ToFixedPoint/FixedPointBody.cpp
+  ToFixedPoint/FixedPointFunctions.cpp
   ToFixedPoint/FormIntegerElementwise.cpp
+  ToFixedPoint/IntegerBuilder.cpp
+  ToFixedPoint/InterpolateTables.cpp
+  ToFixedPoint/Interpolation.cpp
   ToFixedPoint/ToFixedPoint.cpp
   ToInteger/FactorScales.cpp
   ToInteger/FormGroupedLayers.cpp
@@ -24,6 +29,16 @@ quantopt_add_library(QuantOptConversion IR
   ToLinalg/Groups.cpp
   ToLinalg/NamedLayers.cpp
   ToLinalg/WriteQuantTypes.cpp
+  ToTosa/Arithmetic.cpp
+  ToTosa/Casts.cpp
+  ToTosa/ConvertToTosa.cpp
+  ToTosa/FixBatch.cpp
+  ToTosa/Layers.cpp
+  ToTosa/Movement.cpp
+  ToTosa/ScalarOps.cpp
+  ToTosa/StructuredOps.cpp
+  ToTosa/TosaBuilder.cpp
+  ToTosa/Windows.cpp
 
   LINK QuantOptTransforms QuantOptAnalysis QuantOptDialect QuantOptNumerics
 )

@@ -6,6 +6,10 @@
 
 #include "QuantOpt/Pipelines/Pipelines.h"
 
+#include "QuantOpt/Conversion/Passes.h"
+#include "QuantOpt/Pipelines/FixedPoint.h"
+#include "mlir/Dialect/Tosa/Transforms/Passes.h"
+
 using namespace mlir;
 using namespace mlir::quantopt;
 
@@ -72,18 +76,24 @@ void quantopt::buildConvert(OpPassManager &pm, const QuantizeOptions &options) {
   buildConvertWith(pm, options, /*planner=*/nullptr);
 }
 
+/// Lookup tables are constants that floats compute.
+static void addTablePasses(OpPassManager &pm) {
+  pm.addPass(createFoldConstantSubgraphsPass());
+  pm.addPass(createNormalizeLinalgPass());
+  pm.addPass(createInterpolateTablesPass());
+}
+
 static void addConvertPasses(OpPassManager &pm, const QuantizeOptions &options,
                              Planner *planner) {
   if (options.isScheme(Scheme::FP8)) {
     buildConvertToFP8(pm, options.isForExport());
+  } else if (options.integerOnly || options.deploy == "tosa") {
+    buildRepairWith(pm, options, planner);
+    buildToFixedPoint(pm, {options.integerIO, options.integerOnly});
+    addTablePasses(pm);
   } else {
     buildRepairWith(pm, options, planner);
-    buildToInteger(pm, {options.integerIO, options.integerOnly});
-  }
-  // Lookup tables are constants that floats compute.
-  if (options.integerOnly) {
-    pm.addPass(createNormalizeLinalgPass());
-    pm.addPass(createFoldConstantSubgraphsPass());
+    buildToInteger(pm, {options.integerIO});
   }
   pm.addPass(createNarrowCachesPass({.type = "marked"}));
   buildIf(pm, "IfProfiled", hasProfile, [](OpPassManager &nested) {
@@ -108,4 +118,27 @@ void quantopt::buildQuantize(OpPassManager &pm,
   if (options.takesStatistics())
     pm.addPass(createCalibratePass(options));
   buildConvert(pm, options);
+}
+
+static void addToTosaPasses(OpPassManager &pm, ToTosaOptions options) {
+  buildImport(pm);
+  pm.addPass(createEraseMarksPass());
+  buildToFixedPointIfPrequantized(pm, {.integerOnly = options.integerOnly});
+  pm.addPass(createExpandLookupsPass());
+  pm.addPass(createFactorScalesPass());
+  pm.addPass(createFixBatchPass({options.batch}));
+  addTablePasses(pm);
+  if (options.integerOnly)
+    pm.addPass(createCheckIntegerOnlyPass());
+  // Contractions that have stayed in float need the layers' layout too.
+  pm.addPass(createRaiseContractionsPass());
+  pm.addPass(createSinkTransposesPass());
+  pm.addPass(createFuseEpiloguesPass({.padding = true}));
+  pm.addPass(createConvertToTosaPass());
+  pm.addPass(createDropAttributesPass());
+}
+
+void quantopt::buildLowerToTosa(OpPassManager &pm, ToTosaOptions options) {
+  buildAsGuest(pm, [&](OpPassManager &own) { addToTosaPasses(own, options); });
+  pm.addPass(tosa::createTosaValidation({.strictOpSpecAlignment = true}));
 }

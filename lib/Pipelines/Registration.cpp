@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "QuantOpt/Conversion/Passes.h"
+#include "QuantOpt/Pipelines/FixedPoint.h"
 #include "QuantOpt/Pipelines/Pipelines.h"
 
 #include "QuantOpt/CodeGen/Passes.h"
@@ -46,6 +47,16 @@ struct ToLinalgFlags : PassPipelineOptions<ToLinalgFlags> {
   Option<bool> quantTypes{*this, "quant-types",
                           desc("Write float contractions of upstream's quant "
                                "types, in place of integer ones")};
+};
+
+struct ToTosaFlags : PassPipelineOptions<ToTosaFlags> {
+  ToTosaOptions defaults;
+
+  Option<int64_t> batch{*this, "batch",
+                        desc("The size of a dynamic first axis"),
+                        llvm::cl::init(defaults.batch)};
+  Option<bool> integerOnly{*this, "integer-only",
+                           desc("Report an op that needs floating point")};
 };
 
 struct PackFlags : PassPipelineOptions<PackFlags> {
@@ -180,6 +191,11 @@ static void registerConversions() {
         buildAsGuest(pm, [&](OpPassManager &own) {
           buildLowerToLinalg(own, flags.quantTypes);
         });
+      });
+  PassPipelineRegistration<ToTosaFlags>(
+      "quantopt-lower-to-tosa", "Writes a quantized module as TOSA 1.0",
+      [](OpPassManager &pm, const ToTosaFlags &flags) {
+        buildLowerToTosa(pm, {flags.batch, flags.integerOnly});
       });
 }
 

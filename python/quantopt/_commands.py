@@ -64,7 +64,7 @@ def quantize(
     check_outputs(
         [output, report, *(stats if data else [])], [model, data, *([] if data else stats)]
     )
-    is_module = output.suffix.lower() in (".mlir", ".mlirbc")
+    is_module = output.suffix.lower() in (".mlir", ".mlirbc") and not find_format(output)
     if not is_module:
         choose_deploy(model, output, options)
     if report and "data" not in options:

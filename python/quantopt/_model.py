@@ -92,7 +92,7 @@ class Model:
         and returns a score, of which higher is better. Layers then get more precision
         until it is at most `max_drop` below the float model's.
 
-        With `deploy`, it plans for `onnx`, `tflite` or `safetensors`, which `export` then writes.
+        With `deploy`, it plans for `onnx`, `tflite`, `tosa` or `safetensors`, for `export`.
 
         The other options are those of `--quantopt-quantize`, with `_` for
         `-`. `overrides` is a dict such as `{"fc.input": {"method": "l1", "bits": 4}}`.
@@ -217,6 +217,7 @@ class Model:
         """Writes a `.so`, `.o` or `.s` file and its C header, as `quant-compile` does.
 
         By default that has code for every x86 CPU, and picks the best when it is loaded.
+        A name that ends in `.tosa.mlir` gets the module as TOSA.
 
         A model that was quantized with `deploy` can also be an `.onnx` or `.tflite` file, or for
         `safetensors` a folder. Unless `check` is false, that is first run in its own runtime, and
@@ -227,6 +228,9 @@ class Model:
         if wanted == "native":
             check_outputs([path, f"{path}.weights"], self._sources)
             self._module.export(os.fspath(path), target)
+        elif wanted == "tosa":
+            check_outputs([path], self._sources)
+            self.transform("quantopt-lower-to-tosa").save(path)
         elif self._exporter and wanted == own:
             self._exporter.export(self._module, Path(path), self._sources, check)
         else:

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "QuantOpt/Numerics/Grid.h"
+#include "QuantOpt/Numerics/FixedPoint.h"
 
 #include <gtest/gtest.h>
 
@@ -61,4 +62,21 @@ TEST(Bias, IsRefusedRatherThanClipped) {
   EXPECT_FALSE(quantizeBias(1, 1e-12, INT32_MAX));
   EXPECT_FALSE(quantizeBias(-INFINITY, 1, INT64_MAX));
   EXPECT_FALSE(quantizeBias(NAN, 1, INT64_MAX));
+}
+
+TEST(FixedPoint, AReciprocalRoundsTiesAwayFromZero) {
+  for (int64_t count = 1; count < 200; ++count) {
+    FixedPoint share = FixedPoint::getReciprocal(count);
+    int64_t half = int64_t{1} << (share.getShift() - 1);
+    for (int64_t sum = -128 * count; sum <= 255 * count; ++sum)
+      ASSERT_EQ((sum * share.fraction + half) >> share.getShift(),
+                (sum + (sum > 0 ? count : -count) / 2) / count);
+  }
+}
+
+TEST(FixedPoint, SoftmaxTermsAreExponentials) {
+  for (double scale : {1e-4, 0.03, 0.25, 7.0})
+    for (int32_t steps = 0; steps < 256; ++steps)
+      ASSERT_NEAR(getSoftmaxTerm(steps, scale) * 0x1p-31,
+                  std::exp(-steps * scale), 1e-6);
 }

@@ -96,7 +96,15 @@ def names(tmp_path, monkeypatch):
         "README.md",
         *(
             f"docs/{name}.md"
-            for name in ("accuracy", "calibration", "exporting", "integration", "python", "tools")
+            for name in (
+                "accuracy",
+                "calibration",
+                "exporting",
+                "integration",
+                "python",
+                "tools",
+                "tosa",
+            )
         ),
     ],
 )

@@ -18,6 +18,7 @@ from tflite_recipes import (
     make_outputs,
     serialize,
 )
+from tflite_runtimes import run_micro
 
 import quantopt
 
@@ -31,8 +32,9 @@ CASES = [
 WITHOUT_ORACLE = {("BATCH_MATMUL", "uint8"), ("RESIZE_BILINEAR", "int16"), ("TANH", "int16")}
 WITHOUT_ORACLE |= set() if SUMS_CODES else {("SUM", "int8"), ("SUM", "int16")}
 BY_NAME = {recipe.op: recipe for recipe in RECIPES}
+# SSE2 has no shift by a vector of counts, so LLVM makes powers of two with `cvttps2dq`.
 FLOAT_INSTRUCTION = re.compile(
-    r"^\s+v?(cvt|fn?m|(add|sub|mul|div|max|min|sqrt|round)[ps][sd])", re.M
+    r"^\s+v?(cvt(?!tps2dq)|fn?m|(add|sub|mul|div|max|min|sqrt|round)[ps][sd])", re.M
 )
 
 
@@ -144,6 +146,18 @@ def test_operator(recipe, dtype, tmp_path):
     assert_close(run(integer, inputs), expected, steps=recipe.exact == "never")
     integer.export(tmp_path / "m.s")
     assert not FLOAT_INSTRUCTION.search((tmp_path / "m.s").read_text())
+
+
+@pytest.mark.parametrize("op", ["AVERAGE_POOL_2D", "FULLY_CONNECTED", "MEAN", "SOFTMAX"])
+def test_integer_only_equals_tflite_micro(op, tmp_path):
+    """It takes many inputs, since other arithmetic would differ only at rare ties."""
+    content, operands, _ = build(BY_NAME[op], "int8")
+    (x,) = get_inputs(operands)
+    function = load(content, tmp_path).quantize(integer_only=True).compile(threads=1)
+    rng = np.random.default_rng(0)
+    samples = [[rng.integers(-128, 128, x.shape, np.int8) >> number % 6] for number in range(300)]
+    for inputs, (expected,) in zip(samples, run_micro(tmp_path / "m.tflite", samples), strict=True):
+        np.testing.assert_array_equal(function(*inputs), expected)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ RECIPES = [
         options=options("Add", fusedActivationFunction=RELU),
         exact="integer-only",
     ),
-    Recipe("AVERAGE_POOL_2D", [IMAGE], "same", pool(SAME)),
+    Recipe("AVERAGE_POOL_2D", [IMAGE], "same", pool(SAME), exact="integer-only"),
     moves("CONCATENATION", IMAGE, (2, 7, 3, 4), **options("Concatenation", axis=-2)),
     Recipe(
         "CONV_2D",
@@ -107,7 +107,6 @@ RECIPES = [
         UNIT,
         options("L2Norm"),
         has_int16=False,
-        has_integer_only=False,
     ),
     Recipe("LOGISTIC", [IMAGE], PROBABILITY),
     moves("MAX_POOL_2D", IMAGE, **pool(SAME)),
@@ -127,7 +126,9 @@ RECIPES = [
     moves("BATCH_TO_SPACE_ND", (8, 3, 4, 2), [2, 2], [[1, 0], [0, 2]], has_int16=False),
     moves("SPACE_TO_BATCH_ND", IMAGE, [2, 3], [[1, 0], [1, 2]], has_int16=False),
     moves("TRANSPOSE", IMAGE, [2, 0, 3, 1]),
-    Recipe("MEAN", [IMAGE, [1, 2]], options=options("Reducer", keepDims=True)),
+    Recipe(
+        "MEAN", [IMAGE, [1, 2]], options=options("Reducer", keepDims=True), exact="integer-only"
+    ),
     Recipe("SUB", [IMAGE, IMAGE], options=options("Sub"), exact="integer-only"),
     Recipe("SUM", [IMAGE, [-2]], options=options("Reducer")),
     moves("SQUEEZE", (3, 1, 5, 1), **options("Squeeze", squeezeDims=[1])),

@@ -87,23 +87,37 @@ def FormFP8LayersPass : Pass<"quantopt-form-fp8-layers", "ModuleOp"> {
 // To fixed point
 //===----------------------------------------------------------------------===//
 
+defvar FixedPointDialects = GraphDialects # ["tosa::TosaDialect"];
+
 def FormIntegerElementwisePass : Pass<"quantopt-form-integer-elementwise", "ModuleOp"> {
   let summary = "Gives elementwise ops between casts integer arithmetic";
   let description = [{
-    Sums, differences and products of two tensors get the arithmetic of TFLite, and
-    a function of one tensor becomes a lookup table. The pass moves casts and
-    transposes as `--quantopt-hoist-quantize` does, to bring such ops to light.
+    Sums, differences and products of two tensors get the arithmetic of TFLite, as do
+    average pools and means. A function of one tensor becomes a lookup table. The pass
+    moves casts and transposes as `--quantopt-hoist-quantize` does, to bring such ops
+    to light.
   }];
-  let dependentDialects = GraphDialects;
+  let dependentDialects = FixedPointDialects;
 }
 
 def ToFixedPointPass : Pass<"quantopt-to-fixed-point", "ModuleOp"> {
   let summary = "Computes what is left in float with scaled integers";
   let description = [{
     Requantization takes TFLite's fixed-point multiplier. Other ops are converted
-    where the range of each of their values can be bounded.
+    where the range of each of their values can be bounded. All integers have 32 bits,
+    and a wider product is a `tosa.apply_scale`.
   }];
-  let dependentDialects = GraphDialects;
+  let dependentDialects = FixedPointDialects;
+}
+
+def InterpolateTablesPass : Pass<"quantopt-interpolate-tables", "ModuleOp"> {
+  let summary = "Replaces tables of all 16-bit codes with 513 knots";
+  let description = [{
+    The values between the knots are interpolated as TOSA's `table` does. A table stays
+    whole if that would put an entry more than 32 steps off, as at a jump or a pole. The
+    tables have to be constants, as `--quantopt-fold-constant-subgraphs` leaves them.
+  }];
+  let dependentDialects = FixedPointDialects;
 }
 
 def CheckIntegerOnlyPass : Pass<"quantopt-check-integer-only", "ModuleOp"> {
@@ -123,6 +137,10 @@ def SimulateLayersPass : Pass<"quantopt-simulate-layers", "ModuleOp"> {
     Each op of an epilogue becomes an op on tensors. A layer in FP8, or with weights in groups, becomes a float
     layer of decoded operands. Packed layers of integers stay as they are.
   }];
+  let options = [
+    Option<"named", "named", "bool", "false",
+           "Write named ops, which start from the bias and read padded codes">
+  ];
   let dependentDialects = GraphDialects;
 }
 
@@ -164,6 +182,10 @@ def ExpandCastsPass : Pass<"quantopt-expand-casts", "ModuleOp"> {
     In an epilogue, scales that vary from channel to channel become extras of the
     layer.
   }];
+  let options = [
+    Option<"tensors", "tensors", "bool", "true",
+           "Expand the casts of tensors, and not only those of scalars">
+  ];
   let dependentDialects = GraphDialects;
 }
 
@@ -192,13 +214,13 @@ def ExpandBlockCastsPass : Pass<"quantopt-expand-block-casts", "ModuleOp"> {
 }
 
 def WriteQuantTypesPass : Pass<"quantopt-write-quant-types", "ModuleOp"> {
-  let summary = "Replaces each dequantize with upstream's quant types";
+  let summary = "Replaces casts and the codes of ports with upstream's quant types";
   let description = [{
-    The codes pass through a `quant.scast` and a `quant.dcast`, if they have one scale or
-    one for each index of an axis. No `quant.qcast` is written: upstream leaves its
-    rounding open, lowers it without saturation, and folds it away with its `dcast`.
+    That takes codes with one scale, or one for each index of an axis. Upstream folds a
+    `quant.dcast` of a `quant.qcast` away, and the rounding with it. So where the two
+    would meet, the codes pass through a `linalg.copy`.
   }];
-  let dependentDialects = ["::mlir::quant::QuantDialect"];
+  let dependentDialects = GraphDialects # ["::mlir::quant::QuantDialect"];
 }
 
 def DropAttributesPass : Pass<"quantopt-drop-attributes", "ModuleOp"> {
@@ -207,6 +229,31 @@ def DropAttributesPass : Pass<"quantopt-drop-attributes", "ModuleOp"> {
     A tool without the dialect could not parse them. The names of ports and their
     signs stay, as those are builtin attributes and say what the integers mean.
   }];
+}
+
+//===----------------------------------------------------------------------===//
+// To TOSA
+//===----------------------------------------------------------------------===//
+
+def FixBatchPass : Pass<"quantopt-fix-batch", "ModuleOp"> {
+  let summary = "Gives the dynamic first axis of each argument a size";
+  let description = [{
+    The sizes that follow from it become static too, as TOSA needs them. Any other
+    dynamic axis of an argument is an error.
+  }];
+  let options = [Option<"size", "size", "int64_t", "1", "The size of a batch">];
+  let dependentDialects = GraphDialects;
+}
+
+def ConvertToTosaPass : Pass<"quantopt-convert-to-tosa", "ModuleOp"> {
+  let summary = "Replaces layers, casts, generics and tensor ops with TOSA 1.0";
+  let description = [{
+    Integer arithmetic keeps its bits. Each scalar op of an epilogue or a generic becomes
+    an op on tensors, and those that requantize or look up a table become one `rescale` or
+    `table`. The module's `tosa.target_env` lists the profiles and extensions that it needs.
+    Ops of dialects that QuantOpt does not compile stay as they are.
+  }];
+  let dependentDialects = FixedPointDialects;
 }
 
 #endif // QUANTOPT_CONVERSION_PASSES_TD

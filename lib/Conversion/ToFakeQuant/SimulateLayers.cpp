@@ -10,6 +10,7 @@
 #include "QuantOpt/Conversion/Definitions.h"
 #include "QuantOpt/Conversion/Passes.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
+#include "ToLinalg/NamedLayers.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
@@ -42,14 +43,18 @@ static EncodingAttr getSumParams(LayerOpInterface layer, int64_t axis) {
 }
 
 /// Builds the same layer on dequantized operands, without its epilogue.
-static Value buildFloatSums(RewriterBase &rewriter, LayerOpInterface layer) {
+static Value buildFloatSums(RewriterBase &rewriter, LayerOpInterface layer,
+                            bool usesNamedOps) {
   TensorBuilder b(rewriter, layer.getLoc());
-  Value input = dequantize(b, layer.getInput(), layer.getInputParamsAttr());
-  Value weights =
-      dequantize(b, layer.getWeights(), layer.getWeightParamsAttr());
   Value bias = layer.getBias()
                    ? dequantize(b, layer.getBias(), getSumParams(layer, 0))
                    : Value();
+  if (Value named =
+          usesNamedOps ? buildNamedFloatSums(rewriter, layer, bias) : Value())
+    return named;
+  Value input = dequantize(b, layer.getInput(), layer.getInputParamsAttr());
+  Value weights =
+      dequantize(b, layer.getWeights(), layer.getWeightParamsAttr());
   auto sums = cast<LayerOpInterface>(rewriter.cloneWithoutRegions(*layer));
   sums.getInputMutable().set(input);
   sums.getWeightsMutable().set(weights);
@@ -66,14 +71,15 @@ static Value buildFloatSums(RewriterBase &rewriter, LayerOpInterface layer) {
 }
 
 /// Turns each op of the epilogue into an op on tensors.
-static void simulateLayer(RewriterBase &rewriter, LayerOpInterface layer) {
+static void simulateLayer(RewriterBase &rewriter, LayerOpInterface layer,
+                          bool usesNamedOps) {
   ShapedType type = layer.getOutput().getType();
   EncodingAttr sumParams = getSumParams(layer, type.getRank() - 1);
   if (!sumParams)
     return;
   rewriter.setInsertionPoint(layer);
   TensorBuilder b(rewriter, layer.getLoc());
-  Value sums = buildFloatSums(rewriter, layer);
+  Value sums = buildFloatSums(rewriter, layer, usesNamedOps);
   AffineMap identity = b.getIdentity(sums);
   Block &epilogue = layer.getEpilogue().front();
   Value sum = epilogue.getArgument(0);
@@ -153,13 +159,16 @@ static void simulateLayer(RewriterBase &rewriter, LayerOpInterface layer) {
   }
   rewriter.replaceOp(layer, getWhole(epilogue.getTerminator()->getOperand(0)));
   // A float layer with an empty epilogue always expands.
-  (void)expandLayer(rewriter, sums.getDefiningOp<LayerOpInterface>());
+  if (auto floatLayer = sums.getDefiningOp<LayerOpInterface>())
+    (void)expandLayer(rewriter, floatLayer);
 }
 
 namespace {
 
 struct SimulateLayersPass
     : quantopt::impl::SimulateLayersPassBase<SimulateLayersPass> {
+  using Base::Base;
+
   void runOnOperation() override {
     ModuleOp module = getOperation();
     QuantOptDialect::stampFormat(module);
@@ -168,7 +177,7 @@ struct SimulateLayersPass
       if (layer.isFP8() || (layer.isGrouped() && !layer.getPacked()))
         decodeOperands(rewriter, cast<MatmulOp>(*layer));
       else if (layer.getWeightParamsAttr() && layer.getScales().empty())
-        simulateLayer(rewriter, layer);
+        simulateLayer(rewriter, layer, named);
     });
   }
 };

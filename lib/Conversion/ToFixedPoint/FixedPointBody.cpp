@@ -6,8 +6,8 @@
 
 #include "FixedPointBody.h"
 
+#include "FixedPointFunctions.h"
 #include "QuantOpt/Analysis/Elementwise.h"
-#include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
 #include <cmath>
@@ -15,17 +15,10 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-static constexpr int64_t kMaxTableSize = 1 << 17;
-
 static std::optional<double> getConstant(Value value) {
   if (auto attr = dyn_cast_if_present<FloatAttr>(getUniform(value)))
     return attr.getValueAsDouble();
   return std::nullopt;
-}
-
-int64_t Scaled::encode(double real) const {
-  constexpr auto kBound = static_cast<double>(kLimit);
-  return std::llround(std::clamp(real / scale, -kBound, kBound));
 }
 
 void FixedPointBody::bindInput(Value element, Value integer,
@@ -35,11 +28,11 @@ void FixedPointBody::bindInput(Value element, Value integer,
   value.zeroPoint = 0;
   value.isSigned = true;
   value.source = tensor.integers;
-  floats[element] = shrink(value);
+  floats[element] = value;
 }
 
 void FixedPointBody::bindAccumulator(Value element, Value integer) {
-  accumulators[element] = i.center(integer, /*isSigned=*/true, 0);
+  accumulators[element] = integer;
 }
 
 std::optional<Scaled> FixedPointBody::lookUp(Value value) {
@@ -52,51 +45,60 @@ std::optional<Scaled> FixedPointBody::lookUp(Value value) {
   return Scaled{i.constant(sign), sign == 0 ? 1 : std::abs(*real), sign, sign};
 }
 
+std::optional<Scaled> FixedPointBody::lookUpOperand(Value value) {
+  std::optional<Scaled> exact = lookUp(value);
+  return exact ? std::optional(shrink(*exact)) : std::nullopt;
+}
+
 Scaled FixedPointBody::rescale(Scaled value, double scale) {
   if (scale == value.scale)
     return value;
   double factor = value.scale / scale;
-  FixedPoint fixed = FixedPoint::get(factor);
-  // Bounds move outwards by a step, for the fraction's rounding.
+  // Bounds move outwards by a step, for the fraction's rounding, but keep their
+  // side of zero.
   auto move = [&](int64_t bound, int direction) -> int64_t {
-    return bound == 0
-               ? 0
-               : std::llround(std::clamp(static_cast<double>(bound) * factor,
-                                         -0x1p62, 0x1p62)) +
-                     direction;
+    int64_t moved = std::llround(static_cast<double>(bound) * factor);
+    return moved == 0 && bound * direction <= 0 ? 0 : moved + direction;
   };
-  Value product = i.apply<arith::MulIOp>(value.integers, fixed.fraction);
-  return {i.roundShift(product, i.constant(31 - fixed.exponent)), scale,
-          move(value.low, -1), move(value.high, 1)};
+  return {i.multiply(value.integers, FixedPoint::get(factor), Rounds::Once),
+          scale, move(value.low, -1), move(value.high, 1)};
 }
 
-Scaled FixedPointBody::shrink(Scaled value, int64_t limit) {
-  int64_t shift = 0;
-  while (value.getBound() >> shift > limit - 1 && value.getBound() > limit)
-    ++shift;
-  if (shift == 0)
+/// Drops at least `shift` bits, and as many as it takes to stay within `limit`.
+Scaled FixedPointBody::shrink(Scaled value, int64_t limit, int shift) {
+  if (shift == 0 && value.getBound() <= limit)
     return value;
-  return {i.roundShift(value.integers, i.constant(shift)),
-          std::ldexp(value.scale, static_cast<int>(shift)), value.low >> shift,
+  while (value.getBound() >> shift >= limit)
+    ++shift;
+  return {i.multiplyAndShift(value.integers, i.constant(1), shift),
+          std::ldexp(value.scale, shift), value.low >> shift,
           value.high == 0 ? 0 : (value.high >> shift) + 1};
+}
+
+std::optional<Scaled> FixedPointBody::adapt(Value value, Scaled &other) {
+  if (Value sum = accumulators.lookup(value))
+    return floats
+        .try_emplace(value, Scaled{sum, other.scale, other.low, other.high})
+        .first->second;
+  std::optional<double> real = getConstant(value);
+  if (!real || std::isnan(*real))
+    return std::nullopt;
+  int64_t integer = other.encode(*real);
+  if (std::abs(*real) >= Scaled::kHuge) {
+    // An infinity, as in a mask, lies far beyond all other values, and leaves
+    // room for a difference.
+    other = shrink(other, 1 << 18);
+    integer = *real < 0 ? -(1 << 28) : 1 << 28;
+  } else if (*real != 0 && (std::abs(integer) < 1 << 16 ||
+                            std::abs(integer) == Scaled::kLimit)) {
+    return std::nullopt;
+  }
+  return Scaled{i.constant(integer), other.scale, integer, integer};
 }
 
 std::optional<std::pair<Scaled, Scaled>> FixedPointBody::align(Value lhs,
                                                                Value rhs) {
-  // An accumulator, zero and an infinity suit any scale.
-  auto adapt = [&](Value value, const Scaled &other) -> std::optional<Scaled> {
-    if (Value sum = accumulators.lookup(value))
-      return floats
-          .try_emplace(value, Scaled{sum, other.scale, other.low, other.high})
-          .first->second;
-    std::optional<double> real = getConstant(value);
-    if (!real || std::isnan(*real) ||
-        (*real != 0 && std::abs(*real) < Scaled::kHuge))
-      return std::nullopt;
-    int64_t integer = other.encode(*real);
-    return Scaled{i.constant(integer), other.scale, integer, integer};
-  };
-  std::optional<Scaled> a = lookUp(lhs), b = lookUp(rhs);
+  std::optional<Scaled> a = lookUpOperand(lhs), b = lookUpOperand(rhs);
   if (std::optional<Scaled> adapted = a ? adapt(rhs, *a) : std::nullopt)
     b = adapted;
   else if (std::optional<Scaled> other = b ? adapt(lhs, *b) : std::nullopt)
@@ -113,33 +115,38 @@ std::optional<std::pair<Scaled, Scaled>> FixedPointBody::align(Value lhs,
   return {{first, rescale(*b, scale)}};
 }
 
+std::optional<Scaled> FixedPointBody::accumulate(Value accumulator,
+                                                 Value term) {
+  std::optional<Scaled> exact = lookUp(term);
+  if (!exact || floats.contains(accumulator) || numTerms == 0 ||
+      numTerms > Scaled::kLimit >> 8)
+    return std::nullopt;
+  Value sum = accumulators.at(accumulator);
+  Scaled small = shrink(*exact, INT32_MAX / numTerms, exact->sumShift);
+  floats[accumulator] = {sum, small.scale};
+  return Scaled{.integers = i.apply<arith::AddIOp>(sum, small.integers),
+                .scale = small.scale,
+                .low = std::min<int64_t>(small.low, 0) * numTerms,
+                .high = std::max<int64_t>(small.high, 0) * numTerms,
+                .sumOf = exact->source};
+}
+
 std::optional<Scaled> FixedPointBody::add(Operation *op, bool subtracts) {
   Value lhs = op->getOperand(0), rhs = op->getOperand(1);
-  if (accumulators.contains(rhs) && !subtracts)
+  if (accumulators.contains(rhs))
     std::swap(lhs, rhs);
-  if (Value sum = accumulators.lookup(lhs)) {
-    std::optional<Scaled> term = lookUp(rhs);
-    if (!term || subtracts || floats.contains(lhs) || numTerms == 0 ||
-        numTerms > Scaled::kLimit >> 8)
-      return std::nullopt;
-    Scaled small = shrink(*term, Scaled::kLimit / numTerms);
-    floats[lhs] = {sum, small.scale};
-    return Scaled{.integers = i.apply<arith::AddIOp>(sum, small.integers),
-                  .scale = small.scale,
-                  .low = std::min<int64_t>(small.low, 0) * numTerms,
-                  .high = std::max<int64_t>(small.high, 0) * numTerms,
-                  .sumOf = term->source};
-  }
+  if (accumulators.contains(lhs))
+    return subtracts ? std::nullopt : accumulate(lhs, rhs);
   auto operands = align(lhs, rhs);
   if (!operands)
     return std::nullopt;
   auto [a, b] = *operands;
   if (!subtracts)
-    return shrink({i.apply<arith::AddIOp>(a.integers, b.integers), a.scale,
-                   a.low + b.low, a.high + b.high});
+    return Scaled{i.apply<arith::AddIOp>(a.integers, b.integers), a.scale,
+                  a.low + b.low, a.high + b.high};
   bool isBelowMaximum = a.source && a.source == b.maximumOf;
-  return shrink({i.apply<arith::SubIOp>(a.integers, b.integers), a.scale,
-                 a.low - b.high, isBelowMaximum ? 0 : a.high - b.low});
+  return Scaled{i.apply<arith::SubIOp>(a.integers, b.integers), a.scale,
+                a.low - b.high, isBelowMaximum ? 0 : a.high - b.low};
 }
 
 Scaled FixedPointBody::multiplyBy(const Scaled &value, double factor) {
@@ -147,40 +154,55 @@ Scaled FixedPointBody::multiplyBy(const Scaled &value, double factor) {
     return {value.integers, value.scale * factor, value.low, value.high};
   if (factor == 0)
     return {i.constant(0)};
-  return {i.apply<arith::MulIOp>(value.integers, -1), value.scale * -factor,
+  return {i.apply<arith::SubIOp>(0, value.integers), value.scale * -factor,
           -value.high, -value.low};
 }
 
-std::optional<Scaled> FixedPointBody::multiply(Value lhs, Value rhs) {
-  std::optional<Scaled> a = lookUp(lhs), b = lookUp(rhs);
-  if (!a || !b)
-    return std::nullopt;
-  auto [low, high] = std::minmax(
-      {a->low * b->low, a->low * b->high, a->high * b->low, a->high * b->high});
-  return shrink({i.apply<arith::MulIOp>(a->integers, b->integers),
-                 a->scale * b->scale, low, high});
+Scaled FixedPointBody::multiply(const Scaled &lhs, const Scaled &rhs) {
+  auto [low, high] = std::minmax({lhs.low * rhs.low, lhs.low * rhs.high,
+                                  lhs.high * rhs.low, lhs.high * rhs.high});
+  int shift = 0;
+  while (std::max(-low, high) >> shift >= Scaled::kLimit)
+    ++shift;
+  return {i.multiplyAndShift(lhs.integers, rhs.integers, shift),
+          std::ldexp(lhs.scale * rhs.scale, shift), low >> shift,
+          llvm::divideCeilSigned(high, int64_t{1} << shift)};
 }
 
-/// Takes a constant divisor, or the sum that the dividend is a share of.
+std::optional<Scaled> FixedPointBody::multiply(Value lhs, Value rhs) {
+  if (getConstant(lhs))
+    std::swap(lhs, rhs);
+  std::optional<Scaled> a = lookUpOperand(lhs), b = lookUpOperand(rhs);
+  if (!a || !b)
+    return std::nullopt;
+  if (std::optional<double> factor = getConstant(rhs))
+    return multiplyBy(*a, *factor);
+  Scaled product = multiply(*a, *b);
+  if (lhs == rhs)
+    product.low = std::max<int64_t>(product.low, 0);
+  return product;
+}
+
+/// Takes a constant divisor, the sum that the dividend is a share of, or a
+/// divisor that stays clear of zero.
 std::optional<Scaled> FixedPointBody::divide(Value lhs, Value rhs) {
   std::optional<Scaled> a = lookUp(lhs), b = lookUp(rhs);
   if (!a || !b)
     return std::nullopt;
   if (double divisor = getConstant(rhs).value_or(0); divisor != 0)
-    return multiplyBy(*a, 1 / divisor);
-  if (!a->source || a->source != b->sumOf || a->low < 0)
-    return std::nullopt;
-  Value part = rescale(*a, b->scale).integers;
-  Value share =
-      i.apply<arith::DivSIOp>(i.apply<arith::MulIOp>(part, Scaled::kLimit),
-                              i.apply<arith::MaxSIOp>(b->integers, 1));
-  return Scaled{i.clamp(share, 0, Scaled::kLimit), 1.0 / Scaled::kLimit, 0,
-                Scaled::kLimit};
+    return multiplyBy(shrink(*a), 1 / divisor);
+  if (a->source && a->source == b->sumOf && a->low >= 0)
+    return buildShare(i, *a, *b);
+  std::optional<Scaled> inverse = buildReciprocal(i, *b);
+  return inverse ? std::optional(multiply(*a, *inverse)) : std::nullopt;
 }
 
 /// Converts a minimum, a maximum or a selection.
 std::optional<Scaled> FixedPointBody::choose(Operation *op, Value lhs,
                                              Value rhs) {
+  bool isMaximum = isa<arith::MaximumFOp, arith::MaxNumFOp>(op);
+  if (isMaximum && getConstant(rhs).value_or(0) <= -Scaled::kHuge)
+    return lookUp(lhs);
   auto operands = align(lhs, rhs);
   if (!operands)
     return std::nullopt;
@@ -190,35 +212,23 @@ std::optional<Scaled> FixedPointBody::choose(Operation *op, Value lhs,
     result.integers = arith::SelectOp::create(
         builder, loc, others.lookupOrDefault(op->getOperand(0)), a.integers,
         b.integers);
-  } else if (isa<arith::MinimumFOp, arith::MinNumFOp>(op)) {
+    return result;
+  }
+  if (!isMaximum) {
     result.integers = i.apply<arith::MinSIOp>(a.integers, b.integers);
     result.high = std::min(a.high, b.high);
-  } else {
-    result.integers = i.apply<arith::MaxSIOp>(a.integers, b.integers);
-    result.low = std::max(a.low, b.low);
-    if (accumulators.contains(lhs) || accumulators.contains(rhs))
-      result.maximumOf = a.source ? a.source : b.source;
+    return result;
   }
-  return result;
-}
-
-std::optional<Scaled> FixedPointBody::exponentiate(Value operand) {
-  std::optional<Scaled> x = lookUp(operand);
-  // A larger result would leave too few bits for the small ones.
-  if (!x || x->high > 0 || x->high - x->low >= kMaxTableSize)
-    return std::nullopt;
-  Scaled result{{}, 1.0 / Scaled::kLimit, 0, Scaled::kLimit};
-  auto type = RankedTensorType::get(x->high - x->low + 1, builder.getI32Type());
-  TensorBuilder b(builder, loc);
-  Value table = b.constant(makeConstant(type, [&](MutableArrayRef<char> bytes) {
-    for (int64_t code = x->low; code <= x->high; ++code)
-      setInteger(bytes, type.getElementType(), code - x->low,
-                 result.encode(std::exp(static_cast<double>(code) * x->scale)));
-  }));
-  Value position = b.create<arith::IndexCastOp>(
-      builder.getIndexType(), i.apply<arith::SubIOp>(x->integers, x->low));
-  result.integers =
-      i.center(b.create<tensor::ExtractOp>(table, position), true, 0);
+  result.integers = i.apply<arith::MaxSIOp>(a.integers, b.integers);
+  result.low = std::max(a.low, b.low);
+  if (accumulators.contains(lhs) || accumulators.contains(rhs)) {
+    result.maximumOf = a.source ? a.source : b.source;
+  } else if (getConstant(rhs)) {
+    // With a floor, a maximum or a sum still bounds what went into it.
+    result.maximumOf = a.maximumOf;
+    result.sumOf = a.sumOf;
+    result.keptAxes = a.keptAxes;
+  }
   return result;
 }
 
@@ -232,11 +242,16 @@ std::optional<Scaled> FixedPointBody::convertFloat(Operation *op) {
   if (isa<arith::MaximumFOp, arith::MaxNumFOp, arith::MinimumFOp,
           arith::MinNumFOp, arith::SelectOp>(op))
     return choose(op, op->getOperands().end()[-2], op->getOperands().back());
-  if (isa<math::ExpOp>(op))
-    return exponentiate(op->getOperand(0));
-  if (isa<arith::NegFOp>(op))
-    if (std::optional<Scaled> value = lookUp(op->getOperand(0)))
-      return multiplyBy(*value, -1);
+  if (isa<arith::NegFOp, math::ExpOp, math::SqrtOp, math::RsqrtOp>(op)) {
+    std::optional<Scaled> x = lookUpOperand(op->getOperand(0));
+    if (!x)
+      return std::nullopt;
+    if (isa<arith::NegFOp>(op))
+      return multiplyBy(*x, -1);
+    if (isa<math::ExpOp>(op))
+      return buildExponential(builder, loc, *x);
+    return buildRoot(i, *x, /*inverts=*/isa<math::RsqrtOp>(op));
+  }
   auto extract = dyn_cast<tensor::ExtractOp>(op);
   std::optional<Scaled> tensor =
       extract ? getTensor(extract.getTensor()) : std::nullopt;

@@ -8,40 +8,11 @@
 #define QUANTOPT_LIB_CONVERSION_TOFIXEDPOINT_FIXEDPOINTBODY_H
 
 #include "IntegerBuilder.h"
+#include "Scaled.h"
 
 #include "mlir/IR/IRMapping.h"
 
 namespace mlir::quantopt {
-
-/// A float scalar or tensor, held as `(integers - zeroPoint) * scale`.
-struct Scaled {
-  Value integers;
-  double scale = 1;
-  /// Bounds on the integers less the zero point.
-  int64_t low = 0, high = 0;
-  int64_t zeroPoint = 0;
-  bool isSigned = true;
-  /// The integers of the tensor that this was read from, or that it is the
-  /// maximum or the sum of. That is what keeps a softmax within bounds.
-  Value source = {}, maximumOf = {}, sumOf = {};
-  /// For such a maximum or sum, the source's axis for each of its own that is
-  /// not of size 1.
-  SmallVector<unsigned, 4> keptAxes = {};
-
-  /// No value is larger, so a product of two fits in 64 bits.
-  static constexpr int64_t kLimit = 1 << 30;
-  /// A constant this large stands for infinity.
-  static constexpr double kHuge = 1e30;
-
-  void forgetReduction() { maximumOf = sumOf = {}; }
-
-  int64_t getBound() const { return std::max({-low, high, int64_t{1}}); }
-  double getRealBound() const {
-    return static_cast<double>(getBound()) * scale;
-  }
-  /// The integer, without the zero point, that is nearest to `real`.
-  int64_t encode(double real) const;
-};
 
 /// Rewrites the ops of one generic's body. Each float gets a scale, and bounds
 /// that keep its integer from overflowing.
@@ -62,23 +33,29 @@ public:
 
   /// Fails for an op that needs floats.
   LogicalResult convert(Operation *op);
-  /// What a float has become, in `i64`.
+  /// What a float has become, in `i32`.
   std::optional<Scaled> lookUp(Value value);
+  /// The result has to fit in 32 bits.
   Scaled rescale(Scaled value, double scale);
 
   /// For the values that are no floats.
   IRMapping others;
 
 private:
+  /// What a float has become, within `Scaled::kLimit`.
+  std::optional<Scaled> lookUpOperand(Value value);
+  /// Puts an accumulator or a constant on the scale of `other`, if it suits.
+  std::optional<Scaled> adapt(Value value, Scaled &other);
   /// Brings two floats to one scale.
   std::optional<std::pair<Scaled, Scaled>> align(Value lhs, Value rhs);
-  Scaled shrink(Scaled value, int64_t limit = Scaled::kLimit);
+  Scaled shrink(Scaled value, int64_t limit = Scaled::kLimit, int shift = 0);
   Scaled multiplyBy(const Scaled &value, double factor);
+  Scaled multiply(const Scaled &lhs, const Scaled &rhs);
+  std::optional<Scaled> accumulate(Value accumulator, Value term);
   std::optional<Scaled> add(Operation *op, bool subtracts);
   std::optional<Scaled> multiply(Value lhs, Value rhs);
   std::optional<Scaled> divide(Value lhs, Value rhs);
   std::optional<Scaled> choose(Operation *op, Value lhs, Value rhs);
-  std::optional<Scaled> exponentiate(Value operand);
   std::optional<Scaled> convertFloat(Operation *op);
   LogicalResult compare(arith::CmpFOp op);
 

@@ -5,9 +5,10 @@
 //===----------------------------------------------------------------------===//
 
 // A sum, a difference or a product of two tensors gets TFLite's own arithmetic,
-// and any function of one tensor a lookup table. `ToFixedPoint.cpp` takes the
-// rest.
+// as does an average. Any function of one tensor gets a lookup table.
+// `ToFixedPoint.cpp` takes the rest.
 
+#include "Averages.h"
 #include "IntegerBuilder.h"
 
 #include "QuantOpt/Analysis/Elementwise.h"
@@ -17,6 +18,7 @@
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/Patterns.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tosa/IR/TosaOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
 #include <cmath>
@@ -29,24 +31,49 @@ namespace mlir::quantopt {
 using namespace mlir;
 using namespace mlir::quantopt;
 
-static Value buildBinary(IntegerBuilder &i, Operation *kind,
-                         ArrayRef<Value> terms, ArrayRef<double> scales,
-                         EncodingAttr to) {
-  double scale = to.getGrid().scale;
-  if (isa<arith::MulFOp>(kind))
-    return i.multiply(i.apply<arith::MulIOp>(terms[0], terms[1]),
-                      static_cast<float>(scales[0]) *
-                          static_cast<float>(scales[1]) /
-                          static_cast<float>(scale));
+/// The largest distance of a code from its zero point.
+static int64_t getReach(EncodingAttr params) {
+  int64_t zeroPoint = params.getGrid().zeroPoint;
+  CodeType type = params.getCodeType();
+  return std::max(type.max() - zeroPoint, zeroPoint - type.min());
+}
+
+static Value buildProduct(IntegerBuilder &i, ValueRange codes,
+                          ArrayRef<EncodingAttr> from, EncodingAttr to) {
+  auto getScale = [](EncodingAttr params) {
+    return static_cast<float>(params.getGrid().scale);
+  };
+  Value lhs = i.center(codes[0], from[0]);
+  Value rhs = i.center(codes[1], from[1]);
+  return i.requantize(
+      i.apply<arith::MulIOp>(lhs, rhs), getReach(from[0]) * getReach(from[1]),
+      FixedPoint::get(getScale(from[0]) * getScale(from[1]) / getScale(to)),
+      Rounds::Twice, to);
+}
+
+/// Both terms move to a fine common grid, on which they are added.
+static Value buildSum(IntegerBuilder &i, ValueRange codes,
+                      ArrayRef<EncodingAttr> from, EncodingAttr to,
+                      bool subtracts) {
   int shift = to.getBits() > 8 ? 15 : 20;
-  double common = 2 * std::max(scales[0], scales[1]);
-  Value lhs =
-      i.multiply(i.apply<arith::ShLIOp>(terms[0], shift), scales[0] / common);
-  Value rhs =
-      i.multiply(i.apply<arith::ShLIOp>(terms[1], shift), scales[1] / common);
-  return i.multiply(isa<arith::AddFOp>(kind) ? i.apply<arith::AddIOp>(lhs, rhs)
-                                             : i.apply<arith::SubIOp>(lhs, rhs),
-                    common / std::ldexp(scale, shift));
+  double common =
+      2 * std::max(from[0].getGrid().scale, from[1].getGrid().scale);
+  auto align = [&](int side) {
+    Value term = i.center(codes[side], from[side]);
+    FixedPoint factor = FixedPoint::get(from[side].getGrid().scale / common);
+    // A factor of a half rounds only once, so it can join the shift.
+    if (factor.exponent == 0)
+      return i.multiply(term, {factor.fraction, shift}, Rounds::Once);
+    term = i.multiply(term, FixedPoint::get(1 << shift), Rounds::Once);
+    return i.multiply(term, factor, Rounds::Twice);
+  };
+  Value lhs = align(0), rhs = align(1);
+  Value sum = subtracts ? i.apply<arith::SubIOp>(lhs, rhs)
+                        : i.apply<arith::AddIOp>(lhs, rhs);
+  return i.requantize(
+      sum, int64_t{1} << (to.getBits() + shift),
+      FixedPoint::get(common / std::ldexp(to.getGrid().scale, shift)),
+      Rounds::Twice, to);
 }
 
 static LogicalResult convertBinary(QuantizeOp op, PatternRewriter &rewriter) {
@@ -69,21 +96,30 @@ static LogicalResult convertBinary(QuantizeOp op, PatternRewriter &rewriter) {
     codes.push_back({term.getInput(), getMapFromResult(generic, use)});
     params.push_back(term.getParams());
   }
+  if (getReach(params[0]) * getReach(params[1]) > INT32_MAX)
+    return rewriter.notifyMatchFailure(op, "a product could overflow");
   TensorBuilder b(rewriter, generic.getLoc());
   Value init = b.empty(b.getSizes(input), to.getStorageType());
   rewriter.replaceOp(
       op, b.generic(codes, {init, b.getIdentity(init)}, [&](ValueRange args) {
         IntegerBuilder i(rewriter, generic.getLoc());
-        SmallVector<Value> terms;
-        SmallVector<double> scales;
-        for (auto [from, code] : llvm::zip_first(params, args)) {
-          terms.push_back(
-              i.center(code, from.getIsSigned(), from.getGrid().zeroPoint));
-          scales.push_back(from.getGrid().scale);
-        }
-        return i.encode(buildBinary(i, kind, terms, scales, to), to);
+        return isa<arith::MulFOp>(kind)
+                   ? buildProduct(i, args, params, to)
+                   : buildSum(i, args, params, to, isa<arith::SubFOp>(kind));
       }));
   return success();
+}
+
+/// Whether `op` is made of polynomials, as a leaky ReLU or a hard swish is.
+static bool isPiecewisePolynomial(linalg::GenericOp op) {
+  return llvm::all_of(op.getBody()->without_terminator(), [](Operation &step) {
+    if (auto comparison = dyn_cast<arith::CmpFOp>(step))
+      return comparison.getLhs() != comparison.getRhs();
+    if (isa<arith::DivFOp>(step))
+      return getUniform(step.getOperand(1)) != nullptr;
+    return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::NegFOp,
+               arith::MaximumFOp, arith::MinimumFOp, arith::SelectOp>(step);
+  });
 }
 
 /// The table is the same chain of ops applied to every code, which
@@ -107,6 +143,10 @@ static LogicalResult convertUnary(QuantizeOp op, PatternRewriter &rewriter) {
   if (!source || chain.empty() || source.getParams().getBits() > 16 ||
       !source.getParams().isPerTensor() || !op.getParams().isPerTensor())
     return rewriter.notifyMatchFailure(op, "not a function of one code");
+  // Interpolation would blunt the corners, which fixed point keeps.
+  if (source.getParams().getBits() > 8 &&
+      llvm::all_of(chain, isPiecewisePolynomial))
+    return rewriter.notifyMatchFailure(op, "needs no table");
 
   TensorBuilder b(rewriter, op.getLoc());
   Type storage = source.getParams().getStorageType();
@@ -134,6 +174,7 @@ static LogicalResult convertUnary(QuantizeOp op, PatternRewriter &rewriter) {
 
 static void populateIntegerElementwisePatterns(RewritePatternSet &patterns) {
   patterns.add(convertBinary, /*benefit=*/2);
+  patterns.add(convertAverage, /*benefit=*/2);
   patterns.add(convertUnary, /*benefit=*/0);
 }
 

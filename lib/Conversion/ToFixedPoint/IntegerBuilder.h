@@ -1,4 +1,4 @@
-//===- IntegerBuilder.h - Scalar arithmetic in 64-bit integers ------------===//
+//===- IntegerBuilder.h - Scalar arithmetic in integers -------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -17,14 +17,22 @@ inline bool holdsFloats(Type type) {
   return isa<FloatType>(getElementTypeOrSelf(type));
 }
 
-/// All operands and results are `i64`, and constants fold.
+/// How a product with a `FixedPoint` is rounded: to the nearest integer with
+/// ties going up, or in the two steps of `FixedPoint::multiply`.
+enum class Rounds : bool { Once, Twice };
+
+/// Builds scalar integer arithmetic, in which constants fold.
+///
+/// In 32 bits, each step is one operator of TOSA's integer profile. A product
+/// that needs 64 bits is a `tosa.apply_scale`, which the back end expands and
+/// `--quantopt-convert-to-tosa` keeps. So both compute the same bits.
 class IntegerBuilder {
 public:
-  IntegerBuilder(OpBuilder &builder, Location loc)
-      : builder(builder), loc(loc) {}
+  IntegerBuilder(OpBuilder &builder, Location loc, unsigned bits = 32)
+      : builder(builder), loc(loc), type(builder.getIntegerType(bits)) {}
 
   Value constant(int64_t value) {
-    return arith::ConstantIntOp::create(builder, loc, value, 64);
+    return arith::ConstantIntOp::create(builder, loc, type, value);
   }
   template <typename OpTy>
   Value apply(Value lhs, Value rhs) {
@@ -34,59 +42,40 @@ public:
   Value apply(Value lhs, int64_t rhs) {
     return apply<OpTy>(lhs, constant(rhs));
   }
-
+  template <typename OpTy>
+  Value apply(int64_t lhs, Value rhs) {
+    return apply<OpTy>(constant(lhs), rhs);
+  }
   Value clamp(Value value, int64_t low, int64_t high) {
     return apply<arith::MinSIOp>(apply<arith::MaxSIOp>(value, low), high);
   }
-  /// A code less its zero point.
-  Value center(Value code, bool isSigned, int64_t zeroPoint) {
-    return apply<arith::SubIOp>(
-        TensorBuilder(builder, loc)
-            .resize(code, builder.getI64Type(), isSigned),
-        zeroPoint);
-  }
-  /// Adds the zero point to `steps`, clamps, and narrows to the codes' storage.
-  Value encode(Value steps, EncodingAttr params) {
-    Grid grid = params.getGrid();
-    Value code =
-        clamp(apply<arith::AddIOp>(steps, grid.zeroPoint), grid.min, grid.max);
-    return TensorBuilder(builder, loc).resize(code, params.getStorageType());
-  }
+  Value countLeadingZeros(Value value);
 
-  /// Divides by `2^shift`, with ties going up.
-  Value roundShift(Value value, Value shift) {
-    return apply<arith::ShRSIOp>(apply<arith::AddIOp>(value, getHalf(shift)),
-                                 shift);
-  }
-  /// `FixedPoint::multiply`.
-  Value multiply(Value value, Value fraction, Value exponent) {
-    Value left = apply<arith::MaxSIOp>(exponent, 0);
-    Value right = apply<arith::SubIOp>(left, exponent);
-    value = clamp(apply<arith::ShLIOp>(value, left), INT32_MIN, INT32_MAX);
-    value = roundShift(apply<arith::MulIOp>(value, fraction), constant(31));
-    // A negative value takes one off the half, unless there is no half.
-    Value nudge =
-        apply<arith::MinSIOp>(apply<arith::ShRUIOp>(value, 63), right);
-    return roundShift(apply<arith::SubIOp>(value, nudge), right);
-  }
-  Value multiply(Value value, double factor) {
-    FixedPoint fixed = FixedPoint::get(factor);
-    Value fraction = constant(fixed.fraction);
-    return multiply(value, fraction, constant(fixed.exponent));
-  }
-  /// `FixedPoint::multiplyWide`.
-  Value multiplyWide(Value value, Value fraction, Value shift) {
-    value = clamp(value, -FixedPoint::kMaxWide, FixedPoint::kMaxWide);
-    return roundShift(apply<arith::MulIOp>(value, fraction), shift);
-  }
+  /// Widens a code, and subtracts its zero point.
+  Value center(Value code, bool isSigned = true, int64_t zeroPoint = 0);
+  Value center(Value code, EncodingAttr params);
+  /// Reads an element of a vector, and widens it.
+  Value lookUp(Value table, Value position);
+
+  /// `lhs * rhs / 2^shift`, which has to fit in 32 bits.
+  Value multiplyAndShift(Value lhs, Value rhs, int shift,
+                         Rounds rounds = Rounds::Once);
+  Value multiply(Value value, FixedPoint factor, Rounds rounds);
+  /// Adds the grid's zero point to `steps`, clamps, and narrows to `storage`.
+  Value encode(Value steps, const Grid &grid, Type storage);
+  /// Encodes `value * factor`. The magnitude of `value` is at most `bound`.
+  Value requantize(Value value, int64_t bound, FixedPoint factor, Rounds rounds,
+                   EncodingAttr to);
+
+  /// `1 / (2 x)` for an x in [1/2, 1). Both have 31 bits after the point.
+  Value invert(Value x);
+  /// `1 / sqrt(x)` with 29 bits after the point, for an x in [1/4, 1) with 31.
+  Value invertRoot(Value x);
 
 private:
-  Value getHalf(Value shift) {
-    return apply<arith::ShRUIOp>(apply<arith::ShLIOp>(constant(1), shift), 1);
-  }
-
   OpBuilder &builder;
   Location loc;
+  IntegerType type;
 };
 
 } // namespace mlir::quantopt

@@ -12,6 +12,7 @@
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/Patterns.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tosa/IR/TosaOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
 #include <cmath>
@@ -125,8 +126,9 @@ std::optional<Scaled> FixedPointConverter::lookUp(Value tensor) {
                   : HUGE_VALF;
   if (!data || std::isinf(largest))
     return std::nullopt;
+  // Zeros must not seem large beside what they are added to.
   Scaled scaled{{},
-                largest == 0 ? 1 : double{largest} / Scaled::kLimit,
+                std::max<double>(largest, 1 / Scaled::kHuge) / Scaled::kLimit,
                 -Scaled::kLimit,
                 Scaled::kLimit};
   Type i32 = rewriter.getI32Type();
@@ -158,7 +160,7 @@ void FixedPointConverter::convertDequantize(DequantizeOp op) {
   CodeType type = params.getCodeType();
   Grid grid = params.getGrid();
   // Wide sums would lose too much on the way to 30 bits.
-  if (params.isPerTensor() && type.bits <= 32)
+  if (params.isPerTensor() && type.max() <= INT32_MAX)
     tensors[op] = {op.getInput(),
                    grid.scale,
                    type.min() - grid.zeroPoint,
@@ -172,12 +174,13 @@ void FixedPointConverter::convertQuantize(QuantizeOp op) {
   EncodingAttr to = op.getParams();
   if (!input || !to.isPerTensor())
     return;
-  Value codes =
-      map(*input, to.getStorageType(),
-          [&](FixedPointBody &body, const Scaled &value) {
-            Value steps = body.rescale(value, to.getGrid().scale).integers;
-            return IntegerBuilder(rewriter, op.getLoc()).encode(steps, to);
-          });
+  Value codes = map(
+      *input, to.getStorageType(), [&](FixedPointBody &, const Scaled &value) {
+        return IntegerBuilder(rewriter, op.getLoc())
+            .requantize(value.integers, value.getBound(),
+                        FixedPoint::get(value.scale / to.getGrid().scale),
+                        Rounds::Once, to);
+      });
   rewriter.replaceAllUsesWith(
       op, TensorBuilder(rewriter, op.getLoc()).castTo(codes, op.getType()));
 }
@@ -227,8 +230,7 @@ void FixedPointConverter::convertMovement(Operation *op) {
         !widens
             ? input.integers
             : map(input, type, [&](FixedPointBody &body, const Scaled &value) {
-                return b.resize(body.rescale(value, result.scale).integers,
-                                type);
+                return body.rescale(value, result.scale).integers;
               }));
   int64_t code =
       std::clamp(result.encode(real), std::min<int64_t>(result.low, 0),
@@ -267,7 +269,12 @@ void FixedPointConverter::convertGeneric(linalg::GenericOp op) {
       return;
     operands.push_back(twin ? twin->integers : b.empty(b.getSizes(value), i32));
   }
-  checkReductions(op, twins);
+  // A function of one tensor leaves each element in its place.
+  bool keepsPlaces =
+      isElementwise(op) && op.getNumDpsInputs() == 1 &&
+      getMapFromResult(op, op.getDpsInputOperand(0)).isIdentity();
+  if (!keepsPlaces)
+    checkReductions(op, twins);
   int64_t numTerms = 1;
   for (auto [size, kind] :
        llvm::zip_equal(op.getStaticLoopRanges(), op.getIteratorTypesArray()))
@@ -310,9 +317,10 @@ void FixedPointConverter::convertGeneric(linalg::GenericOp op) {
     result = body.lookUp(value);
     if (!result)
       return rewriter.eraseOp(clone);
-    yielded.push_back(b.resize(result->integers, i32));
-    recordReduction(op, twins, op->getOpOperand(init.getOperandNumber()),
-                    *result);
+    yielded.push_back(result->integers);
+    if (!keepsPlaces)
+      recordReduction(op, twins, op->getOpOperand(init.getOperandNumber()),
+                      *result);
     if (element.use_empty())
       continue;
     // A reduction keeps its scale, and starts from zero or an infinity.
@@ -324,8 +332,8 @@ void FixedPointConverter::convertGeneric(linalg::GenericOp op) {
       return rewriter.eraseOp(clone);
     OpBuilder::InsertionGuard guard(rewriter);
     rewriter.setInsertionPoint(clone);
-    init.set(
-        b.fill(b.getSizes(init.get()), b.constant(i32, result->encode(start))));
+    int32_t integer = start == 0 ? 0 : start < 0 ? INT32_MIN : INT32_MAX;
+    init.set(b.fill(b.getSizes(init.get()), b.constant(i32, integer)));
   }
   b.create<linalg::YieldOp>(yielded);
   for (auto [old, integers, result] :

@@ -39,7 +39,7 @@ static DictionaryAttr withParams(DictionaryAttr attrs, EncodingAttr params,
   return list.getDictionary(context);
 }
 
-static SmallVector<func::FuncOp> getSimpleEntryPoints(ModuleOp module) {
+SmallVector<func::FuncOp> quantopt::getSimpleEntryPoints(ModuleOp module) {
   return llvm::filter_to_vector(
       getEntryPoints(module), [&](func::FuncOp function) {
         return function.getBody().hasOneBlock() &&

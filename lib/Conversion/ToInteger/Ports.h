@@ -7,9 +7,13 @@
 #ifndef QUANTOPT_LIB_CONVERSION_TOINTEGER_PORTS_H
 #define QUANTOPT_LIB_CONVERSION_TOINTEGER_PORTS_H
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 
 namespace mlir::quantopt {
+
+/// The entry points whose types may change: they have one block, and no caller.
+SmallVector<func::FuncOp> getSimpleEntryPoints(ModuleOp module);
 
 /// Undoes `--quantopt-make-ports-integer`: entry points take and give floats,
 /// and hold the casts themselves.

@@ -9,6 +9,7 @@
 #include "QuantOpt/Transforms/Patterns.h"
 #include "ToFixedPoint/IntegerBuilder.h"
 
+#include "mlir/Conversion/TosaToArith/TosaToArith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -158,15 +159,41 @@ Value CastExpander::roundAndClamp(Value steps, Value lowest, Value highest) {
   return b.create<arith::FPToSIOp>(builder.getI32Type(), steps);
 }
 
+/// Divides by `2^shift`, with ties going up.
+static Value roundShift(IntegerBuilder &i, Value value, Value shift) {
+  Value half = i.apply<arith::ShRUIOp>(i.apply<arith::ShLIOp>(1, shift), 1);
+  return i.apply<arith::ShRSIOp>(i.apply<arith::AddIOp>(value, half), shift);
+}
+
+/// `FixedPoint::multiply`.
+static Value multiply(IntegerBuilder &i, Value value, Value fraction,
+                      Value exponent) {
+  Value left = i.apply<arith::MaxSIOp>(exponent, 0);
+  Value right = i.apply<arith::SubIOp>(left, exponent);
+  value = i.clamp(i.apply<arith::ShLIOp>(value, left), INT32_MIN, INT32_MAX);
+  value = i.apply<arith::MulIOp>(value, fraction);
+  value = roundShift(i, value, i.constant(31));
+  // A negative value takes one off the half, unless there is no half.
+  Value nudge =
+      i.apply<arith::MinSIOp>(i.apply<arith::ShRUIOp>(value, 63), right);
+  return roundShift(i, i.apply<arith::SubIOp>(value, nudge), right);
+}
+
+/// `FixedPoint::multiplyWide`.
+static Value multiplyWide(IntegerBuilder &i, Value value, Value fraction,
+                          Value shift) {
+  value = i.clamp(value, -FixedPoint::kMaxWide, FixedPoint::kMaxWide);
+  return roundShift(i, i.apply<arith::MulIOp>(value, fraction), shift);
+}
+
 Value CastExpander::convertInFixedPoint(Value element, ArrayRef<Value> narrow) {
-  IntegerBuilder i(builder, op.getLoc());
-  auto c = llvm::map_to_vector(narrow, [&](Value value) {
-    return i.center(value, /*isSigned=*/true, 0);
-  });
-  Value value = i.apply<arith::SubIOp>(
-      i.center(element, source.getIsSigned(), 0), c[SourceZeroPoint]);
-  value = source.getBits() > 32 ? i.multiplyWide(value, c[Factor], c[Exponent])
-                                : i.multiply(value, c[Factor], c[Exponent]);
+  IntegerBuilder i(builder, op.getLoc(), /*bits=*/64);
+  auto c =
+      llvm::map_to_vector(narrow, [&](Value value) { return i.center(value); });
+  Value value = i.apply<arith::SubIOp>(i.center(element, source.getIsSigned()),
+                                       c[SourceZeroPoint]);
+  value = (source.getBits() > 32 ? multiplyWide : multiply)(i, value, c[Factor],
+                                                            c[Exponent]);
   value = i.apply<arith::MinSIOp>(i.apply<arith::MaxSIOp>(value, c[Lowest]),
                                   c[Highest]);
   return b.resize(i.apply<arith::AddIOp>(value, c[TargetZeroPoint]),
@@ -220,17 +247,27 @@ Value quantopt::expandCast(OpBuilder &builder, QuantCastOpInterface op,
 
 namespace {
 
-struct ExpandCast : OpInterfaceRewritePattern<QuantCastOpInterface> {
+struct ExpandTensorCast : OpInterfaceRewritePattern<QuantCastOpInterface> {
   using OpInterfaceRewritePattern::OpInterfaceRewritePattern;
 
   LogicalResult matchAndRewrite(QuantCastOpInterface op,
                                 PatternRewriter &rewriter) const override {
     Value input = op->getOperand(0);
-    if (isa<ShapedType>(input.getType())) {
-      rewriter.replaceOp(op, expandCast(rewriter, op, input));
-      return success();
-    }
+    if (!isa<ShapedType>(input.getType()))
+      return rewriter.notifyMatchFailure(op, "casts a scalar");
+    rewriter.replaceOp(op, expandCast(rewriter, op, input));
+    return success();
+  }
+};
 
+struct ExpandScalarCast : OpInterfaceRewritePattern<QuantCastOpInterface> {
+  using OpInterfaceRewritePattern::OpInterfaceRewritePattern;
+
+  LogicalResult matchAndRewrite(QuantCastOpInterface op,
+                                PatternRewriter &rewriter) const override {
+    Value input = op->getOperand(0);
+    if (isa<ShapedType>(input.getType()))
+      return rewriter.notifyMatchFailure(op, "casts a tensor");
     CastExpander expander(rewriter, op);
     // Only in an epilogue can the coefficients of a scalar cast vary.
     SmallVector<Value> varying;
@@ -252,15 +289,25 @@ struct ExpandCast : OpInterfaceRewritePattern<QuantCastOpInterface> {
 
 } // namespace
 
-static void populateExpandCastPatterns(RewritePatternSet &patterns) {
-  patterns.add<ExpandCast>(patterns.getContext());
+static void populateScalarPatterns(RewritePatternSet &patterns) {
+  patterns.add<ExpandScalarCast>(patterns.getContext());
+  tosa::populateTosaRescaleToArithConversionPatterns(&patterns);
+}
+
+static void populateTensorPatterns(RewritePatternSet &patterns) {
+  patterns.add<ExpandTensorCast>(patterns.getContext());
 }
 
 namespace {
 
 struct ExpandCastsPass : quantopt::impl::ExpandCastsPassBase<ExpandCastsPass> {
+  using Base::Base;
+
   void runOnOperation() override {
-    if (failed(applyPatterns(getOperation(), populateExpandCastPatterns)))
+    SmallVector<PopulateFn> sets = {populateScalarPatterns};
+    if (tensors)
+      sets.push_back(populateTensorPatterns);
+    if (failed(applyPatterns(getOperation(), sets)))
       return signalPassFailure();
   }
 };

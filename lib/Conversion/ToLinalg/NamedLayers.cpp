@@ -1,4 +1,4 @@
-//===- NamedLayers.cpp - Byte layers as named linalg ops ------------------===//
+//===- NamedLayers.cpp - Layers as named linalg ops -----------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -14,6 +14,7 @@
 
 #include "QuantOpt/Dialect/Constants.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
+#include "ToFakeQuant/FloatCasts.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -59,13 +60,16 @@ static Value collapse(TensorBuilder &b, Value tensor, int64_t batchRank) {
              : b.create<tensor::CollapseShapeOp>(tensor, groups);
 }
 
+/// Builds the tensor that sums start from, given its sizes.
+using InitFn = function_ref<Value(ArrayRef<OpFoldResult>)>;
+
+/// Takes matrices, or one batch of them, and gives sums of the given `sizes`.
 static Value multiply(TensorBuilder &b, Value input, Value weights,
                       ArrayRef<OpFoldResult> sizes, int64_t batchRank,
-                      Type type) {
+                      Type type, InitFn buildInit) {
   Value whole = b.empty(sizes, type);
-  SmallVector<Value> operands = {collapse(b, input, batchRank),
-                                 collapse(b, weights, batchRank)};
-  Value init = b.fill(b.getSizes(collapse(b, whole, batchRank)), b.zero(type));
+  SmallVector<Value> operands = {input, weights};
+  Value init = buildInit(b.getSizes(collapse(b, whole, batchRank)));
   Value sums =
       batchRank == 0
           ? b.create<linalg::MatmulOp>(operands, init).getResult(0)
@@ -77,14 +81,36 @@ static Value multiply(TensorBuilder &b, Value input, Value weights,
 }
 
 template <typename OpTy>
-static Value convolve(TensorBuilder &b, Value input, Value weights, Value init,
-                      const LayerGeometry &geometry) {
+static Value convolveAs(TensorBuilder &b, Value input, Value weights,
+                        Value init, const LayerGeometry &geometry) {
   Builder builder(input.getContext());
   return b
       .create<OpTy>(init.getType(), ValueRange{input, weights}, init,
                     builder.getI64TensorAttr(geometry.strides),
                     builder.getI64TensorAttr(geometry.dilations))
       .getResult(0);
+}
+
+/// Takes a convolution of one group, or a depthwise one with weights `[K...,
+/// C]`.
+static Value convolve(TensorBuilder &b, Value input, Value weights, Value init,
+                      const LayerGeometry &geometry) {
+  using namespace linalg;
+  static constexpr std::array kDense = {convolveAs<Conv1DNwcWcfOp>,
+                                        convolveAs<Conv2DNhwcHwcfOp>,
+                                        convolveAs<Conv3DNdhwcDhwcfOp>};
+  static constexpr std::array kDepthwise = {
+      convolveAs<DepthwiseConv1DNwcWcOp>, convolveAs<DepthwiseConv2DNhwcHwcOp>,
+      convolveAs<DepthwiseConv3DNdhwcDhwcOp>};
+  return (geometry.groups > 1 ? kDepthwise
+                              : kDense)[geometry.getSpatialRank() - 1](
+      b, input, weights, init, geometry);
+}
+
+static bool isDepthwise(LayerOpInterface layer) {
+  int64_t groups = layer.getGeometry().groups;
+  return groups == layer.getInput().getType().getShape().back() &&
+         groups == layer.getOutput().getType().getShape().back();
 }
 
 static Value contract(TensorBuilder &b, Value input, Value weights,
@@ -96,21 +122,20 @@ static Value contract(TensorBuilder &b, Value input, Value weights,
       geometry.getSpatialRank() == 0 ||
       cast<ShapedType>(input.getType()).getShape().drop_back() ==
           ArrayRef<int64_t>(decomposeMixedValues(sizes).first).drop_back();
+  auto buildZeros = [&](ArrayRef<OpFoldResult> own) {
+    return b.fill(own, b.zero(type));
+  };
   if (keepsAllRows && geometry.groups == 1 &&
       llvm::all_of(geometry.taps, isOne) &&
-      llvm::all_of(geometry.strides, isOne))
-    return multiply(b, input, weights, sizes, geometry.batchRank, type);
-  Value init = b.fill(sizes, b.zero(type));
-  if (geometry.groups > 1)
-    return convolve<linalg::DepthwiseConv2DNhwcHwcOp>(
-        b, input, b.mergeLastAxes(weights), init, geometry);
-  if (geometry.getSpatialRank() == 1)
-    return convolve<linalg::Conv1DNwcWcfOp>(b, input, weights, init, geometry);
-  if (geometry.getSpatialRank() == 2)
-    return convolve<linalg::Conv2DNhwcHwcfOp>(b, input, weights, init,
-                                              geometry);
-  return convolve<linalg::Conv3DNdhwcDhwcfOp>(b, input, weights, init,
-                                              geometry);
+      llvm::all_of(geometry.strides, isOne)) {
+    Value rows = collapse(b, input, geometry.batchRank);
+    return multiply(b, rows, collapse(b, weights, geometry.batchRank), sizes,
+                    geometry.batchRank, type, buildZeros);
+  }
+  Value zeros = buildZeros(sizes);
+  return convolve(b, input,
+                  geometry.groups > 1 ? b.mergeLastAxes(weights) : weights,
+                  zeros, geometry);
 }
 
 /// Sums `factor * (code - zeroPoint)` over all axes of `codes` but the `kept`.
@@ -165,13 +190,10 @@ static bool hasNamedForm(LayerOpInterface layer) {
   ArrayRef<int64_t> input = layer.getInput().getType().getShape();
   if (isa<MatmulOp>(*layer))
     return std::ssize(input) >= geometry.batchRank + 2;
-  bool isDepthwise =
-      geometry.getSpatialRank() == 2 && geometry.groups == input.back() &&
-      geometry.groups == layer.getOutput().getType().getShape().back();
   return weights.getZeroPoints().front() ==
              (weights.getIsSigned() ? 0 : -INT8_MIN) &&
          geometry.getSpatialRank() <= 3 &&
-         (geometry.groups == 1 || isDepthwise);
+         (geometry.groups == 1 || isDepthwise(layer));
 }
 
 Value quantopt::buildNamedSums(OpBuilder &builder, LayerOpInterface layer) {
@@ -217,4 +239,57 @@ Value quantopt::buildNamedSums(OpBuilder &builder, LayerOpInterface layer) {
   if (layer.getBias())
     addToColumns(layer.getBias());
   return sums;
+}
+
+/// Takes weights `[H, W, C, G * F]`.
+static Value convolveGroups(TensorBuilder &b, Value input, Value weights,
+                            Value init, const LayerGeometry &geometry) {
+  for (Value *operand : {&input, &weights, &init})
+    *operand = b.splitLastAxis(*operand, geometry.groups);
+  return b.mergeLastAxes(convolveAs<linalg::Conv2DNhwgcGfhwcOp>(
+      b, input, b.transpose(weights, {3, 4, 0, 1, 2}), init, geometry));
+}
+
+Value quantopt::buildNamedFloatSums(OpBuilder &builder, LayerOpInterface layer,
+                                    Value bias) {
+  LayerGeometry geometry = layer.getGeometry();
+  bool isProduct = isa<MatmulOp>(*layer);
+  bool hasGroups = geometry.groups > 1 && !isDepthwise(layer);
+  if (isProduct ? layer.getInput().getType().getRank() < geometry.batchRank + 2
+                : geometry.getSpatialRank() > 3 ||
+                      (hasGroups && geometry.getSpatialRank() != 2))
+    return {};
+
+  // The codes are moved, so that the named op reads the casts themselves.
+  TensorBuilder b(builder, layer.getLoc());
+  Value input = b.padInput(layer, layer.getInput()),
+        weights = layer.getWeights();
+  if (isProduct) {
+    input = collapse(b, input, geometry.batchRank);
+    weights = collapse(b, weights, geometry.batchRank);
+  } else if (geometry.groups > 1 && !hasGroups) {
+    weights = b.mergeLastAxes(weights);
+  }
+  EncodingAttr params = layer.getWeightParamsAttr();
+  if (!params.isPerTensor())
+    params = params.withAxes(cast<ShapedType>(weights.getType()).getRank() - 1);
+  input = dequantize(b, input, layer.getInputParamsAttr());
+  weights = dequantize(b, weights, params);
+
+  Type f32 = builder.getF32Type();
+  auto buildInit = [&](ArrayRef<OpFoldResult> sizes) -> Value {
+    if (!bias)
+      return b.fill(sizes, b.zero(f32));
+    auto rows = llvm::to_vector(llvm::seq(std::ssize(sizes) - 1));
+    return b.create<linalg::BroadcastOp>(bias, b.empty(sizes, f32), rows)
+        ->getResult(0);
+  };
+  SmallVector<OpFoldResult> sizes = layer.buildOutputSizes(builder);
+  Value sums =
+      isProduct ? multiply(b, input, weights, sizes, geometry.batchRank, f32,
+                           buildInit)
+      : hasGroups
+          ? convolveGroups(b, input, weights, buildInit(sizes), geometry)
+          : convolve(b, input, weights, buildInit(sizes), geometry);
+  return b.castTo(sums, layer.getOutput().getType().clone(f32));
 }

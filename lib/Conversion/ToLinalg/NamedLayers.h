@@ -16,6 +16,12 @@ namespace mlir::quantopt {
 /// null, and builds nothing, for a layer that has no such form.
 Value buildNamedSums(OpBuilder &builder, LayerOpInterface layer);
 
+/// Builds the sums of an integer layer as a named op on its dequantized
+/// operands, which starts from the float `bias`, if there is one. Returns null
+/// if linalg has no such op.
+Value buildNamedFloatSums(OpBuilder &builder, LayerOpInterface layer,
+                          Value bias);
+
 } // namespace mlir::quantopt
 
 #endif // QUANTOPT_LIB_CONVERSION_TOLINALG_NAMEDLAYERS_H

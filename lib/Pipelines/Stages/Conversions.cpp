@@ -6,13 +6,14 @@
 
 #include "QuantOpt/Analysis/Contraction.h"
 #include "QuantOpt/Conversion/Passes.h"
-#include "QuantOpt/Pipelines/Stages.h"
+#include "QuantOpt/Pipelines/FixedPoint.h"
 #include "mlir/Transforms/Passes.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
 
-void quantopt::buildToInteger(OpPassManager &pm, ToIntegerOptions options) {
+static void addToIntegerPasses(OpPassManager &pm, ToIntegerOptions options,
+                               bool usesFixedPoint) {
   buildNormalize(pm);
   pm.addPass(createSplitFakeQuantPass());
   // A cast can move ahead of its producer only as the one user.
@@ -22,18 +23,27 @@ void quantopt::buildToInteger(OpPassManager &pm, ToIntegerOptions options) {
   pm.addPass(createSinkDequantizePass());
   pm.addPass(createPackCodesPass());
   pm.addPass(createFormGroupedLayersPass());
-  pm.addPass(createFormIntegerLayersPass({.integerBias = options.integerOnly}));
-  if (options.integerOnly) {
+  pm.addPass(createFormIntegerLayersPass({.integerBias = usesFixedPoint}));
+  if (usesFixedPoint) {
     pm.addPass(createFactorScalesPass());
     pm.addPass(createFormIntegerElementwisePass());
     pm.addPass(createToFixedPointPass());
-    pm.addPass(createCheckIntegerOnlyPass());
   } else {
     pm.addPass(createHoistQuantizePass());
   }
+  if (options.integerOnly)
+    pm.addPass(createCheckIntegerOnlyPass());
   pm.addPass(createCSEPass());
   pm.addPass(createFuseElementwisePass());
   pm.addPass(createFuseEpiloguesPass({.padding = true}));
+}
+
+void quantopt::buildToInteger(OpPassManager &pm, ToIntegerOptions options) {
+  addToIntegerPasses(pm, options, /*usesFixedPoint=*/options.integerOnly);
+}
+
+void quantopt::buildToFixedPoint(OpPassManager &pm, ToIntegerOptions options) {
+  addToIntegerPasses(pm, options, /*usesFixedPoint=*/true);
 }
 
 /// Whether `module` is as a front end gives a quantized model.
@@ -52,6 +62,12 @@ void quantopt::buildToIntegerIfPrequantized(OpPassManager &pm,
                                             ToIntegerOptions options) {
   buildIf(pm, "IfPrequantized", isPrequantized,
           [&](OpPassManager &nested) { buildToInteger(nested, options); });
+}
+
+void quantopt::buildToFixedPointIfPrequantized(OpPassManager &pm,
+                                               ToIntegerOptions options) {
+  buildIf(pm, "IfPrequantized", isPrequantized,
+          [&](OpPassManager &nested) { buildToFixedPoint(nested, options); });
 }
 
 void quantopt::buildToFP8(OpPassManager &pm) {
@@ -78,13 +94,15 @@ void quantopt::buildLowerToLinalg(OpPassManager &pm, bool quantTypes) {
   pm.addPass(createExpandFitsPass());
   pm.addPass(createFactorScalesPass());
   if (quantTypes) {
-    pm.addPass(createSimulateLayersPass());
+    pm.addPass(createSimulateLayersPass({.named = true}));
     pm.addPass(createSplitFakeQuantPass());
-    pm.addPass(createWriteQuantTypesPass());
   }
-  pm.addPass(createExpandCastsPass());
+  pm.addPass(createExpandCastsPass({.tensors = !quantTypes}));
   pm.addPass(createExpandLayersPass({.named = true}));
   pm.addPass(createExpandBlockCastsPass());
-  pm.addPass(createDropAttributesPass());
   pm.addPass(createSimplifyPass());
+  // It comes last, since QuantOpt's passes would import its casts again.
+  if (quantTypes)
+    pm.addPass(createWriteQuantTypesPass());
+  pm.addPass(createDropAttributesPass());
 }

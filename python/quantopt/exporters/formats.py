@@ -17,6 +17,8 @@ SUFFIXES = {".onnx": "onnx", ".tflite": "tflite", **dict.fromkeys(NATIVE_SUFFIXE
 
 
 def find_format(path: str | os.PathLike[str]) -> str | None:
+    if Path(path).name.lower().endswith((".tosa.mlir", ".tosa.mlirbc")):
+        return "tosa"
     return SUFFIXES.get(Path(path).suffix.lower())
 
 
