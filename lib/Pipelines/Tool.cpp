@@ -10,10 +10,18 @@
 #include "QuantOpt/Pipelines/Pipelines.h"
 #include "QuantOpt/Support/Files.h"
 #include "mlir/Parser/Parser.h"
+#include "llvm/Config/llvm-config.h"
+#include "llvm/Support/CommandLine.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/WithColor.h"
 
 using namespace mlir;
+
+void quantopt::setVersionPrinter() {
+  llvm::cl::SetVersionPrinter([](raw_ostream &os) {
+    os << "QuantOpt " QUANTOPT_VERSION ", with MLIR " LLVM_VERSION_STRING "\n";
+  });
+}
 
 LogicalResult quantopt::printError(llvm::Error error) {
   if (!error)

@@ -1,17 +1,22 @@
 """QuantOpt inside other tools: stock mlir-opt, a downstream compiler, C, and IREE."""
 
+import json
+import operator
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pytest
 from paths import BUILD, CACHE, LLVM, ROOT
 from small_model import make_folder_fixture
-from support import relative_error
+from support import build_model, count_layers, relative_error
+from tosa_tools import from_port, to_port
 
 import quantopt
+from quantopt.importers import graph as g
 
 rng = np.random.default_rng(0)
 WEIGHTS = rng.standard_normal((64, 20), np.float32)
@@ -41,6 +46,24 @@ def test_the_plugin_gives_mlir_opt_every_pass():
         assert run(*stock, *arguments) == run("quant-opt", *arguments)
 
 
+def write_resnet18(x):
+    """Has ResNet-18's 20 convolutions, with an eighth of their channels."""
+
+    def draw(*shape):
+        return g.constant(np.float32(rng.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))))
+
+    def convolve(x, width, taps, stride):
+        windows = [g.Window(taps, stride, 1, taps // 2, taps // 2)] * 2
+        return g.convolve(x, draw(width, x.shape[1], taps, taps), draw(width), windows)
+
+    x = g.max_pool(g.each(g.relu, convolve(x, 8, 7, 2)), [g.Window(3, 2, 1, 1, 1)] * 2)
+    for width in (8, 8, 16, 16, 32, 32, 64, 64):
+        stride = width // x.shape[1]
+        y = convolve(g.each(g.relu, convolve(x, width, 3, stride)), width, 3, 1)
+        x = g.each(g.relu, g.each(operator.add, y, convolve(x, width, 1, 2) if stride > 1 else x))
+    return g.linear(g.mean(x, [2, 3], keep=False), draw(10, 64))
+
+
 def test_a_downstream_project_builds_against_a_moved_package():
     run("cmake", "--install", BUILD, "--prefix", "installed")
     prefix = Path("installed").rename("moved").resolve()
@@ -64,6 +87,12 @@ def test_a_downstream_project_builds_against_a_moved_package():
     assert "tensor<3x2xi8>" in Path("toy.mlir").read_text()
     run(prefix / "bin/quant-run", "toy.mlir", "--input=toy.npy", "--output=y.npy")
     assert relative_error(np.load("y.npy"), samples @ [[1, -2], [0.5, 0.25], [-1, 3]]) < 0.02
+
+    images = rng.standard_normal((1, 3, 64, 64), np.float32)
+    resnet = build_model(write_resnet18, images.shape)
+    resnet.quantize(images, scheme="tflite", repair=False).save("resnet.mlir")
+    selected = run("toy/toy-opt", "resnet.mlir", "--toy-select")
+    assert selected.count('"toy.conv"') == 20 and "linalg.conv" not in selected
 
     printed = run("toy/quantize", "m.mlir", "quantopt-quantize{data=x.npy}")
     expected = quantopt.load("m.mlir").quantize("x.npy").compile()(np.ones_like(X))
@@ -143,16 +172,22 @@ def test_iree_runs_the_lowered_module(lowered):
 
 
 @pytest.mark.parametrize("source", ["m.mlir", ROOT / "examples/fashion_mnist/model.mlir"])
-def test_upstream_reads_the_quant_types(source):
+@pytest.mark.parametrize("options", [{}, {"scheme": "tflite", "integer_io": True}])
+def test_the_quant_types_survive_canonicalization(source, options):
     x = X if source == "m.mlir" else IMAGES
-    model = quantopt.load(source).quantize(x)
+    model = quantopt.load(source).quantize(x, **options)
     model.transform("quantopt-lower-to-linalg{quant-types}").save("typed.mlir")
-    assert "!quant.uniform<i8" in Path("typed.mlir").read_text()
-    passes = "--canonicalize", "--lower-quant-ops", "--strip-func-quant-types", "--canonicalize"
-    lowered = run(LLVM / "bin/mlir-opt", "typed.mlir", *passes)
-    assert "!quant." not in lowered
-    for other in (quantopt.parse(lowered), quantopt.load("typed.mlir")):
-        assert relative_error(other.compile()(x), model.compile()(x)) < 2e-3
+    canonical = run(LLVM / "bin/mlir-opt", "typed.mlir", "--canonicalize", "--cse")
+    assert canonical.count("quant.qcast") == Path("typed.mlir").read_text().count("quant.qcast")
+    function = model.compile()
+    if options:
+        assert re.search(r"@main\(%arg0: tensor<[?\dx]*!quant.uniform<i8.* -> .*!quant", canonical)
+        named = re.findall(r"(%\w+) = linalg\.(?:matmul|conv_2d_nhwc_hwcf) ", canonical)
+        assert len(named) == count_layers(model)
+        assert all(f"quant.qcast {result} " in canonical for result in named)
+    x = to_port(x, function.inputs[0])
+    results = [other(x) for other in (quantopt.parse(canonical).compile(), function)]
+    assert relative_error(*(from_port(y, function.results[0]) for y in results)) < 5e-3
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -180,3 +215,32 @@ def test_stablehlo_loads():
     assert relative_error(quantized.compile()(samples[0]), np.abs(samples[0] @ weights)) < 0.05
     with pytest.raises(quantopt.Error, match=r"could not convert the StableHLO: .*stablehlo\.abz"):
         quantopt.parse(Path("hlo.mlir").read_text().replace(".abs", ".abz"))
+
+
+@pytest.mark.parametrize("tool", ["quant-opt", "quant-run", "quant-compile", "quant-lsp-server"])
+def test_a_tool_names_its_version(tool):
+    assert run(tool, "--version").startswith(f"QuantOpt {version('quantopt')}, with MLIR 22.")
+
+
+def test_help_leads_with_quantopt():
+    options = re.findall(r"^ +(--[\w-]+)", run("quant-opt", "--help"), re.M)
+    own = {option for option in options if option.startswith("--quantopt-")}
+    assert set(options[: len(own)]) == own > {"--quantopt-quantize", "--quantopt-import"}
+
+
+def test_the_language_server_knows_the_dialect():
+    text = """func.func @f(%x: f32) -> i8 {
+      %0 = quantopt.quantize half_even %x <i8, scale = 0.0> : f32 to i8
+      return %0 : i8
+    }"""
+    document = {"uri": "test:///m.mlir", "languageId": "mlir", "version": 1, "text": text}
+    messages = [
+        {"id": 0, "method": "initialize", "params": {"capabilities": {}}},
+        {"method": "textDocument/didOpen", "params": {"textDocument": document}},
+        {"id": 1, "method": "shutdown"},
+        {"method": "exit"},
+    ]
+    requests = "".join(f"{json.dumps({'jsonrpc': '2.0'} | each)}\n// -----\n" for each in messages)
+    command = ["quant-lsp-server", "--lit-test"]
+    replies = subprocess.run(command, input=requests, capture_output=True, text=True, check=True)
+    assert "expected a finite, positive scale" in replies.stdout

@@ -14,6 +14,7 @@ namespace cl = llvm::cl;
 
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
+  quantopt::setVersionPrinter();
   cl::OptionCategory options("quant-compile options");
   cl::opt<std::string> input(cl::Positional, cl::Required, cl::desc("<module>"),
                              cl::cat(options));

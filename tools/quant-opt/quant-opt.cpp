@@ -10,18 +10,46 @@
 #include "mlir/InitAllPasses.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/InitLLVM.h"
+
+#include <map>
 
 using namespace mlir;
 
+/// Lists QuantOpt's pipelines and passes, which upstream's help sorts in among
+/// hundreds of others. The passes have to be options already.
+static std::string listOwnPasses() {
+  std::map<StringRef, StringRef> pipelines, passes;
+  for (const auto &[name, option] : llvm::cl::getRegisteredOptions()) {
+    if (!name.starts_with("quantopt-"))
+      continue;
+    if (const PassPipelineInfo *pipeline = PassPipelineInfo::lookup(name))
+      pipelines[name] = pipeline->getPassDescription();
+    else if (const PassInfo *pass = PassInfo::lookup(name))
+      passes[name] = pass->getPassDescription();
+  }
+  std::string text;
+  for (auto [title, entries] :
+       {std::pair("Pipelines", &pipelines), {"Passes", &passes}}) {
+    text += llvm::formatv("\n{0}:\n", title);
+    for (auto [name, summary] : *entries)
+      text += llvm::formatv("  --{0,-36}{1}\n", name, summary);
+  }
+  return text;
+}
+
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
+  quantopt::setVersionPrinter();
   registerAllPasses();
   quantopt::registerPasses();
   DialectRegistry registry;
   quantopt::registerDialects(registry);
-  auto [inputPath, outputPath] =
-      registerAndParseCLIOptions(argc, argv, "QuantOpt optimizer\n", registry);
+  std::string dialects = registerCLIOptions("", registry);
+  std::string overview = "mlir-opt with QuantOpt's dialect and passes\n" +
+                         listOwnPasses() + dialects;
+  auto [inputPath, outputPath] = parseCLIOptions(argc, argv, overview);
 
   quantopt::protectInputs();
   auto config = MlirOptMainConfig::createFromCLOptions();

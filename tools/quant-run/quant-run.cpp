@@ -85,6 +85,7 @@ static llvm::Error printProfile(Session &session, const EntryPoint &entry,
 
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
+  setVersionPrinter();
   // libLLVM has an option of this name, for its own linker.
   if (cl::Option *taken = cl::getRegisteredOptions().lookup("threads"))
     taken->removeArgument();

@@ -12,6 +12,9 @@
 
 namespace mlir::quantopt {
 
+/// Has `--version` name QuantOpt's version, and that of its MLIR.
+void setVersionPrinter();
+
 /// Parses the module at `path` and passes it to `action`, printing the
 /// diagnostics of both. Returns the exit code.
 int runOnModuleFile(StringRef path,
