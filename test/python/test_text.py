@@ -219,9 +219,8 @@ def test_guesses_stay_out_of_the_sequence(run):
     source, prompt = load("llama")[0], TOKENS[0, :8].tolist() * 2
     # This forces a token that the guesses follow from, and leaves them in the cache.
     reply = run.stream(run.tokenizer.decode(prompt), suppress_tokens=[*range(4), *range(5, WORDS)])
-    for _ in range(7):
+    while not run._guesses:
         next(reply)
-    assert run._guesses
     expected = source(torch.tensor([[*run._sequence[:, 0], 9]])).logits[:, -1:]
     for context in run.fork(), run:
         np.testing.assert_allclose(context([9]), expected, atol=1e-4)

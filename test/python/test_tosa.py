@@ -224,6 +224,17 @@ def test_a_table_with_a_jump_stays_whole(tmp_path):
     assert_same_bits(quantized, [[x]], tmp_path)
 
 
+def test_a_dead_channel_keeps_its_bias_and_32_bit_sums(tmp_path):
+    weights = draw(1, (4, 16))[0] * np.float32([[1], [1e-7], [1e-12], [1e-25]])
+    bias = np.float32([0.5, 3, -2, 1])
+    model = build_model(lambda x: g.linear(x, g.constant(weights), g.constant(bias)), (4, 16))
+    samples = draw(8, (4, 16))
+    quantized = quantize(model, samples)
+    assert measure_error(quantized, model, samples) < 0.03
+    assert "i48" not in str(quantized.transform("quantopt-lower-to-tosa"))
+    assert_same_bits(quantized, [samples[:1]], tmp_path)
+
+
 def write_log_softmax(x):
     weights = g.constant(draw(1, (8, 16))[0] / 4)
     return g.log_softmax(g.linear(x, weights), 1)

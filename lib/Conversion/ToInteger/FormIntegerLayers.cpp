@@ -221,11 +221,56 @@ static void emit(RewriterBase &rewriter, Match found) {
     rewriter.eraseOp(contraction.op);
 }
 
+/// Coarsens the weights of each channel whose bias is too large for 32-bit
+/// sums, as that of a dead channel is. Beside such a bias, the weights count
+/// for nothing.
+static void makeRoomForBias(RewriterBase &rewriter,
+                            const Contraction &contraction,
+                            LayerOperands &operands) {
+  constexpr double kLargestBias = 0x1p30;
+  std::optional<BiasAdd> add = matchBiasAdd(contraction);
+  std::optional<ConstantData> bias =
+      add ? ConstantData::get(add->bias) : std::nullopt;
+  std::optional<ConstantData> weights = ConstantData::get(operands.weights);
+  EncodingAttr input = operands.inputParams, params = operands.weightParams;
+  if (!bias || !weights || !input.isPerTensor() || input.getBits() > 8 ||
+      params.getAxes() != contraction.weights.getChannelAxes())
+    return;
+  SmallVector<Grid> grids = params.getGrids();
+  for (auto [channel, grid] : llvm::enumerate(grids)) {
+    auto least = static_cast<float>(
+        std::abs(bias->getFloat(static_cast<int64_t>(channel))) /
+        (input.getGrid().scale * kLargestBias));
+    if (least > grid.scale && isValidScale(least))
+      grid.scale = least;
+  }
+  if (grids == params.getGrids())
+    return;
+  ArrayRef<int64_t> shape = weights->getType().getShape();
+  auto requantize = [&](MutableArrayRef<char> bytes) {
+    walkStrided(
+        shape, getChannelStrides(shape, params.getAxes()),
+        [&](int64_t index, int64_t channel) {
+          int64_t code = weights->getInteger(index, params.getIsSigned());
+          setInteger(bytes, params.getStorageType(), index,
+                     grids[channel].requantize(code, params.getGrid(channel)));
+        });
+  };
+  rewriter.setInsertionPoint(contraction.op);
+  operands.weights =
+      arith::ConstantOp::create(rewriter, contraction.op->getLoc(),
+                                makeConstant(weights->getType(), requantize));
+  operands.weightParams = EncodingAttr::get(
+      rewriter.getContext(), params.getCodeType(), grids, params.getAxes());
+}
+
 static void convert(RewriterBase &rewriter, const Contraction &contraction,
                     bool needsIntegerBias) {
   std::optional<LayerOperands> operands = matchOperands(contraction);
   if (!operands)
     return;
+  if (needsIntegerBias)
+    makeRoomForBias(rewriter, contraction, *operands);
   llvm::Expected<Match> found = match(contraction, *operands, /*isWide=*/false);
   if (found && needsIntegerBias && found->biasAdd && found->biasCodes.empty())
     found = match(contraction, *operands, /*isWide=*/true);
