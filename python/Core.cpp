@@ -81,6 +81,13 @@ static std::vector<QuantOptTensor> toTensors(const Inputs &inputs) {
   return tensors;
 }
 
+static std::vector<void *> toPointers(const Results &results) {
+  std::vector<void *> pointers;
+  for (const auto &array : results)
+    pointers.push_back(array.data());
+  return pointers;
+}
+
 static std::tuple<Ports, Ports> toPorts(QuantOptSignature signature) {
   auto convert = [](const QuantOptPort *ports, size_t count) {
     Ports result;
@@ -322,13 +329,26 @@ static void bindExecution(nb::module_ &m) {
           "run",
           [](const Session &self, const Inputs &inputs,
              const Results &results) {
-            std::vector<void *> pointers;
-            for (const auto &array : results)
-              pointers.push_back(array.data());
             check(quantoptSessionRun(self, toTensors(inputs).data(),
-                                     pointers.data()));
+                                     toPointers(results).data()));
+          },
+          WithoutGIL())
+      .def(
+          "copy_state",
+          [](const Session &self, const Session &other, int64_t common) {
+            check(quantoptSessionCopyState(self, other, common));
           },
           WithoutGIL());
+  m.def(
+      "run_batch",
+      [](const std::vector<Session> &sessions, const Inputs &inputs,
+         const Results &results) {
+        std::vector<QuantOptSession *> all(sessions.begin(), sessions.end());
+        check(quantoptSessionRunBatch(all.data(), all.size(),
+                                      toTensors(inputs).data(),
+                                      toPointers(results).data()));
+      },
+      WithoutGIL());
   nb::class_<Calibrator>(m, "Calibrator")
       .def("counts_values",
            [](const Calibrator &self) {

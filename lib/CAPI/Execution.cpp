@@ -157,6 +157,22 @@ QuantOptError *quantoptSessionFork(const QuantOptSession *session,
   return nullptr;
 }
 
+static QuantOptError *checkSameFunction(const QuantOptSession *first,
+                                        const QuantOptSession *second) {
+  if (first->function == second->function)
+    return nullptr;
+  return wrapError(
+      llvm::createStringError("the sessions are of different functions"));
+}
+
+QuantOptError *quantoptSessionCopyState(QuantOptSession *session,
+                                        const QuantOptSession *other,
+                                        int64_t common) {
+  if (QuantOptError *error = checkSameFunction(session, other))
+    return error;
+  return wrapError(session->session.copyState(other->session, common));
+}
+
 QuantOptError *quantoptSessionGetResultShapes(QuantOptSession *session,
                                               const QuantOptTensor *inputs,
                                               int64_t *const *shapes) {
@@ -176,6 +192,25 @@ QuantOptError *quantoptSessionRun(QuantOptSession *session,
   const EntryPoint &entry = session->function->entry;
   return wrapError(session->session.runInto(entry, unwrap(entry, inputs),
                                             {results, entry.results.size()}));
+}
+
+QuantOptError *quantoptSessionRunBatch(QuantOptSession *const *sessions,
+                                       size_t numSessions,
+                                       const QuantOptTensor *inputs,
+                                       void *const *results) {
+  if (numSessions == 0)
+    return nullptr;
+  const EntryPoint &entry = sessions[0]->function->entry;
+  size_t numResults = entry.results.size();
+  std::vector<Session::Call> calls;
+  for (size_t i = 0; i < numSessions; ++i) {
+    if (QuantOptError *error = checkSameFunction(sessions[0], sessions[i]))
+      return error;
+    calls.push_back({&sessions[i]->session,
+                     unwrap(entry, inputs + i * entry.inputs.size()),
+                     {results + i * numResults, numResults}});
+  }
+  return wrapError(sessions[0]->session.runBatch(entry, calls));
 }
 
 QuantOptError *quantoptModuleRunInBlocks(const QuantOptModule *module,

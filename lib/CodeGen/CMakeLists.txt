@@ -2,6 +2,7 @@ quantopt_add_library(QuantOptCodeGen IR
   CPU/AttentionFrame.cpp
   CPU/AttentionRows.cpp
   CPU/AttentionTiles.cpp
+  CPU/Batches.cpp
   CPU/BlockCasts.cpp
   CPU/CPUBackEnd.cpp
   CPU/Depthwise.cpp

@@ -91,11 +91,16 @@ FailureOr<Interface> Interface::get(ModuleOp module, StringRef modelName) {
   for (auto global : module.getOps<ml_program::GlobalOp>()) {
     interface.hasState = true;
     interface.hasCaches |= isCache(global);
-    taken.insert_range(ArrayRef<StringRef>{"reset", "truncate", "fork"});
+    taken.insert_range(
+        ArrayRef<StringRef>{"reset", "truncate", "fork", "copy_state"});
   }
   auto claim = [&](std::string name) {
-    while (!taken.insert(name).second)
+    auto getBatchName = [&] {
+      return interface.hasCaches ? name + kBatchSuffix.str() : name;
+    };
+    while (taken.contains(name) || taken.contains(getBatchName()))
       name += "_fn";
+    taken.insert_range(ArrayRef{name, getBatchName()});
     return interface.prefix + "_" + name;
   };
 
@@ -105,6 +110,8 @@ FailureOr<Interface> Interface::get(ModuleOp module, StringRef modelName) {
     if (failed(addPorts(function, entry)))
       return failure();
     entry.symbol = claim(toIdentifier(entry.name));
+    if (interface.hasCaches)
+      entry.batchSymbol = entry.symbol + kBatchSuffix.str();
     if (llvm::any_of(entry.results, [](const Port &result) {
           return !result.type.hasStaticShape();
         }))

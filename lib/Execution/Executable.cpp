@@ -104,7 +104,8 @@ FailureOr<Executable> Executable::compile(ModuleOp module, StringRef target,
   TemporaryResources resources;
   FailureOr<LoweredModule> lowered = lower(
       module,
-      {target.str(), "model", hooks == Hooks::Observe, hooks == Hooks::Profile},
+      {target.str(), "model", hooks == Hooks::Observe, hooks == Hooks::Profile,
+       /*batches=*/hooks == Hooks::None && !cache},
       cache);
   if (failed(lowered))
     return failure();
@@ -163,6 +164,9 @@ Session::~Session() {
 llvm::Error Session::call(StringRef symbol, SmallVector<void *> arguments) {
   if (!context)
     return llvm::createStringError("out of memory");
+  if (!executable.code->getFunctions().contains(symbol))
+    return llvm::createStringError(
+        "only a function with caches does that, on a CPU");
   int32_t status = 0;
   arguments.insert(arguments.begin(), toArgument(context));
   arguments.push_back(&status);
@@ -253,6 +257,27 @@ llvm::Error Session::runInto(const EntryPoint &entry,
   return addShapes(call(entry.symbol, arguments), entry, inputs);
 }
 
+llvm::Error Session::runBatch(const EntryPoint &entry, ArrayRef<Call> calls) {
+  // Pointers and sizes both have 64 bits.
+  std::vector<int64_t> words;
+  for (const Call &call : calls) {
+    if (!call.session->context)
+      return llvm::createStringError("out of memory");
+    SmallVector<void *> arguments = {toArgument(call.session->context)};
+    if (llvm::Error error =
+            passInputs(entry, call.inputs, /*withData=*/true, arguments))
+      return error;
+    llvm::append_range(arguments,
+                       llvm::map_range(call.results, toArgument<void *>));
+    for (void *argument : arguments)
+      std::memcpy(&words.emplace_back(), argument, sizeof(int64_t));
+    words.push_back(static_cast<int64_t>(Status::Ok));
+  }
+  int64_t *first = words.data();
+  int64_t count = std::ssize(calls);
+  return call(entry.batchSymbol, {toArgument(first), &count});
+}
+
 llvm::Expected<SmallVector<HostTensor>> Session::run(const EntryPoint &entry,
                                                      ArrayRef<TensorRef> inputs,
                                                      Observer observer) {
@@ -289,6 +314,12 @@ void Session::reset() {
 
 llvm::Error Session::truncate(int64_t length) {
   return call("model_truncate", {&length});
+}
+
+llvm::Error Session::copyState(const Session &other, int64_t common) {
+  if (!other.context)
+    return llvm::createStringError("out of memory");
+  return call("model_copy_state", {toArgument(other.context), &common});
 }
 
 llvm::Expected<SmallVector<HostTensor>>

@@ -79,6 +79,27 @@ int {0}_truncate({0}_context *context, int64_t length);
 {0}_context *{0}_fork(const {0}_context *context);
 )";
 
+/// Takes the prefix.
+static constexpr const char *kCopyPart = R"(
+/* Gives `to` the state of `from`, as a beam search needs. Both sequences must
+   start with the same `common` entries, which are not copied again. */
+int {0}_copy_state({0}_context *to, const {0}_context *from, int64_t common);
+)";
+
+/// Takes the prefix, the entry point's symbol, and its parameters as fields.
+static constexpr const char *kBatchPart = R"(
+typedef struct {{
+  {2};
+  int status;
+} {1}_call;
+
+/* Makes `count` calls, each with a context of its own, on the threads of
+   `context`, which may be one of those. Layers read their weights once for all
+   calls, and each result is that of its call alone. If some fail, the others
+   still take effect, and `context` gets the first error. */
+int {1}_batch({0}_context *context, {1}_call *calls, int64_t count);
+)";
+
 static constexpr const char *kEnd = R"(
 #ifdef __cplusplus
 }
@@ -109,7 +130,7 @@ static SmallVector<std::string> declareSizes(const Port &port, StringRef type,
 }
 
 static void declareEntryPoint(raw_ostream &os, StringRef prefix,
-                              const EntryPoint &entry) {
+                              const EntryPoint &entry, bool isForCPU) {
   SmallVector<std::string> parameters = {(prefix + "_context *context").str()};
   SmallVector<std::string> sizeParameters = parameters;
   os << "\n/*";
@@ -142,6 +163,9 @@ static void declareEntryPoint(raw_ostream &os, StringRef prefix,
     os << "\n/* Gives the dynamic sizes of that function's results. */\nint "
        << entry.sizesSymbol << '(' << llvm::join(sizeParameters, ", ")
        << ");\n";
+  if (isForCPU && !entry.batchSymbol.empty())
+    os << llvm::formatv(kBatchPart, prefix, entry.symbol,
+                        llvm::join(parameters, ";\n  "));
 }
 
 std::string quantopt::makeHeader(const Interface &interface,
@@ -160,10 +184,12 @@ std::string quantopt::makeHeader(const Interface &interface,
                       static_cast<int>(Status::MissingWeights));
   if (interface.hasState)
     os << llvm::formatv(kStatePart, interface.prefix);
+  if (interface.hasState && !target.isGPU())
+    os << llvm::formatv(kCopyPart, interface.prefix);
   if (target.isGPU())
     os << llvm::formatv(kGPUPart, interface.prefix);
   for (const EntryPoint &entry : interface.entryPoints)
-    declareEntryPoint(os, interface.prefix, entry);
+    declareEntryPoint(os, interface.prefix, entry, !target.isGPU());
   os << kEnd;
   return header;
 }
@@ -187,6 +213,7 @@ std::string quantopt::describe(const Interface &interface) {
     functions[toUTF8(entry.name)] =
         llvm::json::Object{{"symbol", entry.symbol},
                            {"sizes_symbol", entry.sizesSymbol},
+                           {"batch_symbol", entry.batchSymbol},
                            {"inputs", describePorts(entry.inputs)},
                            {"results", describePorts(entry.results)}};
   llvm::json::Value all =

@@ -157,7 +157,8 @@ void LibraryBuilder::addDispatcher(StringRef name) {
   };
 
   if (llvm::any_of(library.interface.entryPoints, [&](const EntryPoint &entry) {
-        return name == entry.symbol || name == entry.sizesSymbol;
+        return name == entry.symbol || name == entry.sizesSymbol ||
+               name == entry.batchSymbol;
       }))
     returnIf(
         b.CreateNot(b.CreateCall(code.getFunction("quantopt_prepare_weights"),

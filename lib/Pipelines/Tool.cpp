@@ -7,6 +7,7 @@
 #include "QuantOpt/Pipelines/Tool.h"
 #include "QuantOpt/Dialect/Migration.h"
 
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Pipelines/Pipelines.h"
 #include "QuantOpt/Support/Files.h"
 #include "mlir/Parser/Parser.h"
@@ -49,6 +50,9 @@ int quantopt::runOnModuleFile(StringRef path,
   sources.AddNewSourceBuffer(std::move(file), SMLoc());
   SourceMgrDiagnosticHandler handler(sources, &context);
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
-  return !module || failed(upgradeAndVerify(*module)) ||
-         failed(action(*module));
+  if (!module)
+    return EXIT_FAILURE;
+  ScopedDiagnosticHandler locate(&context,
+                                 reportUnlocatedAt(getFileLocation(*module)));
+  return failed(upgradeAndVerify(*module)) || failed(action(*module));
 }

@@ -26,8 +26,8 @@ function(embed_runtime name language)
     DEPENDS ${parts} ${script})
 endfunction()
 
-embed_runtime(CPU mlir Context.c State.c CPU/BackEnd.c CPU/Chains.c CPU/Cores.c
-  CPU/Features.c CPU/Scales.c CPU/Team.c)
+embed_runtime(CPU mlir Context.c State.c CPU/BackEnd.c CPU/Batch.c CPU/Chains.c
+  CPU/Cores.c CPU/Features.c CPU/Scales.c CPU/Team.c)
 embed_runtime(GPU mlir Context.c State.c GPU/BackEnd.c GPU/Driver.c)
 # This part joins later, once the targets of a library are LLVM IR.
 embed_runtime(Library ll Library/Library.c CPU/Features.c)

@@ -60,6 +60,10 @@ void quantopt_clear_error(Context *context);
 void *quantopt_scratch(Context *context, int64_t slot, uint64_t bytes);
 void releaseSlot(Context *context, Slot *slot);
 void releaseAllSlots(Context *context);
+void resetState(Context *context);
+/// Gives `to` the state of `from`, whose sequence starts with the same `common`
+/// entries. Returns false if memory runs out.
+bool copyState(Context *to, const Context *from, int64_t common);
 
 // Each back end defines these.
 

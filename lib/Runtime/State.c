@@ -22,7 +22,7 @@ void quantopt_set_filled(Context *context, int64_t slot, int64_t filled) {
   context->slots[slot].state.filled = filled;
 }
 
-static void resetState(Context *context) {
+void resetState(Context *context) {
   for (int64_t i = 0; i < quantopt_num_slots; ++i)
     context->slots[i].state.filled = 0;
 }
@@ -64,19 +64,30 @@ int model_truncate(Context *context, int64_t length) {
 }
 
 /// Copies only what is filled, so that the rest of a cache stays untouched.
-static bool copyState(Context *copy, int64_t number, const Slot *source) {
+static bool copySlot(Context *to, int64_t number, const Slot *source,
+                     int64_t first) {
   State state = source->state;
-  if (state.filled > 0) {
-    char *memory =
-        quantopt_scratch(copy, number, state.numRows * state.rowBytes);
+  if (state.filled > first) {
+    char *memory = quantopt_scratch(to, number, state.numRows * state.rowBytes);
     if (!memory)
       return false;
-    for (int64_t row = 0; row < state.numRows; ++row)
-      copyMemory(copy, memory + row * state.rowBytes,
-                 (const char *)source->pointer + row * state.rowBytes,
-                 state.filled * state.entryBytes);
+    for (int64_t row = 0; row < state.numRows; ++row) {
+      int64_t offset = row * state.rowBytes + first * state.entryBytes;
+      copyMemory(to, memory + offset, (const char *)source->pointer + offset,
+                 (state.filled - first) * state.entryBytes);
+    }
   }
-  copy->slots[number].state = state;
+  to->slots[number].state = state;
+  return true;
+}
+
+bool copyState(Context *to, const Context *from, int64_t common) {
+  for (int64_t i = 0; i < quantopt_num_slots; ++i) {
+    StateKind kind = from->slots[i].state.kind;
+    if (!(kind == kKeptState && common > 0) &&
+        !copySlot(to, i, &from->slots[i], kind == kSequenceState ? common : 0))
+      return false;
+  }
   return true;
 }
 
@@ -85,9 +96,7 @@ Context *model_fork(const Context *context) {
   if (!copy)
     return NULL;
   beginFork(copy, context);
-  bool isCopied = true;
-  for (int64_t i = 0; i < quantopt_num_slots && isCopied; ++i)
-    isCopied = copyState(copy, i, &context->slots[i]);
+  bool isCopied = copyState(copy, context, /*common=*/0);
   endFork(copy);
   if (isCopied && quantopt_is_ok(copy))
     return copy;

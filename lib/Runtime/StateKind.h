@@ -21,7 +21,10 @@ typedef enum {
 } StateKind;
 
 /// The values of `Status` that the runtime returns itself.
-enum { kStatusOk = 0, kStatusInvalidInput = 1 };
+enum { kStatusOk = 0, kStatusInvalidInput = 1, kStatusOutOfMemory = 3 };
+
+/// The most inputs and results of layers whose rows a batch pools at once.
+enum { kMaxPooledTensors = 12 };
 // NOLINTEND(performance-enum-size)
 
 #endif // QUANTOPT_LIB_RUNTIME_STATEKIND_H

@@ -67,6 +67,12 @@ def quantize(
     is_module = output.suffix.lower() in (".mlir", ".mlirbc") and not find_format(output)
     if not is_module:
         choose_deploy(model, output, options)
+    is_plain = options.get("deploy", "native") == "native" and options.get("scheme") not in (
+        "fp8",
+        "tflite",
+    )
+    if target != ALL_X86_TARGETS and is_plain and not is_module:
+        options.setdefault("headroom", target)
     if report and "data" not in options:
         raise Error("a report needs --data")
     # These should not wait for the end of a long quantization.

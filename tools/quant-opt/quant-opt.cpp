@@ -53,6 +53,12 @@ int main(int argc, char **argv) {
 
   quantopt::protectInputs();
   auto config = MlirOptMainConfig::createFromCLOptions();
+  config.setPassPipelineSetupFn([config, path = inputPath](PassManager &pm) {
+    MLIRContext *context = pm.getContext();
+    context->getDiagEngine().registerHandler(
+        quantopt::reportUnlocatedAt(FileLineColLoc::get(context, path, 0, 0)));
+    return config.setupPassPipeline(pm);
+  });
   std::unique_ptr<llvm::MemoryBuffer> input;
   if (config.shouldShowDialects() || config.shouldListPasses())
     input = llvm::MemoryBuffer::getMemBuffer("");

@@ -244,6 +244,10 @@ QuantOptError *quantoptSessionTruncate(QuantOptSession *session,
 /// Makes a session with a copy of the state. The function must have state.
 QuantOptError *quantoptSessionFork(const QuantOptSession *session,
                                    QuantOptSession **result);
+/// Gives `session` the state of `other`, as `model_copy_state` does.
+QuantOptError *quantoptSessionCopyState(QuantOptSession *session,
+                                        const QuantOptSession *other,
+                                        int64_t common);
 /// Writes the shape that each result has for these inputs.
 QuantOptError *quantoptSessionGetResultShapes(QuantOptSession *session,
                                               const QuantOptTensor *inputs,
@@ -252,6 +256,13 @@ QuantOptError *quantoptSessionGetResultShapes(QuantOptSession *session,
 QuantOptError *quantoptSessionRun(QuantOptSession *session,
                                   const QuantOptTensor *inputs,
                                   void *const *results);
+/// Makes a call in each of the `sessions` of one function with caches, as
+/// `model_main_batch` does. `inputs` and `results` have the tensors of one call
+/// after another.
+QuantOptError *quantoptSessionRunBatch(QuantOptSession *const *sessions,
+                                       size_t numSessions,
+                                       const QuantOptTensor *inputs,
+                                       void *const *results);
 
 /// Calls a function `numCalls` times on the host, and compiles only a block of
 /// its layers at a time. `inputs` has the tensors of one call after another,

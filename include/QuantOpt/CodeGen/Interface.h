@@ -24,23 +24,31 @@ struct Port {
   int64_t zeroPoint = 0;
 };
 
-/// The two C functions for one entry point:
+/// The C functions for one entry point:
 ///
 ///   int symbol(context, data and dynamic sizes of each input...,
 ///              data of each result...)
 ///   int sizesSymbol(context, dynamic sizes of the inputs...,
 ///                   int64_t * for each dynamic size of the results...)
+///   int batchSymbol(context, calls, int64_t count)
+///
+/// Each of the `calls` has a word of 64 bits for each argument of `symbol`, and
+/// one that starts with its status.
 struct EntryPoint {
   std::string name;
   std::string symbol;
   /// Empty if all results are static.
   std::string sizesSymbol;
+  /// Empty if the module has no caches. Only code for a CPU defines it.
+  std::string batchSymbol;
   SmallVector<Port> inputs, results;
 };
 
+inline constexpr StringLiteral kBatchSuffix = "_batch";
+
 /// The exported symbols of a module. They all start with `prefix` and `_`:
-/// `create`, `destroy`, `error`, with state `reset`, `truncate` and `fork`, for
-/// a GPU `set_stream`, and those of the entry points.
+/// `create`, `destroy`, `error`, with state `reset`, `truncate`, `fork` and on
+/// a CPU `copy_state`, for a GPU `set_stream`, and those of the entry points.
 struct Interface {
   std::string prefix;
   SmallVector<EntryPoint, 1> entryPoints;

@@ -227,7 +227,9 @@ def EmitCodePass : Pass<"quantopt-emit-code", "ModuleOp"> {
     TargetOption,
     NameOption,
     Option<"profile", "profile", "bool", "false",
-           "On a CPU, call quantopt_profile before each kernel">
+           "On a CPU, call quantopt_profile before each kernel">,
+    Option<"batches", "batches", "bool", "true",
+           "On a CPU, let the calls of a module with caches run in batches">
   ];
   let dependentDialects = CodeGenDialects;
 }

@@ -94,6 +94,15 @@ public:
   /// Writes the results to memory of those shapes.
   llvm::Error runInto(const EntryPoint &entry, ArrayRef<TensorRef> inputs,
                       ArrayRef<void *> results, Observer observer = nullptr);
+  /// One call of a batch, with the operands of `runInto`.
+  struct Call {
+    Session *session;
+    SmallVector<TensorRef> inputs;
+    ArrayRef<void *> results;
+  };
+  /// Makes the `calls` on this session's threads, and reads the weights once
+  /// for all. The executable must have caches, and be for a CPU.
+  llvm::Error runBatch(const EntryPoint &entry, ArrayRef<Call> calls);
   /// Allocates the results too. Unlike the above, this uses the MLIR context.
   llvm::Expected<SmallVector<HostTensor>> run(const EntryPoint &entry,
                                               ArrayRef<TensorRef> inputs,
@@ -106,6 +115,9 @@ public:
   /// Keeps the first `length` entries of each cache. The executable must have
   /// state.
   llvm::Error truncate(int64_t length);
+  /// Takes the state of `other`, whose sequence starts with the same `common`
+  /// entries. The executable must have state, and be for a CPU.
+  llvm::Error copyState(const Session &other, int64_t common);
   /// False if memory ran out when the session was made.
   bool isValid() const { return context; }
   /// Runs one of a series of samples. State that carries over is reset only if

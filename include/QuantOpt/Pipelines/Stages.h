@@ -23,6 +23,9 @@ void buildIf(OpPassManager &pm, StringRef name, bool (*condition)(ModuleOp),
 /// Adds passes that see none of a module's `ForeignParts`, and so leave those
 /// as they are.
 void buildAsGuest(OpPassManager &pm, BuildPassesFn build);
+/// A handler that gives the location `file` to diagnostics that concern no one
+/// op, such as those on an option.
+DiagnosticEngine::HandlerTy reportUnlocatedAt(Location file);
 
 /// Migrates an old module, and reads upstream's quantized types.
 void buildImport(OpPassManager &pm);
@@ -61,6 +64,7 @@ struct BackEndOptions {
   std::string name = "model";
   bool observe = false;
   bool profile = false;
+  bool batches = true;
 };
 
 /// Reduces a module to ops that each become one kernel.

@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Batches.h"
 #include "Emit/BackEnd.h"
 #include "Emit/Closure.h"
 #include "Emit/Twins.h"
@@ -99,8 +100,9 @@ namespace {
 class CPUBackEnd : public BackEnd {
 public:
   CPUBackEnd(ModuleOp module, const Target &target, StringRef prefix,
-             bool profiles)
-      : BackEnd(module, target, prefix, kRuntime), profiles(profiles) {}
+             bool profiles, bool batches)
+      : BackEnd(module, target, prefix, kRuntime), profiles(profiles),
+        batches(batches) {}
 
   void prepareLayers(ArrayRef<LayerOpInterface> layers) override;
   void emitLayer(LayerOpInterface layer) override;
@@ -130,7 +132,15 @@ public:
 
   void emitGuess(GuessScalesOp op) override { cpu::emitGuess(op, runtime); }
 
-  void finishTensorOps() override { twins.clear(); }
+  void finishTensorOps() override {
+    twins.clear();
+    pooling.redirectResults();
+  }
+
+  void finishEntryPoint(func::FuncOp function) override {
+    if (batches)
+      cpu::addBatchFunction(function, runtime);
+  }
 
   void enter(Emitter &e, Value context) override {
     runtime.call(e, "quantopt_begin_call", context);
@@ -189,8 +199,9 @@ private:
   /// Announces the kernel that `op` becomes; see `kProfileSymbol`.
   void profile(Operation *op, const Twine &label, Value operations = {});
 
-  bool profiles;
+  bool profiles, batches;
   Twins twins;
+  cpu::RowPooling pooling{runtime};
 };
 
 } // namespace
@@ -223,8 +234,10 @@ void CPUBackEnd::prepareLayers(ArrayRef<LayerOpInterface> layers) {
     if (!profiles && joined.size() < kMaxJoinedLayers &&
         canRunWithNext(layer, joined))
       continue;
+    Value context = getContextArgument(layer);
+    if (batches)
+      pooling.pool(joined, context);
     if (joined.size() > 1) {
-      Value context = getContextArgument(layer);
       Emitter e(layer->getNextNode());
       runtime.call(e, kEndChainsSymbol, context);
       for (Operation *own : joined) {
@@ -318,9 +331,9 @@ void CPUBackEnd::outline(scf::ParallelOp tasks, Value context) {
   tasks.erase();
 }
 
-std::unique_ptr<BackEnd> quantopt::createCPUBackEnd(ModuleOp module,
-                                                    const Target &target,
-                                                    StringRef prefix,
-                                                    bool profiles) {
-  return std::make_unique<CPUBackEnd>(module, target, prefix, profiles);
+std::unique_ptr<BackEnd>
+quantopt::createCPUBackEnd(ModuleOp module, const Target &target,
+                           StringRef prefix, bool profiles, bool batches) {
+  return std::make_unique<CPUBackEnd>(module, target, prefix, profiles,
+                                      batches);
 }

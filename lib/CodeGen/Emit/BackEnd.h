@@ -54,7 +54,8 @@ public:
   virtual LogicalResult emitLoops(linalg::LinalgOp op) = 0;
   /// Moves the kernels of an entry point into functions of their own.
   virtual void outlineKernels(func::FuncOp function) = 0;
-  /// Runs once identical kernels have been merged.
+  /// These two run once identical kernels have been merged.
+  virtual void finishEntryPoint(func::FuncOp function) {}
   virtual void finish(ModuleOp module) {}
 
   const Target target;
@@ -69,7 +70,8 @@ protected:
 
 /// `prefix` is that of the exported symbols.
 std::unique_ptr<BackEnd> createCPUBackEnd(ModuleOp module, const Target &target,
-                                          StringRef prefix, bool profiles);
+                                          StringRef prefix, bool profiles,
+                                          bool batches);
 std::unique_ptr<BackEnd> createGPUBackEnd(ModuleOp module, const Target &target,
                                           StringRef prefix);
 

@@ -8,6 +8,7 @@
 #include "Steps.h"
 
 #include "QuantOpt/Analysis/Model.h"
+#include "QuantOpt/Analysis/State.h"
 #include "QuantOpt/CodeGen/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/Transforms/Passes.h"
@@ -70,9 +71,12 @@ struct EmitCodePass : quantopt::impl::EmitCodePassBase<EmitCodePass> {
   LogicalResult emitCode(ModuleOp module, const Target &target) {
     SmallVector<func::FuncOp> entryPoints = getEntryPoints(module);
     std::string prefix = getSymbolPrefix(name);
+    bool hasCaches =
+        llvm::any_of(module.getOps<ml_program::GlobalOp>(), isCache);
     std::unique_ptr<BackEnd> backEnd =
         target.isGPU() ? createGPUBackEnd(module, target, prefix)
-                       : createCPUBackEnd(module, target, prefix, profile);
+                       : createCPUBackEnd(module, target, prefix, profile,
+                                          batches && hasCaches);
     for (func::FuncOp function : entryPoints)
       (void)function.insertArgument(function.getNumArguments(),
                                     LLVM::LLVMPointerType::get(&getContext()),
@@ -118,6 +122,7 @@ struct EmitCodePass : quantopt::impl::EmitCodePassBase<EmitCodePass> {
     for (func::FuncOp function : getEntryPoints(module)) {
       function->removeAttr(QuantOptDialect::kNameAttr);
       eraseRepeatedAssertions(function);
+      backEnd->finishEntryPoint(function);
     }
     backEnd->finish(module);
     return success();

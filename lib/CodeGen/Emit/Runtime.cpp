@@ -39,7 +39,8 @@ ModuleOp Runtime::link(ModuleOp module, StringRef prefix, StringRef source) {
   for (Operation &op : llvm::make_early_inc_range(*library->getBody())) {
     if (auto function = dyn_cast<LLVM::LLVMFuncOp>(op)) {
       // A module without state may have a function of that name.
-      if (llvm::is_contained({"model_reset", "model_truncate", "model_fork"},
+      if (llvm::is_contained({"model_reset", "model_truncate", "model_fork",
+                              "model_copy_state"},
                              function.getName()) &&
           module.getOps<ml_program::GlobalOp>().empty())
         continue;

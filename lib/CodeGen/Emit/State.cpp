@@ -29,7 +29,8 @@ using namespace mlir;
 using namespace mlir::quantopt;
 
 static_assert(kStatusOk == static_cast<int>(Status::Ok) &&
-              kStatusInvalidInput == static_cast<int>(Status::InvalidInput));
+              kStatusInvalidInput == static_cast<int>(Status::InvalidInput) &&
+              kStatusOutOfMemory == static_cast<int>(Status::OutOfMemory));
 
 /// A cache whose name starts with this holds another sequence, such as the keys
 /// of an encoder's result.

@@ -68,6 +68,6 @@ void quantopt::buildSelectKernels(OpPassManager &pm,
 
 void quantopt::buildEmitCode(OpPassManager &pm, const BackEndOptions &options) {
   buildSelectKernels(pm, options);
-  pm.addPass(
-      createEmitCodePass({options.target, options.name, options.profile}));
+  pm.addPass(createEmitCodePass(
+      {options.target, options.name, options.profile, options.batches}));
 }

@@ -62,17 +62,19 @@ void quantopt::buildIf(OpPassManager &pm, StringRef name,
   pm.addPass(std::make_unique<NestedPipeline>(name, drive, build));
 }
 
+DiagnosticEngine::HandlerTy quantopt::reportUnlocatedAt(Location file) {
+  return [file](Diagnostic &diagnostic) {
+    if (!isa<UnknownLoc>(diagnostic.getLocation()) || isa<UnknownLoc>(file))
+      return failure();
+    file.getContext()->getDiagEngine().emit(file, diagnostic.getSeverity())
+        << diagnostic.str();
+    return success();
+  };
+}
+
 static LogicalResult runAsGuest(ModuleOp module, RunFn run) {
-  // What concerns no one op, such as an option, is reported for the file.
-  Location file = getFileLocation(module);
-  ScopedDiagnosticHandler locate(
-      module.getContext(), [&](Diagnostic &diagnostic) {
-        if (!isa<UnknownLoc>(diagnostic.getLocation()) || isa<UnknownLoc>(file))
-          return failure();
-        file.getContext()->getDiagEngine().emit(file, diagnostic.getSeverity())
-            << diagnostic.str();
-        return success();
-      });
+  ScopedDiagnosticHandler locate(module.getContext(),
+                                 reportUnlocatedAt(getFileLocation(module)));
   ForeignParts hidden(module);
   return run();
 }

@@ -40,6 +40,28 @@ static std::vector<float> readVector(ElementsAttr vector) {
                 : std::vector<float>();
 }
 
+/// Whether a size of `tensor` is computed from the elements of any tensor.
+static bool findSizeFromData(Value tensor) {
+  SetVector<Value> values;
+  values.insert(tensor);
+  for (size_t next = 0; next < values.size(); ++next) {
+    auto value = dyn_cast<OpResult>(values[next]);
+    auto type = dyn_cast<ShapedType>(values[next].getType());
+    if (!value || (type && type.hasStaticShape()))
+      continue;
+    Operation *op = value.getOwner();
+    if (isa<tensor::ExtractOp>(op))
+      return true;
+    if (auto update = dyn_cast<DestinationStyleOpInterface>(op))
+      values.insert(update.getTiedOpOperand(value)->get());
+    else if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
+      values.insert_range(slice.getSizes());
+    else
+      values.insert_range(op->getOperands());
+  }
+  return false;
+}
+
 SmallVector<Layer, 0> Layer::find(func::FuncOp function) {
   SmallVector<Layer, 0> layers;
   llvm::StringSet<> names = {""};
@@ -51,7 +73,8 @@ SmallVector<Layer, 0> Layer::find(func::FuncOp function) {
         !getElementTypeOrSelf(contraction->getResult()).isF32())
       return;
     Layer layer{*contraction, findMarkedUse(contraction->input),
-                findMarkedUse(contraction->weights)};
+                findMarkedUse(contraction->weights),
+                findSizeFromData(contraction->input.get())};
     if (!layer.input || !layer.weights ||
         layer.getInputMark().getChannelAxes() ||
         !names.insert(layer.getName()).second)
@@ -66,6 +89,20 @@ SmallVector<Layer, 0> Layer::find(func::FuncOp function) {
       layers.push_back(layer);
   });
   return layers;
+}
+
+tensor::ExtractSliceOp Layer::getChosenRows() const {
+  auto slice =
+      getInputMark().getInput().getDefiningOp<tensor::ExtractSliceOp>();
+  bool takesWholeRows =
+      slice && hasSizeFromData && !isNested() && hasConstantWeights() &&
+      input == contraction.input.use && slice.getSourceType().getRank() == 2 &&
+      slice.hasUnitStride() &&
+      slice.getType().getShape() ==
+          ArrayRef{ShapedType::kDynamic, getInputChannels()} &&
+      slice.getSourceType().getDimSize(1) == getInputChannels();
+  return takesWholeRows && !findSizeFromData(slice.getSource()) ? slice
+                                                                : nullptr;
 }
 
 StringRef Layer::getName() const { return getLayerName(contraction.op); }

@@ -11,6 +11,7 @@
 #include "QuantOpt/Transforms/Patterns.h"
 #include "Ranges.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::quantopt {
 
@@ -22,6 +23,9 @@ struct Layer {
   Contraction contraction;
   /// The uses of the marks.
   OpOperand *input, *weights;
+  /// Whether a size of the input is known only once the data is, as the number
+  /// of an expert's tokens is. A function cannot return such a tensor.
+  bool hasSizeFromData = false;
 
   /// In the order in which they run. A clone of `function` gives the same.
   static SmallVector<Layer, 0> find(func::FuncOp function);
@@ -30,11 +34,17 @@ struct Layer {
   CalibrateOp getInputMark() const;
   CalibrateOp getWeightMark() const;
   bool hasConstantWeights() const;
-  /// Whether the layer is in a loop or a branch. Planning then sees only the
-  /// histogram of its input.
+  /// Whether the layer is in a loop or a branch.
   bool isNested() const {
     return !isa<func::FuncOp>(contraction.op->getParentOp());
   }
+  /// Whether the function could return the layer's input and its sums.
+  bool isReturnable() const { return !isNested() && !hasSizeFromData; }
+  /// If the data chooses the layer's input among the rows of a returnable
+  /// matrix, the slice that takes those rows.
+  tensor::ExtractSliceOp getChosenRows() const;
+  /// Whether planning sees no more of the input than its histogram.
+  bool isHidden() const { return !isReturnable() && !getChosenRows(); }
   int64_t getInputChannels() const;
   int64_t getColumns() const;
   /// The number of weights, or 0 if they are not constant.

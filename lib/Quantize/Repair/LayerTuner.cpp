@@ -111,9 +111,9 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
   if (tuner.profile->has(Features::float_results) &&
       !tuner.profile->runs(getOperatorKind(layer.contraction)))
     tuner.firstLevel = Level::Float;
-  // Only the histogram has counted how often a nested layer runs.
+  // Only the histogram has counted the rows of a hidden layer.
   if (HistogramAttr seen = layer.getInputMark().getHistogramAttr();
-      seen && layer.isNested() && layer.hasConstantWeights())
+      seen && layer.isHidden() && layer.hasConstantWeights())
     tuner.work = {static_cast<double>(seen.getValue().getCount()) *
                       layer.countWeights() /
                       static_cast<double>(layer.getInputChannels()),
@@ -160,10 +160,10 @@ bool LayerTuner::prefersTokens() const {
 void LayerTuner::survey(const HostTensor &tensor, size_t number, double share,
                         bool isEarly) {
   InputView view(layer, tensor);
-  if (!isTunable())
+  if (!isTunable() || view.getValues().empty())
     return;
   sample.all.add(view.getValues(), layer.getInputChannels());
-  if (isEarly)
+  if (isEarly || sample.early.low.empty())
     sample.early = sample.all;
   sample.numRows += static_cast<double>(view.countRows());
   view.appendRows(sample.rows, std::llround(std::ceil(share * kSurveyRows)),
@@ -261,6 +261,12 @@ void LayerTuner::plan(Caution caution) {
   if (rotation > 0 && input.kind == Precision::Kind::PerToken &&
       (!hasRows || wantsGroups()))
     scaling = {{}, getRandomSigns(layer.getInputChannels()), true, rotation};
+  // With no bias to take up the mean error, the rounding has to. An expert that
+  // the survey has missed may still get rows from the other samples.
+  if (wantsGroups() && !sharesWeights && (hasRows || layer.getChosenRows()))
+    covariance = std::make_shared<Covariance>(
+        1, layer.getInputChannels(),
+        std::vector<float>(layer.getInputChannels()), caution.areAlike);
   if (!hasRows)
     return;
   // Weights in groups only choose among rotations, which a part of them can do.
@@ -287,14 +293,10 @@ void LayerTuner::plan(Caution caution) {
     chooseRotation(model);
   else if (mayScale && !wantsGroups())
     chooseScaling(model, caution);
-  // With no bias to take up the mean error, the rounding has to.
-  if (wantsGroups())
-    covariance = std::make_shared<Covariance>(
-        1, matrix.channels, std::vector<float>(means.size()), caution.areAlike);
-  else if (contraction.groups == 1 &&
-           getTotal({0, scaledNoise.weights}, firstLevel) >=
-               kMinWeightShare * kCompensatedNoise *
-                   getTotal(scaledNoise, firstLevel))
+  if (!wantsGroups() && contraction.groups == 1 &&
+      getTotal({0, scaledNoise.weights}, firstLevel) >=
+          kMinWeightShare * kCompensatedNoise *
+              getTotal(scaledNoise, firstLevel))
     covariance = std::make_shared<Covariance>(matrix.taps, matrix.channels,
                                               means, caution.areAlike);
   sample = {};

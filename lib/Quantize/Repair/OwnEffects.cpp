@@ -82,7 +82,7 @@ quantopt::measureOwnEffects(LayerBlocks &blocks, ArrayRef<LayerPlanAttr> plans,
   auto measure = [&](LayerBlock &block) {
     SmallVector<size_t> numbers;
     for (auto [index, layer] : llvm::enumerate(block.layers))
-      if (!layer.isNested())
+      if (layer.isReturnable())
         numbers.push_back(block.firstLayer + index);
     size_t count = numbers.size();
     instrument(block, numbers, plans);

@@ -9,6 +9,7 @@
 #include "QuantOpt/Support/Parallel.h"
 #include "QuantOpt/Transforms/RaiseContraction.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 #include <cmath>
@@ -92,29 +93,61 @@ static Value takeShape(TensorBuilder &b, Value value) {
   return b.fill(sizes, b.zero(getElementTypeOrSelf(value)));
 }
 
+/// A tensor of two `i64`: the first row that `rows` takes, and how many.
+static Value listBounds(OpBuilder &builder, tensor::ExtractSliceOp rows) {
+  Location loc = rows.getLoc();
+  SmallVector<Value> bounds;
+  for (OpFoldResult bound :
+       {rows.getMixedOffsets().front(), rows.getMixedSizes().front()})
+    bounds.push_back(arith::IndexCastOp::create(
+        builder, loc, builder.getI64Type(),
+        getValueOrCreateConstantIndexOp(builder, loc, bound)));
+  return tensor::FromElementsOp::create(builder, loc, bounds);
+}
+
+/// Copies the rows of `matrix` within the `bounds` that `listBounds` gives.
+static HostTensor copyRows(const HostTensor &matrix, const HostTensor &bounds) {
+  const auto *bound =
+      reinterpret_cast<const int64_t *>(bounds.getBytes().data());
+  int64_t channels = matrix.type.getDimSize(1);
+  HostTensor rows = llvm::cantFail(
+      HostTensor::allocate(matrix.type.clone({bound[1], channels})));
+  llvm::copy(matrix.getBytes().slice(bound[0] * channels * sizeof(float),
+                                     rows.getBytes().size()),
+             rows.getBytes().begin());
+  return rows;
+}
+
 std::unique_ptr<Probe> Probe::create(LayerBlock &block, KernelCache &cache) {
   FunctionCopy &copy = block.copy;
   auto probe = std::make_unique<Probe>();
   probe->numResults = copy.function.getNumResults();
-  DenseMap<Value, size_t> shared;
-  for (const Layer &layer : block.layers) {
-    if (layer.isNested()) {
+  DenseMap<Value, size_t> numbers;
+  auto show = [&](Value value) {
+    auto [entry, isNew] =
+        numbers.try_emplace(value, copy.function.getNumResults());
+    if (isNew)
+      copy.addResults(value);
+    return entry->second;
+  };
+  for (auto [number, layer] : llvm::enumerate(block.layers)) {
+    if (layer.isHidden()) {
       probe->inputNumbers.emplace_back();
       continue;
     }
     const Contraction::Operand &input = layer.contraction.input;
     OpBuilder builder(layer.contraction.op);
     TensorBuilder b(builder, layer.contraction.op->getLoc());
+    if (tensor::ExtractSliceOp rows = layer.getChosenRows()) {
+      probe->matrixNumbers[number] = show(rows.getSource());
+      probe->inputNumbers.push_back(show(listBounds(builder, rows)));
+      continue;
+    }
     Value value = toLayerLayout(builder, input.get(), input);
     if (auto mark = value.getDefiningOp<CalibrateOp>())
       value = mark.getInput();
-    if (!layer.hasConstantWeights())
-      value = takeShape(b, value);
-    auto [entry, isNew] =
-        shared.try_emplace(value, copy.function.getNumResults());
-    if (isNew)
-      copy.addResults(value);
-    probe->inputNumbers.push_back(entry->second);
+    probe->inputNumbers.push_back(
+        show(layer.hasConstantWeights() ? value : takeShape(b, value)));
   }
   eraseMarks(*copy.module);
   probe->runner = Runner::create(copy.function, cache);
@@ -131,8 +164,14 @@ Probe::run(const BlockCall &call,
   for (const HostTensor &input : ArrayRef(*results).drop_front(numResults))
     elements += input.type.getNumElements();
   auto visitInput = [&](int64_t layer) {
-    if (std::optional<size_t> number = inputNumbers[layer])
-      visit(layer, (*results)[*number]);
+    std::optional<size_t> number = inputNumbers[layer];
+    if (!number)
+      return;
+    const HostTensor &shown = (*results)[*number];
+    if (auto matrix = matrixNumbers.find(layer); matrix != matrixNumbers.end())
+      visit(layer, copyRows((*results)[matrix->second], shown));
+    else
+      visit(layer, shown);
   };
   forEachInParallel(std::ssize(inputNumbers), visitInput, elements);
   // Fresh pages for each call's inputs would take a third as long as the call.

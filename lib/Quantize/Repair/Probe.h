@@ -36,7 +36,7 @@ private:
 
 /// A block in float, with the input of each layer as a further result. Of a
 /// product of two activations, as in attention, it shows only the input's
-/// shape, and of a nested layer nothing.
+/// shape, and of a hidden layer nothing.
 class Probe {
 public:
   /// Takes the marks out of the `block`.
@@ -59,6 +59,9 @@ private:
   size_t numResults = 0;
   /// The result that holds the input of each layer.
   SmallVector<std::optional<size_t>> inputNumbers;
+  /// For a layer whose rows the data chooses, the result that holds all rows.
+  /// The layer's own result then has the first and the count of its rows.
+  DenseMap<size_t, size_t> matrixNumbers;
 };
 
 } // namespace mlir::quantopt

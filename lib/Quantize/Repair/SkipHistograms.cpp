@@ -22,7 +22,7 @@ static void flagMarks(func::FuncOp function, ArrayRef<LayerTuner> tuners,
   DenseSet<OpOperand *> withoutHistogram;
   for (const LayerTuner &tuner : tuners) {
     // An exported file has a fixed range for every tensor that it rounds.
-    if (tuner.needsHistograms() || tuner.layer.isNested() ||
+    if (tuner.needsHistograms() || tuner.layer.isHidden() ||
         (isForExport &&
          tuner.getInputPrecision().kind != Precision::Kind::Float))
       continue;

@@ -180,7 +180,7 @@ bool Study::findWildValues() const {
     HistogramAttr attr = tuners[layer].layer.getInputMark().getHistogramAttr();
     if (!attr || !tuners[layer].needsHistograms() ||
         !tuners[layer].layer.hasConstantWeights() ||
-        tuners[layer].layer.isNested())
+        tuners[layer].layer.isHidden())
       return false;
     Histogram values = attr.getValue();
     return std::max(-values.getMin(), values.getMax()) >

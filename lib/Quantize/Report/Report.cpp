@@ -245,7 +245,7 @@ FailureOr<std::string> quantopt::makeReport(ModuleOp quantized,
         {"repairs", listRepairs(own)},
         {"constant_weights", layer.hasConstantWeights()},
         {"multiply_adds", std::llround(count)},
-        {"own_sqnr", layer.isNested() ? nullptr : toSQNR(ownEffect.error)},
+        {"own_sqnr", layer.isReturnable() ? toSQNR(ownEffect.error) : nullptr},
         {"output_sqnr", toSQNR(effect.error)},
         {"is_estimated", effect.isEstimated}};
     describeInput(entry, ownEffect.input, own.getInput(),

@@ -4,40 +4,27 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Chains.h"
+#include "BackEnd.h"
 #include "Cores.h"
 #include "Features.h"
-#include "Team.h"
 
-#include <fenv.h>
 #include <stdlib.h>
 #include <string.h>
-
-struct BackEnd {
-  Team team;
-  Chains chains;
-  /// `cpuid` traps in a virtual machine, so its answer is kept.
-  bool hasFeatures;
-  /// The thread of the current call, and the floating-point environment that it
-  /// gets back. `fenv_t` is larger on x86-64 than on AArch64.
-  pthread_t caller;
-  union {
-    fenv_t environment;
-    char bytes[32];
-  } saved;
-};
 
 BackEnd *createBackEnd(int threads) {
   BackEnd *backEnd = calloc(1, sizeof(BackEnd));
   if (threads <= 0)
     threads = countCores();
-  if (backEnd)
-    backEnd->team.numThreads = threads < kMaxThreads ? threads : kMaxThreads;
+  if (!backEnd)
+    return NULL;
+  backEnd->team = &backEnd->ownTeam;
+  backEnd->team->numThreads = threads < kMaxThreads ? threads : kMaxThreads;
   return backEnd;
 }
 
 void stopBackEnd(Context *context) {
-  stopTeam(&context->backEnd->team);
+  stopTeam(context->backEnd->team);
+  releaseMember(&context->backEnd->member);
   releaseAllSlots(context);
 }
 
@@ -47,7 +34,7 @@ void *allocateMemory(Context *, uint64_t bytes) {
 void releaseMemory(Context *, void *memory) { free(memory); }
 
 void beginFork(Context *copy, const Context *original) {
-  copy->backEnd->team.numThreads = original->backEnd->team.numThreads;
+  copy->backEnd->team->numThreads = original->backEnd->team->numThreads;
 }
 void copyMemory(Context *, void *to, const void *from, uint64_t bytes) {
   memcpy(to, from, bytes);
@@ -61,7 +48,7 @@ void endFork(Context *) {}
   context->backEnd->caller = pthread_self();
   fegetenv(&context->backEnd->saved.environment);
   fesetenv(FE_DFL_ENV);
-  beginTeamCall(&context->backEnd->team);
+  beginTeamCall(context->backEnd->team);
   // The last call may have failed among chains.
   context->backEnd->chains.numKernels = 0;
   context->backEnd->chains.isHolding = false;
@@ -79,7 +66,7 @@ void abandonCall(Context *context) {
 
 [[gnu::noinline]] bool quantopt_reserve_workspaces(Context *context,
                                                    uint64_t bytes) {
-  return reserveWorkspaces(&context->backEnd->team, bytes);
+  return reserveWorkspaces(context->backEnd->team, bytes);
 }
 
 /// Runs a task for each index below `count`, and returns whether all succeeded.
@@ -91,20 +78,20 @@ void abandonCall(Context *context) {
   if (backEnd->chains.isHolding) {
     if (holdKernel(&backEnd->chains, task, closure, end - closure, count))
       return true;
-    runChains(&backEnd->chains, &backEnd->team, context);
+    runChains(&backEnd->chains, backEnd->team, context);
   }
-  runOnTeam(&backEnd->team, task, context, closure, count);
+  runOnTeam(backEnd->team, task, context, closure, count);
   return quantopt_is_ok(context);
 }
 
 /// The kernels from here on need none that are being held.
 [[gnu::noinline]] void quantopt_begin_chain(Context *context) {
-  context->backEnd->chains.isHolding = context->backEnd->team.numThreads > 1;
+  context->backEnd->chains.isHolding = context->backEnd->team->numThreads > 1;
   context->backEnd->chains.nextStep = 0;
 }
 
 [[gnu::noinline]] void quantopt_end_chains(Context *context) {
-  runChains(&context->backEnd->chains, &context->backEnd->team, context);
+  runChains(&context->backEnd->chains, context->backEnd->team, context);
   context->backEnd->chains.isHolding = false;
 }
 

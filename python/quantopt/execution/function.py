@@ -30,6 +30,13 @@ class Session(Protocol):
 
     def fork(self) -> "Session": ...
 
+    def copy_state(self, other: Any, common: int, /) -> None:
+        """Takes the state of a session whose sequence starts with the same `common` entries."""
+
+
+#: A session, with the inputs of a call and the memory for its results.
+Call: TypeAlias = tuple[Any, list[Array], list[Array]]
+
 
 class Code(Protocol):
     """A function's machine code, made in this process or read from a library."""
@@ -37,8 +44,13 @@ class Code(Protocol):
     inputs: Ports
     results: Ports
     has_state: bool
+    #: Whether a function with caches has `run_batch` and `copy_state`.
+    can_batch: bool
 
     def start_session(self, threads: int) -> Session: ...
+
+    def run_batch(self, calls: Sequence[Call]) -> None:
+        """Reads the weights once for all calls, on the threads of the first."""
 
     def export(self, path: str) -> None: ...
 
@@ -167,10 +179,18 @@ class Function:
         return self._sessions[0]
 
     def _run(self, session: Session, inputs: list[Array]) -> list[Array]:
-        shapes = self._shapes if self._is_static else session.resolve(inputs, self._shapes)
-        buffers = list(map(allocate, shapes, self.results))
+        buffers = self._allocate_results(session, inputs)
         session.run(inputs, buffers)
         return buffers
+
+    def _allocate_results(self, session: Session, inputs: list[Array]) -> list[Array]:
+        shapes = self._shapes if self._is_static else session.resolve(inputs, self._shapes)
+        return list(map(allocate, shapes, self.results))
+
+    def _prepare_call(self, *args: Any) -> Call:
+        """A call of this context, which has state, for `Code.run_batch`."""
+        session, inputs = self._get_stateful_session(), self._bind(args, {})
+        return session, inputs, self._allocate_results(session, inputs)
 
     def _with_threads(self, threads: int) -> Self:
         other = self.new_context()

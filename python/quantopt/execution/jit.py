@@ -1,10 +1,11 @@
 """Code that this process compiles."""
 
 import copyreg
+from collections.abc import Sequence
 from typing import Any
 
 from .. import _core
-from .function import Session
+from .function import Call, Session
 
 #: What an export is for, unless a target is named.
 ALL_X86_TARGETS = "x86-64"
@@ -23,9 +24,15 @@ class JitCode:
         self._compiled = module.compile(name, target)
         self.inputs, self.results = self._compiled.signature()
         self.has_state = self._compiled.has_state()
+        self.can_batch = not target.startswith("sm_")
 
     def start_session(self, threads: int) -> Session:
         return self._compiled.session(threads)
+
+    def run_batch(self, calls: Sequence[Call]) -> None:
+        inputs = [array for _, own, _ in calls for array in own]
+        results = [array for _, _, own in calls for array in own]
+        _core.run_batch([session for session, _, _ in calls], inputs, results)
 
     def export(self, path: str) -> None:
         self._module.export(path, ALL_X86_TARGETS if self._target == "host" else self._target)

@@ -5,12 +5,13 @@ import json
 import struct
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from .._error import Error
 from .arrays import Array, Ports
+from .function import Call
 
 #: Of the description that a library carries.
 VERSION = 1
@@ -66,6 +67,7 @@ class LibraryCode:
             self.prefix: str = interface["prefix"]
             self.has_state: bool = interface["has_state"]
             self.can_rewind: bool = interface.get("can_rewind", False)
+            self.can_batch = hasattr(self.library, self.entry.get("batch_symbol", ""))
             self.inputs: Ports = self.entry["inputs"]
             self.results: Ports = self.entry["results"]
         except (Error, OSError) as error:
@@ -73,6 +75,13 @@ class LibraryCode:
 
     def start_session(self, threads: int) -> "LibrarySession":
         return LibrarySession(self, self.bind("create", ctypes.c_void_p)(threads))
+
+    def run_batch(self, calls: Sequence[Call]) -> None:
+        words = [word for session, *tensors in calls for word in (*session.list_words(*tensors), 0)]
+        first, table = calls[0][0], (ctypes.c_int64 * len(words))(*words)
+        function = getattr(self.library, self.entry["batch_symbol"])
+        if function(first._context, table, ctypes.c_int64(len(calls))):
+            raise Error(first._get_error())
 
     def bind(self, name: str, result_type: Any = None) -> Callable[..., Any]:
         """One of the functions that the header declares for contexts."""
@@ -117,28 +126,35 @@ class LibrarySession:
         self._code.require_rewinding("fork")
         return LibrarySession(self._code, self._code.bind("fork", ctypes.c_void_p)(self._context))
 
+    def copy_state(self, other: "LibrarySession", common: int) -> None:
+        copy = self._code.bind("copy_state", ctypes.c_int)
+        if copy(self._context, other._context, ctypes.c_int64(common)):
+            raise Error(self._get_error())
+
     def resolve(self, inputs: list[Array], shapes: list[list[int]]) -> list[list[int]]:
         sizes = [[ctypes.c_int64(size) for size in shape] for shape in shapes]
-        unknowns = [ctypes.byref(size) for shape in sizes for size in shape if size.value < 0]
-        self._call("sizes_symbol", inputs, unknowns, with_data=False)
+        unknowns = [ctypes.addressof(size) for shape in sizes for size in shape if size.value < 0]
+        self._call("sizes_symbol", inputs, self.list_words(inputs, [], with_data=False) + unknowns)
         return [[size.value for size in shape] for shape in sizes]
 
     def run(self, inputs: list[Array], results: list[Array]) -> None:
-        pointers = [ctypes.c_void_p(array.ctypes.data) for array in results]
-        self._call("symbol", inputs, pointers, with_data=True)
+        self._call("symbol", inputs, self.list_words(inputs, results))
+
+    def list_words(
+        self, inputs: list[Array], results: list[Array], with_data: bool = True
+    ) -> list[int]:
+        """The arguments of a call. Addresses and sizes both have 64 bits."""
+        words = [self._context.value or 0]
+        for array, dims in zip(inputs, self._dynamic_dims, strict=True):
+            words += [array.ctypes.data] * with_data + [array.shape[dim] for dim in dims]
+        return words + [array.ctypes.data for array in results]
 
     def _get_error(self) -> str:
         message: bytes = self._code.bind("error", ctypes.c_char_p)(self._context)
         return message.decode(errors="replace")
 
-    def _call(self, kind: str, inputs: list[Array], outputs: list[Any], with_data: bool) -> None:
-        arguments: list[Any] = []
-        for array, dims in zip(inputs, self._dynamic_dims, strict=True):
-            if with_data:
-                arguments.append(ctypes.c_void_p(array.ctypes.data))
-            arguments += [ctypes.c_int64(array.shape[dim]) for dim in dims]
-        function = getattr(self._code.library, self._code.entry[kind])
-        if function(self._context, *arguments, *outputs) == 0:
+    def _call(self, kind: str, inputs: list[Array], words: list[int]) -> None:
+        if getattr(self._code.library, self._code.entry[kind])(*map(ctypes.c_int64, words)) == 0:
             return
         # Compiled code has only fixed messages, so this adds the sizes that it got.
         message = self._get_error()

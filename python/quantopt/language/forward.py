@@ -1,6 +1,5 @@
 """The `forward` of a model of transformers, computed by a compiled model."""
 
-import collections
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from transformers.modeling_outputs import CausalLMOutputWithPast, Seq2SeqLMOutpu
 
 from .._error import Error
 from ..execution.arrays import Array
+from ..text.batch import Batch, Row
 from .arguments import refuse, refuse_inputs
 from .padding import Padding, list_places, name_positions
 from .shell import Shell
@@ -22,12 +22,13 @@ class Forward:
     """Each row has a context, which holds its keys and values, without the masked tokens.
 
     The `cache` that transformers sees holds only the tokens. It may reorder or drop that, as beam
-    search does, and a context then runs whatever it lacks of its row.
+    search does, and each row then finds the context that holds the most of it.
     """
 
     def __init__(self, shell: Shell, run: "LanguageFunction", max_guesses: int) -> None:
         self.shell, self.traits, self.max_guesses = shell, shell.traits, max_guesses
-        self.contexts = collections.defaultdict(run.new_context, {(False, 0): run})
+        # Guidance runs a second sequence at each step, which must not push out the first.
+        self.main, self.guidance = Batch(run), Batch(run.new_context())
         #: The most tokens that a row has had.
         self.longest = 0
 
@@ -58,19 +59,14 @@ class Forward:
         entries = torch.stack([tokens, torch.full_like(tokens, stage)], -1)[:, None]
         sequences = cache.update(entries, entries, 0)[0][:, 0].numpy()
         wanted = kept[:, -min(logits_to_keep or num_new, num_new) :]
-        # Guidance runs a second sequence at each step, which must not push out the first.
-        is_guidance = bool(use_cache and not logits_to_keep)
+        batch = self.guidance if use_cache and not logits_to_keep else self.main
         rows = [
-            self.contexts[is_guidance, row]._follow(
-                sequence[kept[row]],
-                int(wanted[row].sum()),
-                sources[row] if sources else None,
-                self.max_guesses,
-            )[0]
+            Row(sequence[kept[row]], int(wanted[row].sum()), sources[row] if sources else None)
             for row, sequence in enumerate(sequences)
         ]
-        logits = np.full((*wanted.shape, rows[0].shape[-1]), np.nan, np.float32)
-        logits[wanted] = np.concatenate(rows)
+        results = [own[0] for own in batch.follow(rows, self.max_guesses)]
+        logits = np.full((*wanted.shape, results[0].shape[-1]), np.nan, np.float32)
+        logits[wanted] = np.concatenate(results)
         output = Seq2SeqLMOutput if self.traits.has_encoder else CausalLMOutputWithPast
         return output(logits=torch.from_numpy(logits), cache=cache if use_cache else None)
 

@@ -25,7 +25,7 @@ from ..quantization.statistics import Statistics
 from ..text.folder import write_folder
 from ..text.sequence import as_row
 from .checkpoint import Checkpoint, Original
-from .experts import exportable_experts, warn_of_float_experts
+from .experts import exportable_experts
 from .function import LanguageFunction
 from .pretrained import load_pretrained
 from .recurrence import exportable_scans
@@ -79,9 +79,8 @@ class LanguageModel(Model):
         samples, files = self._tokenize(data if samples is None else samples, sample_tokens)
         if (deploy := options.get("deploy")) == "safetensors":
             return self._quantize_checkpoint(samples, files, options)
-        if deploy not in (None, "native"):
+        if deploy in ("onnx", "tflite", "tosa"):
             raise Error(f"deploy={deploy} takes no state; for that, import with from_torch")
-        warn_of_float_experts(self._shell.model)
         if metric := options.get("metric"):
             options["metric"] = lambda run: metric(LanguageFunction(run, self._shell))
         exact = Model(self._exact or self._module, sources=[*self._sources, *files])

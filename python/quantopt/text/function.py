@@ -1,6 +1,5 @@
 """A compiled language model that generates, streams and chats."""
 
-import itertools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
@@ -10,11 +9,15 @@ import numpy as np
 from .._error import Error
 from ..execution.arrays import Array, as_array
 from ..execution.function import Function
+from .batch import Batch, Row
 from .sequence import SequenceFunction
 from .settings import Settings
 from .template import Messages
 from .tokenizer import Tokenizer
 from .traits import Traits
+
+#: More rows would need more memory, and gain little speed.
+MAX_BATCH = 16
 
 
 class Description(Protocol):
@@ -45,6 +48,65 @@ def warn_of_limit(max_length: int) -> None:
     warnings.warn(message, stacklevel=4)
 
 
+class Reply:
+    """The tokens that follow one prompt, while they are chosen."""
+
+    def __init__(
+        self, run: SequenceFunction, prompt: Any, settings: Settings, row: int = 0
+    ) -> None:
+        if run._traits.has_encoder:
+            raise Error(
+                "a model with an encoder generates only through transformers: use 'generate' on "
+                "the result of 'compile', or call this function with a 'source'"
+            )
+        if not 0 < len(prompt) <= run.max_length:
+            raise Error(
+                f"the prompt has {len(prompt)} tokens, but needs at least 1 and at most the "
+                f"model's 'max_length' of {run.max_length}"
+            )
+        self._run, self._settings = run, settings
+        self._rng = np.random.default_rng(None if settings.seed is None else [settings.seed, row])
+        self._wanted = settings.count_wanted(len(prompt))
+        self.sequence = run._label(prompt, len(prompt))
+        self.tokens: list[int] = []
+
+    def goes_on(self) -> bool:
+        has_stopped = self.tokens and self.tokens[-1] in self._settings.eos_token_id
+        if has_stopped or len(self.tokens) >= self._wanted:
+            return False
+        if self.tokens and len(self.sequence) >= self._run.max_length:
+            warn_of_limit(self._run.max_length)
+            return False
+        return True
+
+    def count_useful_guesses(self) -> int:
+        return int(
+            min(self._settings.prompt_lookup_num_tokens, self._wanted - len(self.tokens) - 1)
+        )
+
+    def extend(self, logits: Array) -> None:
+        sequence, label, settings = self.sequence, self._run._label, self._settings
+        scores = settings.adjust(logits, sequence[:, 0], len(self.tokens))
+        self.tokens.append(settings.choose(scores, self._rng))
+        if len(sequence) in self._run._traits.rope_switches:
+            # The keys so far have the frequencies for short sequences, so they are run again.
+            sequence = label(sequence[:, 0], len(sequence) + 1)
+        self.sequence = np.concatenate([sequence, label(self.tokens[-1:], len(sequence) + 1)])
+
+
+def decode(batch: Batch, replies: Sequence[Reply]) -> Iterator[int]:
+    """Extends all `replies` to their ends, and yields the tokens of the first that goes on.
+
+    A context is free between tokens, as each step puts its own sequence back if needed.
+    """
+    while replies := [reply for reply in replies if reply.goes_on()]:
+        rows = [Row(reply.sequence) for reply in replies]
+        logits = batch.follow(rows, replies[0].count_useful_guesses())
+        for reply, own in zip(replies, logits, strict=True):
+            reply.extend(own[0, 0])
+        yield replies[0].tokens[-1]
+
+
 class TextFunction(SequenceFunction):
     """All methods take the whole sequence, and run only the part that the cache lacks."""
 
@@ -68,9 +130,12 @@ class TextFunction(SequenceFunction):
             if list(map(len, masks)) != list(map(len, rows)) or not all(m.any() for m in masks):
                 raise Error("expected an 'attention_mask' like 'input_ids', with a 1 in each row")
             prompts = [row[mask != 0] for row, mask in zip(rows, masks, strict=True)]
-        rng = np.random.default_rng(settings.seed)
+        pending = [Reply(self, prompt, settings, row) for row, prompt in enumerate(prompts)]
         with self._turn:
-            replies = [list(self._continue(prompt, settings, rng)) for prompt in prompts]
+            batch = Batch(self)
+            for first in range(0, len(pending), MAX_BATCH):
+                list(decode(batch, pending[first : first + MAX_BATCH]))
+        replies = [reply.tokens for reply in pending]
         start = max(map(len, rows))
         pads = (settings.pad_token_id, *settings.eos_token_id, 0)
         pad = next(token for token in pads if token is not None)
@@ -98,40 +163,5 @@ class TextFunction(SequenceFunction):
         ends = [*np.ravel(defaults.get("eos_token_id")).tolist(), self.tokenizer.find_end_token()]
         defaults["eos_token_id"] = [token for token in ends if token is not None]
         settings = Settings.combine(defaults, options)
-        tokens = self._continue(prompt, settings, np.random.default_rng(settings.seed))
+        tokens = decode(Batch(self), [Reply(self, prompt, settings)])
         return (token for token in tokens if token not in settings.eos_token_id)
-
-    def _continue(self, prompt: Any, settings: Settings, rng: np.random.Generator) -> Iterator[int]:
-        """Reports a bad prompt at once, and not at the first token."""
-        if self._traits.has_encoder:
-            raise Error(
-                "a model with an encoder generates only through transformers: use 'generate' on "
-                "the result of 'compile', or call this function with a 'source'"
-            )
-        if not 0 < len(prompt) <= self.max_length:
-            raise Error(
-                f"the prompt has {len(prompt)} tokens, but needs at least 1 and at most the "
-                f"model's 'max_length' of {self.max_length}"
-            )
-        return self._decode(self._label(prompt, len(prompt)), settings, rng)
-
-    def _decode(
-        self, sequence: Array, settings: Settings, rng: np.random.Generator
-    ) -> Iterator[int]:
-        """The context is free between tokens, as each step puts its own sequence back if needed."""
-        wanted = settings.count_wanted(len(sequence))
-        for count in itertools.count():
-            if count >= wanted:
-                return
-            if count and len(sequence) >= self.max_length:
-                return warn_of_limit(self.max_length)
-            max_guesses = int(min(settings.prompt_lookup_num_tokens, wanted - count - 1))
-            logits = self._follow(sequence, 1, max_guesses=max_guesses)[0, 0]
-            token = settings.choose(settings.adjust(logits, sequence[:, 0], count), rng)
-            yield token
-            if token in settings.eos_token_id:
-                return
-            if len(sequence) in self._traits.rope_switches:
-                # The keys so far have the frequencies for short sequences, so they are run again.
-                sequence = self._label(sequence[:, 0], len(sequence) + 1)
-            sequence = np.concatenate([sequence, self._label([token], len(sequence) + 1)])

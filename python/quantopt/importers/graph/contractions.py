@@ -2,18 +2,19 @@
 
 import operator
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 from ..._error import Error
-from .builder import Tensor, get_constraints
-from .functions import absolute
+from .builder import Tensor, get_builder, get_constraints
+from .functions import absolute, clamp
 from .loops import Access, conform, each, fill, full, generate, name_loops, write_generic
-from .movement import reshape, select, transpose, unsqueeze
+from .movement import insert, narrow, reshape, select, transpose, unsqueeze
 from .reductions import find_extreme, total
-from .scalars import Scalar, read, where
+from .scalars import Scalar, read, to_index, where
 from .sizes import Size
-from .types import I32, DType
+from .types import I32, I64, DType
 
 #: A tensor, with a label for each axis.
 Labelled: TypeAlias = tuple[Tensor, Sequence[Hashable]]
@@ -91,6 +92,26 @@ def linear(x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
     if bias and (bias.rank != 1 or bias.shape != y.shape[-1:]):
         return each(operator.add, y, bias)
     return add_bias(y, bias, y.rank - 1)
+
+
+def multiply_in_groups(
+    x: Tensor, weights: Tensor, ends: Tensor, locate: Callable[[int], AbstractContextManager[None]]
+) -> Tensor:
+    """Multiplies the rows from `ends[i - 1]` to `ends[i]` by `weights[i]`. Others give zeros.
+
+    Each group is a layer of its own, written within `locate(i)`. So it is quantized like any
+    other, and its weights are not read while it has no rows.
+    """
+    start: Size = 0
+    result = fill((x.shape[0], weights.shape[2]), 0, x.dtype)
+    for group in range(int(weights.shape[0])):
+        position = clamp(read(ends, group).to(I64), start, x.shape[0])
+        end = get_builder().name_size(to_index(position), x.shape[0])
+        rows = narrow(x, 0, start, end - start)
+        with locate(group):
+            product = matmul(rows, select(weights, 0, group))
+        result, start = insert(result, product, (start, 0)), end
+    return result
 
 
 def determinant(x: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._error import Error
 from .. import graph as g
 from .op import Op, as_vector, get_dim, register
 
@@ -135,6 +136,22 @@ def search_sorted(
 @register("bucketize")
 def bucketize(op: Op, x: Any, steps: g.Tensor, int32: bool, right: bool) -> g.Tensor:
     return search_sorted(op, steps, x, int32, right, None, None)
+
+
+@register("histc")
+def count_in_bins(_: Op, x: g.Tensor, bins: int, low: float, high: float) -> g.Tensor:
+    if not low < high:
+        raise Error("it needs a 'min' below its 'max'")
+
+    def find_bin(value: g.Scalar) -> g.Scalar:
+        """What lies outside the range goes to one more bin."""
+        inner = g.minimum(((value - low) * bins / (high - low)).to(g.I64), bins - 1)
+        return g.where((value >= low) & (value <= high), inner, bins)
+
+    places = g.each(find_bin, g.reshape(x, [g.product(x.shape)]))
+    one = g.constant(1, g.I64)
+    counts = g.scatter_along(g.full([bins + 1], 0, g.I64), places, one, 0, operator.add)
+    return g.narrow(counts, 0, 0, bins)
 
 
 @register("kthvalue")

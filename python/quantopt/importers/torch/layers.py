@@ -8,6 +8,7 @@ from typing import Any
 
 from ..._error import Error
 from .. import graph as g
+from .. import source
 from .op import Op, register
 from .quantized import multiply_by_weights, restore_grid
 
@@ -17,6 +18,22 @@ register("einsum")(
     lambda op, equation, operands, _order: g.einsum(equation, [*map(op.convert, operands)])
 )
 register("linalg_det")(lambda _, x: g.determinant(x))
+
+
+@register("_grouped_mm", "transformers::grouped_mm_fallback")
+def multiply_in_groups(
+    op: Op,
+    x: g.Tensor,
+    weights: g.Tensor,
+    ends: g.Tensor | None,
+    bias: Any = None,
+    _type: Any = None,
+) -> g.Tensor:
+    """The experts of a mixture. Each is named after the stacked weights, and its place in them."""
+    if not ends or bias or (x.rank, weights.rank) != (2, 3) or not g.is_static(weights.shape[0]):
+        raise Error("only groups of rows are supported, each with its own matrix and no bias")
+    stem = op.name_weights(1) or op.node.name
+    return g.multiply_in_groups(x, weights, ends, lambda n: source.layer(f"{stem}.{n}", "aten.mm"))
 
 
 def scale(x: g.Tensor, factor: Any) -> g.Tensor:

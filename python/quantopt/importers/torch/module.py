@@ -66,6 +66,10 @@ class TorchSource(Source):
         specs = self.program.graph_signature.input_specs
         pairs = zip(specs, self.program.graph.find_nodes(op="placeholder"), strict=True)
         self.placeholders = [node for spec, node in pairs if spec.kind == InputKind.USER_INPUT]
+        for node in self.program.graph.find_nodes(op="placeholder"):
+            node.meta["parameter"] = self.program.graph_signature.inputs_to_parameters.get(
+                node.name, ""
+            )
         #: The name of each input by the number of its leaf, in the order of `forward`'s parameters.
         self.ports = self.name_inputs([path for path, _ in paths])
         self.fakes = [self.placeholders[leaf].meta["val"] for leaf in self.ports]

@@ -87,6 +87,13 @@ class Op:
         argument = self.node.args[index]
         return argument.meta["val"] if isinstance(argument, torch.fx.Node) else argument
 
+    def name_weights(self, index: int) -> str:
+        """The name of the parameter that an argument is a view of, or an empty one."""
+        node = self.node.args[index]
+        while len(node.all_input_nodes) == 1:
+            [node] = node.all_input_nodes
+        return str(node.meta.get("parameter", ""))
+
     def wants(self, result: int) -> bool:
         return any(user.args[1] == result for user in self.node.users)
 
