@@ -8,6 +8,7 @@ quantopt_add_library(QuantOptExecution IR
   JIT.cpp
   KernelCache.cpp
   Library.cpp
+  LongFunctions.cpp
   Profile.cpp
   Runner.cpp
   SampleSource.cpp

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Compile.h"
+#include "LongFunctions.h"
 
 #include "QuantOpt/CodeGen/Target.h"
 #include "QuantOpt/Execution/Passes.h"
@@ -123,6 +124,7 @@ std::unique_ptr<llvm::Module> quantopt::translate(Operation *module,
 }
 
 void quantopt::optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  cutLongFunctions(module);
   // The loops already have their final shape.
   llvm::PipelineTuningOptions tuning;
   tuning.LoopUnrolling = false;

@@ -22,6 +22,12 @@ static bool keepsAllTensorsAsCodes(ModuleOp module) {
          !ProfileAttr::of(module).has(Features::float_results);
 }
 
+/// Such hardware rescales its sums with fixed-point multipliers.
+static bool lacksFloats(ModuleOp module) {
+  return keepsAllTensorsAsCodes(module) &&
+         !ProfileAttr::of(module).has(Features::float_layers);
+}
+
 static void addMarkPasses(OpPassManager &pm, const QuantizeOptions &options) {
   pm.addPass(createAttachProfilePass(options));
   // An exporter writes each layer of its source back as it was.
@@ -83,17 +89,29 @@ static void addTablePasses(OpPassManager &pm) {
   pm.addPass(createInterpolateTablesPass());
 }
 
+static void addIntegerPasses(OpPassManager &pm,
+                             const QuantizeOptions &options) {
+  auto toFixedPoint = [&](OpPassManager &nested) {
+    buildToFixedPoint(nested, {options.integerIO, options.integerOnly});
+    addTablePasses(nested);
+  };
+  if (options.integerOnly)
+    return toFixedPoint(pm);
+  buildIf(pm, "IfWithoutFloats", lacksFloats, toFixedPoint);
+  buildIf(
+      pm, "IfWithFloats", [](ModuleOp module) { return !lacksFloats(module); },
+      [&](OpPassManager &nested) {
+        buildToInteger(nested, {options.integerIO});
+      });
+}
+
 static void addConvertPasses(OpPassManager &pm, const QuantizeOptions &options,
                              Planner *planner) {
   if (options.isScheme(Scheme::FP8)) {
     buildConvertToFP8(pm, options.isForExport());
-  } else if (options.integerOnly || options.deploy == "tosa") {
-    buildRepairWith(pm, options, planner);
-    buildToFixedPoint(pm, {options.integerIO, options.integerOnly});
-    addTablePasses(pm);
   } else {
     buildRepairWith(pm, options, planner);
-    buildToInteger(pm, {options.integerIO});
+    addIntegerPasses(pm, options);
   }
   pm.addPass(createNarrowCachesPass({.type = "marked"}));
   buildIf(pm, "IfProfiled", hasProfile, [](OpPassManager &nested) {

@@ -44,6 +44,8 @@ int quantopt::runOnModuleFile(StringRef path,
   DialectRegistry registry;
   registerDialects(registry);
   MLIRContext context(registry);
+  // A foreign op runs through its reference.
+  context.allowUnregisteredDialects();
   // An op may hold megabytes of weights.
   context.printOpOnDiagnostic(false);
   llvm::SourceMgr sources;

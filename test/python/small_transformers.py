@@ -134,13 +134,13 @@ def load(kind):
 
 def count_tokens(monkeypatch):
     """Returns a list that gets the number of tokens in each call of compiled code."""
-    counts, original = [], quantopt.Function._run
+    counts, original = [], quantopt.Function._allocate_results
 
     def count(self, session, inputs):
         counts.append(inputs[0].size)
         return original(self, session, inputs)
 
-    monkeypatch.setattr(quantopt.Function, "_run", count)
+    monkeypatch.setattr(quantopt.Function, "_allocate_results", count)
     return counts
 
 

@@ -56,6 +56,7 @@ def names(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     Path("build").symlink_to(BUILD)
+    Path("examples").symlink_to(ROOT / "examples")
     x = np.random.default_rng(0).random((16, 3, 8, 8), np.float32)
     # The ONNX model's nodes have no names, so its layers get numbers.
     model = quantopt.load(save_cnn(tmp_path / "model.onnx"))
@@ -100,7 +101,6 @@ def names(tmp_path, monkeypatch):
                 "accuracy",
                 "calibration",
                 "exporting",
-                "integration",
                 "python",
                 "tools",
                 "tosa",
@@ -126,6 +126,18 @@ def test_python(page, names):
     for block in blocks:
         exec(block, names)
         check_results(names)
+
+
+def test_integration(names):
+    run_shell("docs/integration.md")
+    check_results(names)
+    source = (ROOT / "examples/npu/model.mlir").read_text()
+    for part in read_blocks("docs/integration.md", "mlir")[0].split("  ...\n"):
+        assert part in source
+    exact = quantopt.parse(source).compile()(np.load("row.npy"))
+    np.testing.assert_allclose(np.load("golden.npy"), exact, atol=0.1)
+    ops = re.findall(r"tosa\.conv2d|tosa\.rescale|npu\.act", Path("valid.mlir").read_text())
+    assert ops == ["tosa.conv2d", "tosa.rescale", "npu.act", "tosa.conv2d", "tosa.rescale"]
 
 
 def test_the_fp8_casts():

@@ -1,14 +1,18 @@
 """Mixtures of experts and recurrent layers, in small random models, against transformers."""
 
+import subprocess
+
 import numpy as np
 import pytest
 from small_transformers import (
+    DECODERS,
     MAX_LENGTH,
     RECURRENT,
     TOKENS,
     WITH_EXPERTS,
     WORDS,
     load,
+    make,
     sample,
     torch,
     transformers,
@@ -23,7 +27,6 @@ import quantopt
 def test_logits_and_tokens(kind):
     source, _, run = load(kind)
     np.testing.assert_allclose(feed(run), source(TOKENS).logits, atol=2e-4)
-    assert source.config._experts_implementation != "batched_mm"
     padded = TOKENS[:, :18].view(2, 9) * (torch.arange(9) >= torch.tensor([[0], [3]]))
     for options in {}, {"num_beams": 2}:
         options |= {"attention_mask": padded != 0, "max_new_tokens": 20}
@@ -47,13 +50,45 @@ def test_recurrent_state_is_forked_or_starts_again(tmp_path):
 
 
 @pytest.mark.parametrize("kind", sample(*RECURRENT, always=["mamba2"]))
-def test_recurrent_models_quantize(kind, recwarn):
+def test_recurrent_models_quantize(kind):
     source, model, _ = load(kind)
     quantized = model.quantize(torch.randint(WORDS, (8, 40), generator=torch.Generator()))
-    assert any("experts hold" in str(w.message) for w in recwarn) == (kind == "qwen3_next")
     assert "quantopt.matmul" in str(quantized)
     error = relative_error(feed(quantized.compile()), source(TOKENS).logits.numpy())
     assert -20 * np.log10(error) > quantized.sqnr - 5
+
+
+@pytest.mark.parametrize("form", ["eager", "batched_mm"])
+def test_experts_in_any_form_are_layers(form):
+    source = make(
+        "granitemoe",
+        num_hidden_layers=1,
+        hidden_size=256,
+        tie_word_embeddings=True,
+        logits_scaling=6.0,
+    )
+    source.set_experts_implementation(form)
+    text = str(quantopt.from_transformers(source, check=False).quantize(TOKENS.view(2, 20), bits=8))
+    assert source.config._experts_implementation == form
+    assert '"model.layers.0.block_sparse_moe.experts.down_proj.3"' in text
+    # The factor on the logits must not part the last layer from the embedding table.
+    assert f"tensor<{WORDS}x256x" not in text
+
+
+@pytest.mark.parametrize("kind", sample(*DECODERS, *WITH_EXPERTS, *RECURRENT, always=["qwen3_moe"]))
+def test_a_saved_module_has_its_bits(kind, tmp_path):
+    # In narrower models, the normalizations' weights alone would be over 5%.
+    wider = {"hidden_size": 512, "num_heads": 64, "ffn_dim": 512, "word_embed_proj_dim": 512}
+    wider |= dict.fromkeys(["intermediate_size", "moe_intermediate_size"], 256)
+    own = (DECODERS | WITH_EXPERTS | RECURRENT)[kind]
+    source = make(kind, **{name: size for name, size in wider.items() if name in own})
+    model = quantopt.from_transformers(source, MAX_LENGTH, check=False)
+    quantized = model.quantize(TOKENS.view(2, 20), bits=4.5)
+    quantized.save(tmp_path / "q.mlirbc")
+    bare = ["--emit-bytecode", "--elide-resource-data-from-bytecode"]
+    graph = subprocess.check_output(["quant-opt", tmp_path / "q.mlirbc", *bare])
+    bits = 8 * ((tmp_path / "q.mlirbc").stat().st_size - len(graph)) / source.num_parameters()
+    assert bits == pytest.approx(4.5, rel=0.05)
 
 
 def test_a_layer_that_cannot_load_is_named_in_one_line():

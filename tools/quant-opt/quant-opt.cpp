@@ -55,8 +55,10 @@ int main(int argc, char **argv) {
   auto config = MlirOptMainConfig::createFromCLOptions();
   config.setPassPipelineSetupFn([config, path = inputPath](PassManager &pm) {
     MLIRContext *context = pm.getContext();
-    context->getDiagEngine().registerHandler(
-        quantopt::reportUnlocatedAt(FileLineColLoc::get(context, path, 0, 0)));
+    // A test can expect a diagnostic at no location, but not at a whole file.
+    if (!config.shouldVerifyDiagnostics())
+      context->getDiagEngine().registerHandler(quantopt::reportUnlocatedAt(
+          FileLineColLoc::get(context, path, 0, 0)));
     return config.setupPassPipeline(pm);
   });
   std::unique_ptr<llvm::MemoryBuffer> input;

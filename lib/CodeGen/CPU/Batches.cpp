@@ -12,8 +12,6 @@
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/Matchers.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -58,7 +56,7 @@ static LogicalResult findRowInputs(Operation *op, SetVector<Value> &inputs) {
     own.insert(extra);
   }
   for (Value value : getDependencies(op))
-    if (!own.contains(value) && !matchPattern(value, m_Constant()))
+    if (!own.contains(value) && !isKnownAtCompileTime(value))
       return failure();
   inputs.insert_range(own);
   return success();

@@ -74,13 +74,16 @@ static void lowerDynamicExpansion(memref::ExpandShapeOp op) {
       sizes, strides);
 }
 
-static void buildControlFlowLowering(OpPassManager &pm) {
+static void buildExpansion(OpPassManager &pm) {
   pm.addPass(memref::createExpandStridedMetadataPass());
   pm.addPass(createLowerAffinePass());
   pm.addPass(createConvertMathToFuncs());
   arith::ArithExpandOpsPassOptions expansions;
   expansions.includeBf16 = true;
   pm.addPass(arith::createArithExpandOpsPass(expansions));
+}
+
+static void buildControlFlowLowering(OpPassManager &pm) {
   pm.addPass(createSCFToControlFlowPass());
 }
 
@@ -132,6 +135,7 @@ struct LowerToLLVMPass : quantopt::impl::LowerToLLVMPassBase<LowerToLLVMPass> {
   void getDependentDialects(DialectRegistry &registry) const override {
     Base::getDependentDialects(registry);
     OpPassManager pm;
+    buildExpansion(pm);
     buildControlFlowLowering(pm);
     buildConversion(pm);
     pm.getDependentDialects(registry);
@@ -160,6 +164,10 @@ struct LowerToLLVMPass : quantopt::impl::LowerToLLVMPassBase<LowerToLLVMPass> {
     if (!resolved->isReference() && !resolved->isGPU())
       expandMath(module, *resolved);
     module.walk(lowerDynamicExpansion);
+    if (failed(run(buildExpansion)))
+      return signalPassFailure();
+    // Lowering a loop moves the rest of its block, so blocks should be short.
+    Runtime(module).lowerAssertions();
     if (failed(run(buildControlFlowLowering)))
       return signalPassFailure();
     Runtime(module).lowerAssertions();

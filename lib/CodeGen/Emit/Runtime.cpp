@@ -175,7 +175,10 @@ void Runtime::require(Emitter &e, Value condition, Status status,
 
 void Runtime::lowerAssertions() {
   SmallVector<cf::AssertOp> assertions;
-  module.walk([&](cf::AssertOp op) { assertions.push_back(op); });
+  module.walk([&](cf::AssertOp op) {
+    if (isa<func::FuncOp>(op->getParentOp()))
+      assertions.push_back(op);
+  });
   // Backwards, each split moves only the ops up to the next assertion.
   for (cf::AssertOp op : llvm::reverse(assertions)) {
     auto function = op->getParentOfType<func::FuncOp>();

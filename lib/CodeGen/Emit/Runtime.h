@@ -56,8 +56,8 @@ public:
   /// Has the call end with `status` unless `condition` holds.
   static void require(Emitter &e, Value condition, Status status,
                       const Twine &message);
-  /// Turns the assertions of a module without structured control flow into
-  /// early returns.
+  /// Turns the assertions outside of structured control flow into early
+  /// returns.
   void lowerAssertions();
 
 private:

@@ -252,18 +252,20 @@ void LayerTuner::plan(Caution caution) {
   scaling.isPerToken |=
       prefersTokens() && (caution.areAlike || caution.hasWildValues ||
                           (caution.hasSamples && !hasRows));
+  // An expert that the samples have missed is planned as if there were none.
+  bool isMissed = !hasRows && layer.getChosenRows();
+  bool takesTokens = input.kind == Precision::Kind::PerToken ||
+                     (isMissed && scaling.isPerToken);
   // Headroom for long runs costs the weights more than a bit. Without samples,
   // GPTQ cannot win the bit back, and no measurement shows the harm.
-  if (weightBound && !caution.hasSamples &&
-      input.kind == Precision::Kind::PerToken)
+  if (weightBound && (!caution.hasSamples || isMissed) && takesTokens)
     weightBound->steps = 1;
   // A rotation with random signs needs no samples.
-  if (rotation > 0 && input.kind == Precision::Kind::PerToken &&
-      (!hasRows || wantsGroups()))
+  if (rotation > 0 && takesTokens && (!hasRows || wantsGroups()))
     scaling = {{}, getRandomSigns(layer.getInputChannels()), true, rotation};
   // With no bias to take up the mean error, the rounding has to. An expert that
   // the survey has missed may still get rows from the other samples.
-  if (wantsGroups() && !sharesWeights && (hasRows || layer.getChosenRows()))
+  if (wantsGroups() && !sharesWeights && (hasRows || isMissed))
     covariance = std::make_shared<Covariance>(
         1, layer.getInputChannels(),
         std::vector<float>(layer.getInputChannels()), caution.areAlike);
@@ -378,10 +380,10 @@ void LayerTuner::transfer(Archive &archive, ArrayRef<LayerTuner> earlier) {
                                  return other.covariance == covariance;
                                }) -
                  earlier.begin();
-  archive(firstLevel, sharesWeights, room, work, means, scaling.shift,
-          scaling.scale, scaling.isPerToken, scaling.rotation, plainNoise,
-          scaledNoise, fixedNoise, histogram, plainPeaks, scaledPeaks,
-          hasCovariance, owner);
+  archive(firstLevel, weightBound, sharesWeights, room, work, means,
+          scaling.shift, scaling.scale, scaling.isPerToken, scaling.rotation,
+          plainNoise, scaledNoise, fixedNoise, histogram, plainPeaks,
+          scaledPeaks, hasCovariance, owner);
   if (!hasCovariance)
     return;
   if (owner < earlier.size()) {

@@ -42,6 +42,14 @@ struct LinearLayer {
 } // namespace
 
 /// Matches the layer that produces `value` for one user.
+/// Weights that are an embedding table too must stay equal to the table, to be
+/// stored once.
+static bool isLookedUp(Value weights) {
+  while (movesData(weights.getDefiningOp()))
+    weights = weights.getDefiningOp()->getOperand(0);
+  return llvm::any_of(weights.getUsers(), llvm::IsaPred<tensor::ExtractOp>);
+}
+
 static std::optional<LinearLayer> matchLinearLayer(Value value) {
   Operation *producer = value.getDefiningOp();
   if (!producer || !value.hasOneUse() ||
@@ -52,7 +60,8 @@ static std::optional<LinearLayer> matchLinearLayer(Value value) {
            contraction->weights.getType().hasStaticShape() &&
            contraction->weights.getType().getElementType() ==
                getElementTypeOrSelf(value) &&
-           isPlainConstant(contraction->weights.get());
+           isPlainConstant(contraction->weights.get()) &&
+           !isLookedUp(contraction->weights.get());
   };
   if (auto contraction = matchContraction(producer); canRescale(contraction))
     return LinearLayer{*contraction, {}};

@@ -46,3 +46,27 @@ func.func @scalar(%x: f32) -> f32 {
   %0 = arith.mulf %x, %x : f32
   return %0 : f32
 }
+
+// -----
+
+// With a cache, a layer takes the rows of all the calls in a batch.
+// CHECK-LABEL: func.func @model_step(
+// CHECK-COUNT-2: llvm.call @quantopt_offer_rows(
+// CHECK: llvm.call @quantopt_meet(
+// CHECK-COUNT-2: llvm.call @quantopt_get_rows(
+// CHECK: llvm.call @quantopt_parallel(
+// CHECK: llvm.call @quantopt_part(
+// CHECK-LABEL: func.func @model_step_batch(
+// CHECK: llvm.call @quantopt_run_batch(
+ml_program.global private mutable @sums : tensor<?x8xi32>
+func.func @step(%x: tensor<?x4xi8>) {
+  %w = arith.constant dense<3> : tensor<4x8xi8>
+  %0 = quantopt.matmul "fc" %x, %w {input_params = #quantopt.encoding<u8, scale = 0.5>,
+      weight_params = #quantopt.encoding<i8, scale = 0.25>}
+      : tensor<?x4xi8>, tensor<4x8xi8> -> tensor<?x8xi32> {
+  ^bb0(%sum: i32):
+    quantopt.yield %sum : i32
+  }
+  %all = quantopt.append %0 to @sums capacity 16 : tensor<?x8xi32> to tensor<?x8xi32>
+  return
+}
