@@ -9,6 +9,7 @@ import json
 import statistics
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from language import NUM_SAMPLES, NUM_WINDOWS, WINDOW, take_logs
 from timing import describe_cpu
 
 import quantopt
+from quantopt.text.batch import Batch, Row
 
 #: The options of each setting, and the type of llama.cpp that it is held against.
 SETTINGS: dict[str, tuple[dict[str, Any], str]] = {
@@ -33,6 +35,8 @@ WORK = {
     "decoding after 16": (16, 0, DECODED),
     "decoding after 1,024": (1024, 0, DECODED),
 }
+#: The sequences of a batch, and the tokens that each has before it decodes.
+NUM_SEQUENCES, BATCH_PROMPT = 8, 128
 
 
 def time_own(run: Any, tokens: Any, cached: int, prompt: int, decoded: int) -> float:
@@ -54,15 +58,40 @@ def time_llama_cpp(program: Path, file: Path, threads: int, *work: int) -> list[
     return [test["avg_ts"] for test in json.loads(output)]
 
 
+def time_own_batch(run: Any, windows: Any, count: int) -> float:
+    batch = Batch(run.new_context())
+
+    def follow(length: int) -> None:
+        batch.follow([Row(run._label(own[:length], length)) for own in windows[:count]])
+
+    follow(BATCH_PROMPT)
+    start = time.perf_counter()
+    for step in range(DECODED):
+        follow(BATCH_PROMPT + step + 1)
+    return count * DECODED / (time.perf_counter() - start)
+
+
+def time_llama_cpp_batch(program: Path, file: Path, threads: int) -> Iterator[float]:
+    """Tokens a second, without and with flash attention."""
+    options = {"-t": threads, "-tb": threads, "-npp": BATCH_PROMPT, "-ntg": DECODED}
+    options |= {"-npl": NUM_SEQUENCES, "-c": 256 * NUM_SEQUENCES}
+    for flash in "off", "on":
+        command = [str(program), "-m", str(file), "-fa", flash, "--output-format", "jsonl"]
+        command += [str(word) for option in options.items() for word in option]
+        output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        yield json.loads(output[output.index("{") : output.rindex("}") + 1])["speed_tg"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of evaluation data")
-    parser.add_argument("llama", type=Path, help="has bin/llama-bench, and NAME-TYPE.gguf")
+    parser.add_argument("llama", type=Path, help="has its programs in bin, and NAME-TYPE.gguf")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument(
         "--cache", type=Path, default=tasks.CACHE, help="keeps the quantized modules"
     )
     parser.add_argument("--only", nargs="*", choices=SETTINGS, default=SETTINGS)
+    parser.add_argument("--batches", action="store_true", help="also decodes 8 sequences at once")
     parser.add_argument("--target", default="host")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
@@ -104,6 +133,18 @@ def main() -> None:
                 own, *others = map(statistics.median, zip(*rounds, strict=True))
                 cells = f"{own:.0f} | {max(others):.0f} | {own / max(others):.2f}x"
                 print(f"| {label} | {threads} | {cells} |", flush=True)
+        for threads, run in sorted(runs.items()) if args.batches else ():
+            paths = args.llama / "bin/llama-batched-bench", args.llama / f"{name}-{peer}.gguf"
+            rounds = [
+                (
+                    *(time_own_batch(run, windows, count) for count in (1, NUM_SEQUENCES)),
+                    *time_llama_cpp_batch(*paths, threads),
+                )
+                for _ in range(args.rounds)
+            ]
+            one, own, *others = map(statistics.median, zip(*rounds, strict=True))
+            cells = f"{own:.0f}, {own / one:.2f}x one | {max(others):.0f} | {own / max(others):.2f}x"
+            print(f"| {NUM_SEQUENCES} sequences | {threads} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
