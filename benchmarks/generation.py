@@ -143,7 +143,9 @@ def main() -> None:
                 for _ in range(args.rounds)
             ]
             one, own, *others = map(statistics.median, zip(*rounds, strict=True))
-            cells = f"{own:.0f}, {own / one:.2f}x one | {max(others):.0f} | {own / max(others):.2f}x"
+            cells = (
+                f"{own:.0f}, {own / one:.2f}x one | {max(others):.0f} | {own / max(others):.2f}x"
+            )
             print(f"| {NUM_SEQUENCES} sequences | {threads} | {cells} |", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""Draws the README's picture from the table of language models in docs/benchmarks.md."""
+"""Draws the picture of docs/benchmarks.md from its table of language models."""
 
 import re
 from pathlib import Path

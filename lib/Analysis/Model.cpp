@@ -66,7 +66,8 @@ FailureOr<func::FuncOp> quantopt::findEntryPoint(ModuleOp module,
 
 Location quantopt::getFileLocation(ModuleOp module) {
   auto place = module.getLoc()->findInstanceOf<FileLineColLoc>();
-  return place ? FileLineColLoc::get(place.getFilename(), 0, 0) : module.getLoc();
+  return place ? FileLineColLoc::get(place.getFilename(), 0, 0)
+               : module.getLoc();
 }
 
 std::string quantopt::getArgumentName(func::FuncOp function, unsigned index) {

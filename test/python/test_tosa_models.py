@@ -65,14 +65,22 @@ def test_mobilenet_from_tflite(data, tmp_path):
 
 
 @may_miss_budget
-def test_mobilenet_from_pytorch(data, tmp_path):
+@pytest.mark.parametrize("source", ["pytorch", "linalg"])
+def test_mobilenet_in_float(source, data, tmp_path):
     import timm
     import torch
+    from torch_mlir import fx
 
-    module = timm.create_model("mobilenetv2_100.ra_in1k", pretrained=True)
+    module = timm.create_model("mobilenetv2_100.ra_in1k", pretrained=True).eval()
     photos = np.float32(np.load(data / "cifar10.npz")["x"][:8] / 64 - 2).transpose(0, 3, 1, 2)
     x = photos.repeat(7, 2).repeat(7, 3)
-    model = quantopt.from_torch(module, (torch.from_numpy(x[:1]),), check=False)
+    example = torch.from_numpy(x[:1])
+    if source == "linalg":
+        linalg = fx.export_and_import(module, example, output_type="linalg-on-tensors")
+        (tmp_path / "model.mlir").write_text(str(linalg))
+        model = quantopt.load(tmp_path / "model.mlir")
+    else:
+        model = quantopt.from_torch(module, (example,), check=False)
     assert_runs_on_npus(model.quantize(x, deploy="tosa", integer_only=True), x[:1], tmp_path)
 
 

@@ -64,7 +64,8 @@ struct CalibratePass
   LogicalResult check(llvm::Error error) {
     if (!error)
       return success();
-    return emitError(getFileLocation(getOperation()), toString(std::move(error)));
+    return emitError(getFileLocation(getOperation()),
+                     toString(std::move(error)));
   }
 
   LogicalResult read(Statistics &statistics) {

@@ -132,7 +132,10 @@ def scan_delta_rule(
 
 
 #: By the names that transformers gives these functions in each model that has them.
-SCANS = {"mamba2_chunk_scan": scan_mamba, "torch_chunk_gated_delta_rule": scan_delta_rule}
+SCANS: dict[str, Callable[..., Any]] = {
+    "mamba2_chunk_scan": scan_mamba,
+    "torch_chunk_gated_delta_rule": scan_delta_rule,
+}
 
 
 def call_scan(

@@ -23,9 +23,8 @@ def find_originals(rows: Sequence[Row]) -> list[int]:
     alike: dict[tuple[bytes, int], list[int]] = {}
     for number, row in enumerate(rows):
         earlier = alike.setdefault((row.sequence.tobytes(), row.num_logits), [])
-        equal = (
-            n for n in earlier if np.array_equal(*map(np.asarray, (rows[n].source, row.source)))
-        )
+        source = np.asarray(row.source)
+        equal = (n for n in earlier if np.array_equal(np.asarray(rows[n].source), source))
         originals.append(next(equal, number))
         earlier += [number] * (originals[-1] == number)
     return originals

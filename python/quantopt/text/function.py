@@ -160,7 +160,8 @@ class TextFunction(SequenceFunction):
         """The new tokens, without the one that stops them."""
         defaults = dict(self._description.get_defaults())
         # Many models name the token that ends a turn only in their tokenizer.
-        ends = [*np.ravel(defaults.get("eos_token_id")).tolist(), self.tokenizer.find_end_token()]
+        ends = np.ravel(defaults.get("eos_token_id", [])).tolist()
+        ends.append(self.tokenizer.find_end_token())
         defaults["eos_token_id"] = [token for token in ends if token is not None]
         settings = Settings.combine(defaults, options)
         tokens = decode(Batch(self), [Reply(self, prompt, settings)])
