@@ -228,7 +228,8 @@ LAYERS = [
 def test_layers_are_exact(case, target):
     model, compute = make_grouped_layer(*case)
     run = compile_for(model, target)
-    for rows in [case[4]] if case[4] else [1, 2, 3, 9 if target == "sm_80" else 141]:
+    many = [9] if target == "sm_80" else [16, 17, 33, 141]
+    for rows in [case[4]] if case[4] else [1, 2, 3, *many]:
         x = normal(rows, case[1], seed=rows)
         x[0] = -1
         np.testing.assert_array_equal(run(x), compute(x))
@@ -239,7 +240,7 @@ def test_layers_are_exact(case, target):
 @pytest.mark.parametrize("target", [*ARM_TARGETS[1:], "x86-64"])
 def test_exported_layers_are_exact(case, target):
     model, compute = make_grouped_layer(*case)
-    for rows in [case[4]] if case[4] else [1, 23]:
+    for rows in [case[4]] if case[4] else [1, 7, 35]:
         x = normal(rows, case[1], seed=rows)
         check_guarded(model, model.compile("reference").inputs, [x], compute(x), target)
 

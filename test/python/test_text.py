@@ -185,7 +185,7 @@ def test_guesses():
 
     assert guess("a") == guess("abca") == guess("abcd abc", limit=0) == b""
     assert guess("abcd ab") == b"c"
-    assert guess("xyabcdefghi yabcjk xyabc") == b"defgh"
+    assert guess("xyabcdefghi yabcjk xyabc") == b"def"
     assert guess("ab" * 9) == b"ababababa"
 
 

@@ -6,7 +6,7 @@
 //
 // A task is a block of rows times a band of panels. For many rows, it decodes
 // each panel once, and tiles of rows then read that. For few, the time goes to
-// reading the weights, so each row decodes them in registers as they stream by.
+// reading the weights, so each tile decodes them in registers as they stream.
 //
 // The weights are the unsigned operand here, and their levels are small. So
 // 16-bit sums hold a whole group of 32 weights of 4 bits, whatever the input.
@@ -30,8 +30,11 @@ using namespace mlir::quantopt;
 
 using Values = Emitter::Values;
 
-/// From this many rows on, it pays to decode a panel into memory.
-static constexpr int64_t kMinRowsForTiles = 3;
+/// The products of this many rows take about as long as reading the weights.
+/// A saturating instruction needs further additions, so it gets half as many.
+static constexpr int64_t kStreamingRows = 4;
+/// With more tiles of that height, it pays to decode a panel into memory.
+static constexpr int64_t kMaxStreamingTiles = 8;
 /// A decoded panel is on the stack, so a larger one is decoded in registers.
 static constexpr int64_t kMaxDecodedBytes = 1 << 20;
 /// Enough rows to hide the time of decoding.
@@ -56,6 +59,12 @@ private:
     /// Null if the weights are decoded in registers.
     Value decoded;
   };
+  /// One way to run the layer, for up to `maxRows` rows.
+  struct Tiling {
+    StagedInput staged;
+    int64_t maxRows;
+    bool decodesIntoMemory = false;
+  };
   /// Gives, for a step and a register of columns, the weights of each pass.
   using WeightsFn = function_ref<Values(int64_t step, int64_t vector)>;
 
@@ -73,7 +82,8 @@ private:
                 Value totals);
   void emitEpilogue(Value totals, Value rowBegin, Value rowEnd,
                     Value firstPanel);
-  void emitTasks(const StagedInput &staged);
+  void emitTasks(const Tiling &tiling);
+  void emitChoice(ArrayRef<Tiling> tilings);
 
   const Target &target;
   DotInstruction instruction;
@@ -329,7 +339,8 @@ void GroupedKernel::emitEpilogue(Value totals, Value rowBegin, Value rowEnd,
   });
 }
 
-void GroupedKernel::emitTasks(const StagedInput &staged) {
+void GroupedKernel::emitTasks(const Tiling &tiling) {
+  const StagedInput &staged = tiling.staged;
   staged.fill(e, numRows, input.pointer, inputScales);
   int64_t tileRows = staged.tileRows,
           mostTiles = llvm::divideCeilSigned(kBlockRows, tileRows);
@@ -341,7 +352,7 @@ void GroupedKernel::emitTasks(const StagedInput &staged) {
     Value totals =
               e.reserveInTask(e.getF32Type(), mostTiles * tileRows * pitch),
           decoded;
-    if (tileRows > 1)
+    if (tiling.decodesIntoMemory)
       decoded = e.reserveInTask(
           e.getI8Type(),
           getDecodedBytes(llvm::divideCeilSigned(depth, kBundle) * kBundle));
@@ -374,6 +385,16 @@ void GroupedKernel::emitTasks(const StagedInput &staged) {
   });
 }
 
+/// Runs the first tiling that takes the rows, or else the last one.
+void GroupedKernel::emitChoice(ArrayRef<Tiling> tilings) {
+  if (tilings.size() == 1)
+    return emitTasks(tilings.front());
+  e.branch(
+      e.less(numRows, e.index(tilings.front().maxRows + 1)),
+      [&] { emitTasks(tilings.front()); },
+      [&] { emitChoice(tilings.drop_front()); });
+}
+
 void GroupedKernel::emit() {
   // Beside the sums: the weights, an input, a product and two constants.
   int64_t spare = target.numVectorRegisters - vectors * decoder.getPasses() - 4;
@@ -381,25 +402,27 @@ void GroupedKernel::emit() {
       1,           kBundle,
       depth,       groupSize,
       instruction, format.hasZeroPoints() ? 1 : -format.getLevelRange().first},
-      tiled = single;
-  tiled.tileRows = std::clamp<int64_t>(spare / vectors, 2, kMaxGroupedRows);
+      few = single, many = single;
+  many.tileRows = std::clamp<int64_t>(spare / vectors, 2, kMaxGroupedRows);
+  few.tileRows = std::min(many.tileRows,
+                          kStreamingRows / (instruction.saturates() ? 2 : 1));
   if (groupSize < depth)
-    tiled.granule = std::max(std::gcd(groupSize, kBundle), kStep);
+    many.granule = std::max(std::gcd(groupSize, kBundle), kStep);
+  SmallVector<Tiling> tilings = {{single, 1},
+                                 {few, kMaxStreamingTiles * few.tileRows}};
+  if (getDecodedBytes(depth) <= kMaxDecodedBytes)
+    tilings.push_back({many, INT64_MAX, /*decodesIntoMemory=*/true});
 
-  std::optional<int64_t> rows = getConstantIntValue(numRows);
-  bool hasTiles = rows.value_or(kMinRowsForTiles) >= kMinRowsForTiles &&
-                  getDecodedBytes(depth) <= kMaxDecodedBytes;
-  if (rows || !hasTiles) {
-    StagedInput &staged = hasTiles ? tiled : single;
-    staged.allocate(e, numRows, !isPerRow);
-    emitTasks(staged);
-  } else {
-    single.allocate(e, e.index(kMinRowsForTiles), !isPerRow);
-    tiled.allocate(e, numRows, !isPerRow);
-    e.branch(
-        e.less(numRows, e.index(kMinRowsForTiles)), [&] { emitTasks(single); },
-        [&] { emitTasks(tiled); });
+  if (std::optional<int64_t> rows = getConstantIntValue(numRows)) {
+    while (tilings.size() > 1 && *rows > tilings.front().maxRows)
+      tilings.erase(tilings.begin());
+    tilings.truncate(1);
   }
+  for (Tiling &tiling : tilings)
+    tiling.staged.allocate(
+        e, &tiling == &tilings.back() ? numRows : e.index(tiling.maxRows),
+        !isPerRow);
+  emitChoice(tilings);
   replaceLayer();
 }
 

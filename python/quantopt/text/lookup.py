@@ -6,9 +6,8 @@ from ..execution.arrays import Array
 
 #: A CPU computes the same bits for up to 12 tokens in one call as for one at a time.
 MAX_GUESSES = 11
-#: The number of guesses for each length of match. One guess adds about a quarter to a step's time.
-#: With more, the call takes whole tiles of six rows.
-GUESSES = (0, 0, 1, 1, 1, 5, 5, 5, 5, 5, 5, MAX_GUESSES)
+#: The number of guesses for each length of match. With the last token, they fill whole tiles of rows.
+GUESSES = (0, 0, 1, 3, 3, 3, 7, 7, 7, 7, 7, MAX_GUESSES)
 
 
 def guess_tokens(tokens: Array, limit: int) -> Array:
