@@ -15,7 +15,6 @@
 static constexpr size_t kStackBytes = 1 << 20, kGuardBytes = 64 << 10;
 /// A call with more rows spends little of a layer's time on reading weights.
 static constexpr int64_t kMaxPooledRows = 64;
-static constexpr int64_t kCacheLine = 64;
 
 /// Calls an entry point with the arguments in `words`.
 typedef int32_t (*Caller)(const int64_t *words);

@@ -27,23 +27,39 @@ static constexpr int64_t kPatience = 100000;
 
 static bool isOverdue(int64_t since) { return readClock() - since > kPatience; }
 
-/// Runs the next task, if there is one. The job cannot end before that task
-/// has, so its fields stay as they are after the claim.
-[[gnu::noinline]] static bool runNextTask(Job *job, int thread) {
+static bool hasTasks(Share *share) {
+  return atomic_load_explicit(&share->unclaimed, memory_order_relaxed) > 0;
+}
+
+/// Runs the next task of a share, if there is one. The job cannot end before
+/// the task is reported, so its fields stay as they are after the claim.
+[[gnu::noinline]] static bool runNextTask(Job *job, Share *share, int thread) {
+  if (!hasTasks(share))
+    return false;
   int64_t left =
-      atomic_fetch_sub_explicit(&job->unclaimed, 1, memory_order_acquire);
+      atomic_fetch_sub_explicit(&share->unclaimed, 1, memory_order_acquire);
   if (left <= 0)
     return false;
-  job->task(job->context, job->count - left, job->closure,
+  job->task(job->context, share->end - left, job->closure,
             job->workspaces + thread * job->workspaceBytes);
-  atomic_fetch_add_explicit(&job->done, 1, memory_order_release);
   return true;
 }
 
+/// Runs what is left of the thread's own share, and then of the others.
+static int64_t runTasks(Team *team, int thread) {
+  int64_t taken = 0;
+  for (int i = 0; i < team->numThreads; ++i) {
+    Share *share = &team->job.shares[(thread + i) % team->numThreads];
+    while (runNextTask(&team->job, share, thread))
+      ++taken;
+  }
+  return taken;
+}
+
 /// Watches for tasks for a moment, which bridges the gap between two kernels.
-static bool awaitTasks(Job *job) {
+static bool awaitTasks(Share *share) {
   for (int64_t start = readClock(); !isOverdue(start);)
-    if (atomic_load_explicit(&job->unclaimed, memory_order_relaxed) > 0)
+    if (hasTasks(share))
       return true;
   return false;
 }
@@ -53,8 +69,10 @@ static void *serveTeam(void *argument) {
   int thread = ++team->numStarted;
   fesetenv(FE_DFL_ENV);
   while (!team->isStopping) {
-    while (runNextTask(&team->job, thread) || awaitTasks(&team->job))
-      ;
+    do
+      atomic_fetch_sub_explicit(&team->job.unfinished, runTasks(team, thread),
+                                memory_order_release);
+    while (awaitTasks(&team->job.shares[thread]));
     ++team->numSleepers;
     sem_wait(&team->wakeUp);
   }
@@ -129,26 +147,37 @@ bool reserveWorkspaces(Team *team, uint64_t bytes) {
 
 /// Wakes the workers only once this call has had enough work to be worth that,
 /// or if the last one had.
-static void shareJob(Team *team) {
+static void shareJob(Team *team, int64_t count) {
   Job *job = &team->job;
   int64_t start = readClock();
   int64_t credit = team->work > team->lastWork ? team->work : team->lastWork;
-  atomic_store_explicit(&job->done, 0, memory_order_relaxed);
-  atomic_store_explicit(&job->unclaimed, job->count, memory_order_release);
+  atomic_store_explicit(&job->unfinished, count, memory_order_relaxed);
+  int numShares = count < team->numThreads ? (int)count : team->numThreads;
+  for (int i = 0; i < numShares; ++i) {
+    Share *share = &job->shares[i];
+    share->end = count * (i + 1) / numShares;
+    atomic_store_explicit(&share->unclaimed, share->end - count * i / numShares,
+                          memory_order_release);
+  }
 
   int64_t taken = 0;
-  for (bool areAwake = false;; ++taken) {
-    if (!areAwake && (areAwake = isOverdue(start - credit)))
+  for (int i = 0; i < numShares;) {
+    if (isOverdue(start - credit)) {
       wakeWorkers(team);
-    if (!runNextTask(job, 0))
       break;
+    }
+    if (runNextTask(job, &job->shares[i], 0))
+      ++taken;
+    else
+      ++i;
   }
+  taken += runTasks(team, 0);
   // The caller's own tasks show what all of them would take on one thread.
   int64_t end = readClock();
-  team->work += (end - start) / (taken > 0 ? taken : 1) * job->count;
+  team->work += (end - start) / (taken > 0 ? taken : 1) * count;
 
   // The worker that has the last task may be waiting for this very core.
-  while (atomic_load_explicit(&job->done, memory_order_acquire) != job->count)
+  while (atomic_load_explicit(&job->unfinished, memory_order_acquire) != taken)
     if (isOverdue(end))
       sched_yield();
 }
@@ -160,9 +189,8 @@ static void shareJob(Team *team) {
       task(context, index, closure, team->job.workspaces);
     return;
   }
-  team->job.count = count;
   team->job.task = task;
   team->job.context = context;
   team->job.closure = closure;
-  shareJob(team);
+  shareJob(team, count);
 }

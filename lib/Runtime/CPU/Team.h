@@ -22,21 +22,30 @@
 typedef int32_t (*Task)(Context *context, int64_t index, void *closure,
                         char *workspace);
 
+enum { kMaxThreads = 256, kCacheLine = 64 };
+
+/// Neighbouring tasks, which read neighbouring memory. One thread starts on
+/// them, and others help when they have finished their own.
+typedef struct {
+  /// Claims are cheap while no other thread uses their cache line.
+  char padding[kCacheLine];
+  _Atomic int64_t unclaimed;
+  int64_t end;
+} Share;
+
 /// The tasks that are being shared out.
 typedef struct {
-  _Atomic int64_t unclaimed, done;
-  int64_t count;
+  Share shares[kMaxThreads];
+  char padding[kCacheLine];
+  /// The tasks that no worker has reported, which includes the caller's.
+  _Atomic int64_t unfinished;
   Task task;
   Context *context;
   void *closure;
   /// The workspaces of all threads, one after another.
   char *workspaces;
   uint64_t workspaceBytes;
-  /// Workers watch the job, so this keeps other data off its cache line.
-  char padding[64];
 } Job;
-
-enum { kMaxThreads = 256 };
 
 typedef struct {
   Job job;
