@@ -107,7 +107,7 @@ static void blockSignals(sigset_t *previous) {
 }
 
 static void wakeWorkers(Team *team) {
-  if (!hasWorkers(team))
+  if (!team->owner)
     return startWorkers(team);
   for (int count = atomic_exchange(&team->numSleepers, 0); count > 0; --count)
     sem_post(&team->wakeUp);
@@ -127,6 +127,8 @@ void stopTeam(Team *team) {
 /// A call that shared no tasks, as that for the results' sizes does, says
 /// nothing of the next.
 void beginTeamCall(Team *team) {
+  if (team->owner && !hasWorkers(team))
+    team->owner = 0;
   if (team->work != 0)
     team->lastWork = team->work;
   team->work = 0;

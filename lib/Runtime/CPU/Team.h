@@ -51,7 +51,7 @@ typedef struct {
   Job job;
   /// With the caller's.
   int numThreads;
-  /// The process that started the workers, which a fork does not copy.
+  /// The process that started the workers, which a fork does not copy, or 0.
   pid_t owner;
   int numWorkers;
   pthread_t workers[kMaxThreads];
