@@ -63,7 +63,9 @@ def test_beams_run_each_token_once(kind, monkeypatch):
         torch.randn(1, 8, 40, generator=torch.Generator()) if kind == "whisper" else TOKENS[:, :9]
     )
     options = {"num_beams": 4, "max_new_tokens": 8, "min_new_tokens": 8}
-    options |= {"language": "en"} if kind == "whisper" else {}
+    if kind == "whisper":
+        # A timestamp would start another segment, with a prompt of its own.
+        options |= {"language": "en", "suppress_tokens": list(range(68, WORDS))}
     counts = count_tokens(monkeypatch)
     assert run.new_context().generate(prompt, **options).equal(source.generate(prompt, **options))
     assert counts[1:] == [1] * 4 * 7

@@ -229,7 +229,8 @@ def test_a_layer_in_a_loop_meets_budgets_of_error_and_of_bits():
 
 
 def test_only_avx2_makes_the_weights_leave_headroom():
-    model, x = quantopt.parse(linear(normal(256, 64), rows=64)), normal(512, 256)
+    w, x, unseen = np.split(np.random.default_rng(1).standard_normal((640, 256), "f"), [64, 576])
+    model = quantopt.parse(linear(w.T, rows=64))
     texts = {
         name: str(model.quantize(x, headroom=name))
         for name in ("auto", "none", "avx512-vnni,avx2", "avx512-vnni,generic", "sm_90")
@@ -239,4 +240,5 @@ def test_only_avx2_makes_the_weights_leave_headroom():
     plain, wide = (model.quantize(x, bits=4.7, headroom=name) for name in ("avx2", "avx512-vnni"))
     assert "nf4" not in str(plain)
     assert "nf4" in str(wide)
-    assert wide.sqnr > plain.sqnr
+    errors = [relative_error(each.compile()(unseen), unseen @ w.T) for each in (wide, plain)]
+    assert errors[0] < errors[1]

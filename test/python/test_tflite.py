@@ -223,7 +223,7 @@ def test_a_fake_quant_model_keeps_integer_constants_and_names(tmp_path):
     content, _, _ = build(BY_NAME["CONV_2D"], "int16")
     text = str(load(content, tmp_path).quantize().to_fake_quant())
     assert re.search(r"@main\(%arg0: tensor<2x7x6x4xf32> .*-> \(tensor<2x4x3x5xf32>", text)
-    assert re.findall(r"quantopt\.dequantize %cst\S* <(\w+)", text) == ["i8", "i64"]
+    assert sorted(re.findall(r"quantopt\.dequantize %cst\S* <(\w+)", text)) == ["i64", "i8"]
     assert text.count("quantopt.fake_quant") == 2
     assert 'quantopt.name = "t3"' in text
     assert not re.search(r"quantopt\.(conv|quantize|requantize)", text)

@@ -8,6 +8,7 @@
 #include "Lowerings.h"
 #include "Windows.h"
 
+#include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Conversion/Passes.h"
 #include "QuantOpt/Dialect/Constants.h"
@@ -41,6 +42,9 @@ static LogicalResult checkTensors(TosaBuilder &b, Operation *op) {
     if (type && (!type.hasStaticShape() || type.getNumElements() == 0))
       return b.refuse() << "expected a static shape with elements, but got "
                         << type;
+    if (!type && value.getDefiningOp() != op && !getUniform(value))
+      return b.refuse() << "'" << op->getName()
+                        << "' reads a scalar that is not a constant";
   }
   return success();
 }

@@ -9,6 +9,7 @@
 #include "QuantOpt/Transforms/Patterns.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "ToInteger/Ports.h"
+#include "mlir/IR/Verifier.h"
 
 namespace mlir::quantopt {
 #define GEN_PASS_DEF_FIXBATCHPASS
@@ -86,6 +87,21 @@ static LogicalResult fixArguments(func::FuncOp function, int64_t size) {
   return success();
 }
 
+/// A body may have a static size where its argument had a dynamic one.
+static LogicalResult checkBatchFits(ModuleOp module, int64_t size) {
+  Location loc = module.getLoc();
+  std::string mismatch;
+  {
+    ScopedDiagnosticHandler keep(module.getContext(), [&](Diagnostic &each) {
+      loc = each.getLocation();
+      mismatch = each.str();
+    });
+    if (succeeded(verify(module)))
+      return success();
+  }
+  return emitError(loc, "a batch of ") << size << " does not fit: " << mismatch;
+}
+
 static LogicalResult fixBatch(ModuleOp module, int64_t size) {
   if (size < 1)
     return emitError(module.getLoc(), "expected a positive batch, but got ")
@@ -104,7 +120,9 @@ static LogicalResult fixBatch(ModuleOp module, int64_t size) {
     (void)tensor::foldTensorCast(terminator);
     updateType(function, terminator->getOperandTypes());
   }
-  return applyPatterns(module, {});
+  if (failed(applyPatterns(module, {})))
+    return failure();
+  return checkBatchFits(module, size);
 }
 
 namespace {

@@ -235,6 +235,13 @@ LogicalResult ScalarLowering::lower(Operation *op) {
                         << "' reads a scalar that is computed elsewhere";
     operands.push_back(lookUp(operand));
   }
+  SmallVector<Type> types(op->getOperandTypes());
+  llvm::append_range(types, op->getResultTypes());
+  for (Type type : types)
+    if (isa<IntegerType>(type) &&
+        !llvm::is_contained({1U, 8U, 16U, 32U, 64U},
+                            type.getIntOrFloatBitWidth()))
+      return b.refuse() << "it has no such type as " << type;
   // Positions fit in 32 bits. Arithmetic that needs 64 ends in a truncation.
   auto isWide = [](Value value) { return getBits(value) > 32; };
   if (llvm::any_of(operands, isWide) ||

@@ -6,7 +6,7 @@ from ..execution.arrays import Array
 
 #: A CPU computes the same bits for up to 12 tokens in one call as for one at a time.
 MAX_GUESSES = 11
-#: The number of guesses for each length of match. With the last token, they fill whole tiles of rows.
+#: The number of guesses for each length of match. With the last token, they fill whole row tiles.
 GUESSES = (0, 0, 1, 3, 3, 3, 7, 7, 7, 7, 7, MAX_GUESSES)
 
 

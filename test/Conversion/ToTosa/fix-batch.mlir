@@ -14,3 +14,11 @@ func.func @batch(%x: tensor<?x4xf32>) -> tensor<?x4xi8> {
 func.func @length(%x: tensor<1x?xf32>) -> tensor<1x?xf32> {
   return %x : tensor<1x?xf32>
 }
+
+// -----
+
+func.func @other_size(%x: tensor<?x4xf32>, %w: tensor<4x4xf32>, %y: tensor<3x4xf32>) -> tensor<3x4xf32> {
+  // expected-error @+1 {{a batch of 2 does not fit: 'linalg.matmul' op}}
+  %0 = linalg.matmul ins(%x, %w : tensor<?x4xf32>, tensor<4x4xf32>) outs(%y : tensor<3x4xf32>) -> tensor<3x4xf32>
+  return %0 : tensor<3x4xf32>
+}
