@@ -50,7 +50,7 @@ findParts(llvm::Function &function, llvm::BasicBlock *exit) {
     sizes[node->getIDom()] += size;
   }
   auto getNext = [&](llvm::DomTreeNode *node) -> llvm::DomTreeNode * {
-    auto heaviest = llvm::max_element(node->children(), [&](auto *a, auto *b) {
+    auto *heaviest = llvm::max_element(node->children(), [&](auto *a, auto *b) {
       return sizes.lookup(a) < sizes.lookup(b);
     });
     return node->isLeaf() ? nullptr : *heaviest;

@@ -6,5 +6,5 @@ quantopt_add_library(QuantOptPipelines IR
   LINK QuantOptQuantize QuantOptExecution QuantOptStages QuantOptCodeGen
        QuantOptConversion QuantOptTransforms QuantOptDialect QuantOptSupport
 )
-set_source_files_properties(Tool.cpp PROPERTIES
-  COMPILE_DEFINITIONS QUANTOPT_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(QuantOptPipelines
+  PRIVATE QUANTOPT_VERSION="${PROJECT_VERSION}")
