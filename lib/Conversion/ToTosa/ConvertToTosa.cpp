@@ -34,7 +34,7 @@ static bool needsLowering(Operation *op) {
                          tensor::TensorDialect>(op->getDialect());
 }
 
-static LogicalResult checkTensors(TosaBuilder &b, Operation *op) {
+static LogicalResult checkValues(TosaBuilder &b, Operation *op) {
   SetVector<Value> values = getDependencies(op);
   values.insert_range(op->getResults());
   for (Value value : values) {
@@ -50,7 +50,7 @@ static LogicalResult checkTensors(TosaBuilder &b, Operation *op) {
 }
 
 static FailureOr<SmallVector<Value>> lower(TosaBuilder &b, Operation *op) {
-  if (failed(checkTensors(b, op)))
+  if (failed(checkValues(b, op)))
     return failure();
   if (isa<FitOp, RotateOp, BlockCastOpInterface>(op))
     return b.refuse() << "its scales are fixed, but those of '" << op->getName()
