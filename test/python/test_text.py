@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import pty
+import re
 import select
 import shutil
 import signal
@@ -29,6 +30,7 @@ from quantopt.text.lookup import MAX_GUESSES, guess_tokens
 from quantopt.text.settings import Settings
 from quantopt.text.template import render
 from quantopt.text.terminal import Conversation
+from quantopt.text.tokenizer import Tokenizer
 
 MESSAGES = [{"role": "system", "content": "be"}, {"role": "user", "content": "é 日本"}]
 
@@ -129,6 +131,8 @@ def test_pieces_are_whole_characters(run):
     tokens = run.tokenizer.encode("é 日本 a")
     assert list(run.tokenizer.decode_stream(tokens)) == ["é", " ", "日", "本", " a"]
     assert list(run.tokenizer.decode_stream(tokens[2:3])) == ["\ufffd"]
+    tokens = run.tokenizer.encode("日本日本 a")
+    assert list(run.tokenizer.decode_stream(tokens[-4:], tokens[:-4])) == ["本", " a"]
 
 
 def test_two_replies_take_turns_on_one_context(run):
@@ -336,3 +340,16 @@ def test_a_folder_for_vllm(tmp_path):
     assert loaded.config.quantization_config
     error = loaded(prompt).logits - source(prompt).logits
     assert error.norm() < 0.1 * source(prompt).logits.norm()
+
+
+def test_a_stream_goes_on_after_bytes_that_are_no_character():
+    backend = make_tokenizer().backend_tokenizer
+    tokenizer = Tokenizer(backend, {}, None)
+    tokens = map(backend.token_to_id, ["a", "<0x1B>", "<0xC3>", "g", "▁b"])
+    assert "".join(tokenizer.decode_stream(tokens)) == "a\x1b\ufffdg b"
+    for tokens in (
+        np.random.default_rng(0).integers(3, backend.get_vocab_size(), (300, 40)).tolist()
+    ):
+        streamed = "".join(tokenizer.decode_stream(tokens[8:], tokens[:8]))
+        whole = tokenizer.decode(tokens[8:])
+        assert re.findall("[a-z]", streamed) == re.findall("[a-z]", whole)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import tokenizers
@@ -44,13 +45,22 @@ class Tokenizer:
 
     def decode_stream(self, tokens: Iterable[int], earlier: Sequence[int] = ()) -> Iterator[str]:
         """Yields whole characters only, which may each take several tokens."""
-        stream = tokenizers.decoders.DecodeStream(
-            list(earlier[-CONTEXT_TOKENS:]), skip_special_tokens=True
-        )
+        start = partial(tokenizers.decoders.DecodeStream, skip_special_tokens=True)
+        context = list(earlier[-CONTEXT_TOKENS:])
+        # The stream would yield a context that holds part of a character.
+        while "\ufffd" in self.decode(context):
+            del context[0]
+        stream = start(context)
         pending = []
         for token in tokens:
             pending.append(token)
-            if piece := stream.step(self.backend, token):
+            try:
+                piece = stream.step(self.backend, token)
+            except Exception:
+                # An invalid byte also voids the bytes before it, which have been yielded.
+                # The library then raises a plain Exception.
+                piece, stream = self.decode(pending), start([token])
+            if piece:
                 pending.clear()
                 yield piece
         if rest := self.decode(pending):
