@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from emulator import compile_for
-from support import VECTOR_TARGETS, VNNI_TARGETS, each_target, element, tensor
+from support import VECTOR_TARGETS, VNNI_TARGETS, each_target, element, relative_error, tensor
 
 import quantopt
 
@@ -153,3 +153,53 @@ def test_no_image_is_clipped(cnn):
 def test_fixed_ranges_remain_for_a_method_that_is_given(cnn):
     images = draw_images()[[0, 2, 3]]
     assert "quantopt.fit" not in str(cnn[0].quantize(images, method="l2"))
+
+
+def draw_branched_cnn(rng):
+    """Each step reads one or two earlier tensors, in whichever layout they have."""
+    torch = pytest.importorskip("torch", reason="needs quantopt[torch]")
+    nn = torch.nn
+    torch.manual_seed(int(rng.integers(1 << 30)))
+    width, count = int(rng.choice([8, 24, 32])), 6
+    joins = [
+        lambda y, other: (y + other).relu(),
+        lambda y, other: (y + other.transpose(2, 3)).relu(),
+        lambda y, other: other + y.mean((2, 3), keepdim=True),
+        lambda y, other: other * y.sigmoid(),
+        lambda y, other: nn.functional.max_pool2d(y.relu(), 3, 1, 1),
+        lambda y, other: torch.cat([y[:, :4], other[:, 4:]], 1),
+    ]
+    steps = [(rng.choice(joins), rng.choice([-1, -1, 0])) for _ in range(count)]
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.convs = nn.ModuleList(
+                nn.Conv2d(width, width, size, padding="same", groups=groups)
+                for size, groups in rng.choice([(1, 1), (3, 1), (3, width)], count + 1).tolist()
+            )
+
+        def forward(self, x):
+            seen = [x]
+            for conv, (join, other) in zip(self.convs, steps, strict=False):
+                seen.append(join(conv(seen[-1]), seen[other]))
+            return self.convs[-1](seen[-1])
+
+    shape = (int(rng.choice([1, 3])), width, 11, 11)
+    floats = {f"convs.{i}": "float" for i in range(count) if rng.random() < 0.25}
+    return quantopt.from_torch(Net().eval(), (torch.randn(shape),), check=False), shape, floats
+
+
+SEEDS = [pytest.param(seed, marks=[pytest.mark.large] * (seed >= 10)) for seed in range(100)]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_kernels_that_run_again_equal_the_reference(seed):
+    rng = np.random.default_rng(seed)
+    model, shape, floats = draw_branched_cnn(rng)
+    quantized = model.quantize(list(rng.standard_normal((8, *shape), F32)), overrides=floats)
+    expected, *runs = map(quantized.compile, ["reference", *VECTOR_TARGETS])
+    for gain in (1, 10, 0.03):
+        x = F32(gain) * rng.standard_normal(shape, F32)
+        # Float layers differ in their last bits, which can move a code.
+        assert all(relative_error(run(x), expected(x)) < 0.02 for run in runs)

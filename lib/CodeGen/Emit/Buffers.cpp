@@ -53,6 +53,20 @@ static void lowerPad(tensor::PadOp op) {
   rewriter.replaceOp(op, b.castTo(whole, op.getType()));
 }
 
+/// Bufferization lets an elementwise op overwrite a dead input, which a kernel
+/// that runs twice would then read. A destination of its own rules that out.
+static void keepInputs(ToStepsOp op) {
+  auto kernel = dyn_cast<linalg::GenericOp>(op->getParentOp());
+  if (!kernel)
+    return;
+  OpBuilder builder(kernel);
+  TensorBuilder b(builder, kernel.getLoc());
+  for (OpOperand &init : kernel.getDpsInitsMutable())
+    init.set(b.castTo(
+        b.empty(b.getSizes(init.get()), getElementTypeOrSelf(init.get())),
+        init.get().getType()));
+}
+
 static void lowerObserver(CalibrateOp op, Runtime &runtime) {
   Emitter e(op);
   TensorBuilder b(e, op.getLoc());
@@ -104,6 +118,7 @@ static void carryInPlace(scf::ForOp loop) {
 }
 
 LogicalResult quantopt::bufferize(ModuleOp module, Runtime &runtime) {
+  module.walk(keepInputs);
   module.walk([](tensor::PadOp op) { lowerPad(op); });
   module.walk(carryInPlace);
   module.walk([&](CalibrateOp op) { lowerObserver(op, runtime); });
