@@ -176,7 +176,7 @@ static SmallVector<int64_t> getAxisOrder(AffineMap result, AffineMap input) {
 }
 
 /// A generic reads through a transpose by way of its indexing map. If all its
-/// full-size inputs came that way, its result takes on their layout.
+/// full-size inputs are read that way, its result takes on their layout.
 static LogicalResult sinkThroughGeneric(linalg::GenericOp op,
                                         PatternRewriter &rewriter) {
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
@@ -198,7 +198,7 @@ static LogicalResult sinkThroughGeneric(linalg::GenericOp op,
     SmallVector<int64_t> inputOrder;
     if (reorders)
       inputOrder = getAxisOrder(maps.back(), map);
-    reorders &= transpose || inputOrder.empty();
+    reorders &= transpose || inputOrder.empty() || !llvm::is_sorted(inputOrder);
     if (order.empty())
       order = inputOrder;
   }

@@ -25,3 +25,24 @@ func.func @before_a_reshape_stays(%x: tensor<2x3xf32>) -> tensor<6xf32> {
   %1 = tensor.collapse_shape %0 [[0, 1]] : tensor<3x2xf32> into tensor<6xf32>
   return %1 : tensor<6xf32>
 }
+
+// -----
+
+// The map of the first input has taken in a transpose already.
+// CHECK-LABEL: @second_transposed_input
+// CHECK: %[[SUM:.*]] = linalg.generic
+// CHECK-SAME: outs(%{{.*}} : tensor<2x3xf32>)
+// CHECK: linalg.transpose ins(%[[SUM]]
+func.func @second_transposed_input(%x: tensor<2x3xf32>, %y: tensor<2x3xf32>) -> tensor<3x2xf32> {
+  %tall = tensor.empty() : tensor<3x2xf32>
+  %0 = linalg.transpose ins(%y : tensor<2x3xf32>) outs(%tall : tensor<3x2xf32>) permutation = [1, 0]
+  %1 = linalg.generic {
+      indexing_maps = [affine_map<(i, j) -> (j, i)>, affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i, j)>],
+      iterator_types = ["parallel", "parallel"]}
+      ins(%x, %0 : tensor<2x3xf32>, tensor<3x2xf32>) outs(%tall : tensor<3x2xf32>) {
+  ^bb0(%a: f32, %b: f32, %out: f32):
+    %sum = arith.addf %a, %b : f32
+    linalg.yield %sum : f32
+  } -> tensor<3x2xf32>
+  return %1 : tensor<3x2xf32>
+}
