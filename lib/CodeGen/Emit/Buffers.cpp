@@ -54,7 +54,7 @@ static void lowerPad(tensor::PadOp op) {
 }
 
 /// Bufferization lets an elementwise op overwrite a dead input, which a kernel
-/// that runs twice would then read. A destination of its own rules that out.
+/// that runs twice would then read. Such a kernel gets its own destination.
 static void keepInputs(ToStepsOp op) {
   auto kernel = dyn_cast<linalg::GenericOp>(op->getParentOp());
   if (!kernel)
