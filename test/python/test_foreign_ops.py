@@ -165,13 +165,21 @@ def test_a_foreign_op_keeps_its_quantized_types():
     assert f"({codes}) -> {codes}" in str(quantopt.parse(text).quantize(X))
 
 
-def test_each_float_layer_gets_a_remark_at_its_place(tmp_path):
-    (tmp_path / "m.mlir").write_text(two_layers('"npu.act"(%a) : (TYPE) -> TYPE'))
+@pytest.mark.parametrize(
+    ("location", "start"),
+    [
+        ("", r"6:\d+: remark: layer 'matmul_1'"),
+        ('loc("head")', r"""0:0: remark: loc\("head"\): layer 'head'"""),
+    ],
+)
+def test_each_float_layer_gets_a_remark_at_its_place(tmp_path, location, start):
+    text = two_layers('"npu.act"(%a) : (TYPE) -> TYPE')
+    (tmp_path / "m.mlir").write_text(re.sub(r"%y = .*", rf"\g<0> {location}", text))
     np.save(tmp_path / "x.npy", X)
     command = ["quant-opt", "--allow-unregistered-dialect", tmp_path / "m.mlir"]
     command.append(f"--quantopt-quantize=scheme=tflite data={tmp_path / 'x.npy'}")
     messages = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert re.search(r"m.mlir:6:\d+: remark: layer 'matmul_1' stays in float after an op", messages)
+    assert re.search(rf"m.mlir:{start} stays in float after an op", messages)
     assert "<unknown>" not in messages
 
 

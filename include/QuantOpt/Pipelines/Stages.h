@@ -23,8 +23,8 @@ void buildIf(OpPassManager &pm, StringRef name, bool (*condition)(ModuleOp),
 /// Adds passes that see none of a module's `ForeignParts`, and so leave those
 /// as they are.
 void buildAsGuest(OpPassManager &pm, BuildPassesFn build);
-/// A handler that gives the location `file` to diagnostics that concern no one
-/// op, such as those on an option.
+/// A handler that gives the location `file` to diagnostics that name no file,
+/// such as those on an option or on an imported op.
 DiagnosticEngine::HandlerTy reportUnlocatedAt(Location file);
 
 /// Migrates an old module, and reads upstream's quantized types.

@@ -8,6 +8,7 @@
 #include "QuantOpt/Pipelines/Stages.h"
 #include "QuantOpt/Transforms/ForeignParts.h"
 #include "mlir/Pass/Pass.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -63,18 +64,31 @@ void quantopt::buildIf(OpPassManager &pm, StringRef name,
 }
 
 DiagnosticEngine::HandlerTy quantopt::reportUnlocatedAt(Location file) {
-  return [file](Diagnostic &diagnostic) {
-    if (!isa<UnknownLoc>(diagnostic.getLocation()) || isa<UnknownLoc>(file))
+  auto lacksFile = [file](const Diagnostic &diagnostic) {
+    Location own = diagnostic.getLocation();
+    return own != file && !own->findInstanceOf<FileLineColLoc>();
+  };
+  return [=](Diagnostic &diagnostic) {
+    if (!lacksFile(diagnostic))
       return failure();
-    file.getContext()->getDiagEngine().emit(file, diagnostic.getSeverity())
-        << diagnostic.str();
+    InFlightDiagnostic moved =
+        file.getContext()->getDiagEngine().emit(file, diagnostic.getSeverity());
+    if (!isa<UnknownLoc>(diagnostic.getLocation()))
+      moved << llvm::formatv("{0}: ", diagnostic.getLocation()).str();
+    moved << diagnostic.str();
+    for (Diagnostic &note : diagnostic.getNotes())
+      moved.attachNote(lacksFile(note) ? file : note.getLocation())
+          << note.str();
     return success();
   };
 }
 
 static LogicalResult runAsGuest(ModuleOp module, RunFn run) {
-  ScopedDiagnosticHandler locate(module.getContext(),
-                                 reportUnlocatedAt(getFileLocation(module)));
+  // The host's handler may have a use for a location that is only a name.
+  auto report = reportUnlocatedAt(getFileLocation(module));
+  ScopedDiagnosticHandler locate(module.getContext(), [&](Diagnostic &each) {
+    return isa<UnknownLoc>(each.getLocation()) ? report(each) : failure();
+  });
   ForeignParts hidden(module);
   return run();
 }
