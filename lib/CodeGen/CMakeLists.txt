@@ -18,6 +18,7 @@ quantopt_add_library(QuantOptCodeGen IR
   CPU/Strategy.cpp
   CPU/WinogradKernel.cpp
   Emit/BlockFrame.cpp
+  Emit/Body.cpp
   Emit/Buffers.cpp
   Emit/CallingConvention.cpp
   Emit/Closure.cpp
@@ -30,6 +31,7 @@ quantopt_add_library(QuantOptCodeGen IR
   Emit/Runtime.cpp
   Emit/Scratch.cpp
   Emit/State.cpp
+  Emit/Transcendentals.cpp
   Emit/Twins.cpp
   GPU/BlockCasts.cpp
   GPU/EmbedPTX.cpp

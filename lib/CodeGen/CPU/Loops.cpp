@@ -14,6 +14,8 @@ using Values = Emitter::Values;
 
 /// An innermost loop this short would leave most lanes idle.
 static constexpr int64_t kMaxUnrolled = 4;
+/// The side of a tile that is transposed at once: a cache line of bytes.
+static constexpr int64_t kTileSide = 64;
 
 namespace {
 
@@ -21,9 +23,10 @@ class VectorLoops : public LoopNest {
 public:
   VectorLoops(Emitter &e, linalg::LinalgOp op, const Target &target)
       : LoopNest(e, op), e(e),
-        maxLanes(Emitter::canVectorize(*op.getBlock()) ? target.getLoopLanes()
-                                                       : 1),
-        numResults(op.getNumDpsInits()) {}
+        maxLanes(Emitter::canVectorize(*op.getBlock(), /*allowsReads=*/true)
+                     ? target.getLoopLanes()
+                     : 1),
+        squareSide(target.vectorBits / 32), numResults(op.getNumDpsInits()) {}
   void emit();
 
 private:
@@ -31,9 +34,14 @@ private:
                          const Combiner &combiner);
   void emitUnrolled(Values indices, Lanes lanes, size_t loop);
   void emitPoint(ArrayRef<Value> indices, Lanes lanes);
+  void emitRow(Values indices, Value begin, Value end);
+  bool isTransposed(const View &view, size_t across) const;
+  View stageTile(const View &view, Values indices, size_t across, Value rows,
+                 Value columns);
+  void emitTiles(size_t across);
 
   Emitter &e;
-  int64_t maxLanes, numResults;
+  int64_t maxLanes, squareSide, numResults;
   /// Set if the lanes run along the innermost reduction.
   std::optional<Combiner> laneCombiner;
   /// A short innermost loop, if the lanes run along the one outside it.
@@ -103,11 +111,122 @@ void VectorLoops::emitPoint(ArrayRef<Value> indices, Lanes lanes) {
   store(compute(indices, lanes, reduce), indices, lanes);
 }
 
+/// Covers a range of the innermost parallel loop.
+void VectorLoops::emitRow(Values indices, Value begin, Value end) {
+  size_t innermost = parallel.back();
+  e.forEachVector(begin, end, sizes[innermost], laneCombiner ? 1 : maxLanes,
+                  [&](Value position, int64_t count) {
+                    indices[innermost] = position;
+                    emitPoint(indices, {innermost, count});
+                  });
+}
+
+/// Whether an input runs on in memory along `across`, but not along the lanes.
+bool VectorLoops::isTransposed(const View &view, size_t across) const {
+  if (!view.pointer)
+    return false;
+  Value stride = view.strides[parallel.back()];
+  return isOneInteger(view.strides[across]) && !isZeroInteger(stride) &&
+         !isOneInteger(stride) && estimateSize(sizes[across]) >= squareSide &&
+         estimateSize(sizes[parallel.back()]) >= squareSide;
+}
+
+/// Each round interleaves the first half of the rows with the second.
+static Values transposeSquare(Emitter &e, Values rows) {
+  int64_t side = std::ssize(rows), half = side / 2;
+  for (int64_t done = 1; done < side; done *= 2) {
+    Values next;
+    for (int64_t row = 0; row < side; ++row) {
+      auto mask = llvm::map_to_vector(llvm::seq(side), [&](int64_t lane) {
+        return lane % 2 * side + row % 2 * half + lane / 2;
+      });
+      next.push_back(vector::ShuffleOp::create(e, rows[row / 2],
+                                               rows[half + row / 2], mask));
+    }
+    rows = next;
+  }
+  return rows;
+}
+
+/// Copies the tile at `indices` into a buffer whose rows run along the lanes.
+/// The view that it returns takes the same indices as `view`.
+View VectorLoops::stageTile(const View &view, Values indices, size_t across,
+                            Value rows, Value columns) {
+  Type type = view.elementType;
+  Value zero = e.index(0), one = e.index(1), side = e.index(kTileSide);
+  View from{e.getAddress(view, indices),
+            type,
+            {one, view.strides[parallel.back()]},
+            {}};
+  View to{e.reserveInTask(type, kTileSide * kTileSide), type, {side, one}, {}};
+  Value wholeRows = e.sub(rows, e.rem(rows, squareSide));
+  Value wholeColumns = e.sub(columns, e.rem(columns, squareSide));
+  e.loop(zero, wholeColumns, squareSide, [&](Value column) {
+    e.loop(zero, wholeRows, squareSide, [&](Value row) {
+      Values square;
+      for (int64_t i = 0; i < squareSide; ++i)
+        square.push_back(
+            e.load(from, {row, e.add(column, i)}, {0, squareSide}));
+      square = transposeSquare(e, square);
+      for (int64_t i = 0; i < squareSide; ++i)
+        e.store(square[i], to, {e.add(row, i), column}, {1, squareSide});
+    });
+  });
+  auto copy = [&](Value firstRow, Value endRow, Value firstColumn) {
+    e.loop(firstColumn, columns, 1, [&](Value column) {
+      e.loop(firstRow, endRow, 1, [&](Value row) {
+        e.store(e.load(from, {row, column}, {}), to, {row, column}, {});
+      });
+    });
+  };
+  copy(zero, wholeRows, wholeColumns);
+  copy(wholeRows, rows, zero);
+
+  to.strides.assign(sizes.size(), zero);
+  to.strides[across] = side;
+  to.strides[parallel.back()] = one;
+  to.pointer =
+      e.advance(to.pointer, type, e.sub(zero, e.dot(indices, to.strides)));
+  return to;
+}
+
+/// A task is a tile of `across` and the innermost loop.
+void VectorLoops::emitTiles(size_t across) {
+  size_t innermost = parallel.back();
+  Values taskSizes = sizes;
+  for (size_t loop : {across, innermost})
+    taskSizes[loop] = e.ceilDiv(sizes[loop], kTileSide);
+  e.tasks(llvm::map_to_vector(parallel,
+                              [&](size_t loop) { return taskSizes[loop]; }),
+          [&](ArrayRef<Value> task) {
+            Values indices(sizes.size(), e.index(0));
+            scatter(indices, parallel, task);
+            Value row = indices[across] = e.mul(indices[across], kTileSide);
+            Value column = indices[innermost] =
+                e.mul(indices[innermost], kTileSide);
+            Value rows = e.min(e.sub(sizes[across], row), kTileSide);
+            Value columns = e.min(e.sub(sizes[innermost], column), kTileSide);
+            for (View &view : MutableArrayRef(views).drop_back(numResults))
+              if (isTransposed(view, across))
+                view = stageTile(view, indices, across, rows, columns);
+            e.loop(row, e.add(row, rows), 1, [&](Value position) {
+              indices[across] = position;
+              emitRow(indices, column, e.add(column, columns));
+            });
+          });
+}
+
 void VectorLoops::emit() {
   laneCombiner = getCombiner(maxLanes);
   Values indices(sizes.size(), e.index(0));
   if (parallel.empty())
     return e.tasks({}, [&](ArrayRef<Value>) { emitPoint(indices, {}); });
+
+  if (reductions.empty() && maxLanes > 1)
+    for (const View &view : ArrayRef(views).drop_back(numResults))
+      for (size_t across : ArrayRef(parallel).drop_back())
+        if (isTransposed(view, across))
+          return emitTiles(across);
 
   if (!laneCombiner && maxLanes > 1 && parallel.size() > 1 &&
       estimateSize(sizes[parallel.back()]) <= kMaxUnrolled &&
@@ -126,19 +245,11 @@ void VectorLoops::emit() {
   }
   size_t chunked = parallel[split];
   size_t innermost = parallel.back();
-  int64_t lanes = laneCombiner ? 1 : maxLanes;
   int64_t chunk = llvm::divideCeilSigned(cpu::kElementsPerTask, work);
-  if (chunked == innermost)
-    chunk = llvm::divideCeilSigned(chunk, lanes) * lanes;
+  if (chunked == innermost && !laneCombiner)
+    chunk = llvm::divideCeilSigned(chunk, maxLanes) * maxLanes;
   ArrayRef<size_t> outer = ArrayRef(parallel).take_front(split);
 
-  auto emitRow = [&](Value begin, Value end) {
-    e.forEachVector(begin, end, sizes[innermost], lanes,
-                    [&](Value position, int64_t count) {
-                      indices[innermost] = position;
-                      emitPoint(indices, {innermost, count});
-                    });
-  };
   Values taskSizes = getSizes(outer);
   taskSizes.push_back(e.ceilDiv(sizes[chunked], chunk));
   e.tasks(taskSizes, [&](ArrayRef<Value> task) {
@@ -146,7 +257,7 @@ void VectorLoops::emit() {
     Value begin = e.mul(task.back(), e.index(chunk));
     Value end = e.min(e.add(begin, e.index(chunk)), sizes[chunked]);
     if (chunked == innermost)
-      return emitRow(begin, end);
+      return emitRow(indices, begin, end);
     ArrayRef<size_t> middle =
         ArrayRef(parallel).drop_front(split + 1).drop_back();
     e.loop(begin, end, 1, [&](Value position) {
@@ -154,7 +265,7 @@ void VectorLoops::emit() {
       e.loopNest(getSizes(middle), {},
                  [&](ArrayRef<Value> positions, ValueRange) {
                    scatter(indices, middle, positions);
-                   emitRow(e.index(0), sizes[innermost]);
+                   emitRow(indices, e.index(0), sizes[innermost]);
                    return Values();
                  });
     });

@@ -95,26 +95,40 @@ static void lowerConstant(arith::ConstantOp op, Runtime &runtime) {
       op, type, buffer, /*restrict=*/true);
 }
 
+/// Whether `next` is `current` with some of its elements replaced.
+static bool isUpdateOf(Value next, Value current) {
+  auto insert = next.getDefiningOp<tensor::InsertSliceOp>();
+  return insert && insert.getDest() == current;
+}
+
 /// Each iteration reuses the scratch memory, so what it carries on is copied
 /// back.
 static void carryInPlace(scf::ForOp loop) {
   Operation *yield = loop.getBody()->getTerminator();
   OpBuilder builder(yield);
-  // One of several may be read from where another is about to go.
-  auto isTensor = llvm::IsaPred<RankedTensorType>;
-  if (llvm::count_if(yield->getOperandTypes(), isTensor) > 1)
-    for (OpOperand &next : yield->getOpOperands())
-      if (isTensor(next.get().getType()))
-        next.set(bufferization::AllocTensorOp::create(
-            builder, loop.getLoc(),
-            cast<RankedTensorType>(next.get().getType()), ValueRange(),
-            next.get()));
+  SmallVector<std::pair<OpOperand *, Value>> copied;
   for (auto [next, current] :
-       llvm::zip_equal(yield->getOpOperands(), loop.getRegionIterArgs()))
-    if (isTensor(current.getType()))
-      next.set(bufferization::MaterializeInDestinationOp::create(
-                   builder, loop.getLoc(), next.get(), current)
-                   .getResult());
+       llvm::zip_equal(yield->getOpOperands(), loop.getRegionIterArgs())) {
+    // An inner loop that alone has the tensor does the copying.
+    auto inner = next.get().getDefiningOp<scf::ForOp>();
+    bool isHandedOn =
+        inner &&
+        llvm::count_if(current.getUsers(),
+                       std::not_fn(llvm::IsaPred<tensor::DimOp>)) == 1 &&
+        inner.getTiedLoopInit(cast<OpResult>(next.get()))->get() == current;
+    if (isa<RankedTensorType>(current.getType()) && !isHandedOn)
+      copied.emplace_back(&next, current);
+  }
+  // One of several may be read from where another is about to go.
+  for (auto [next, current] : copied)
+    if (copied.size() > 1 && !isUpdateOf(next->get(), current))
+      next->set(bufferization::AllocTensorOp::create(
+          builder, loop.getLoc(), cast<RankedTensorType>(current.getType()),
+          ValueRange(), next->get()));
+  for (auto [next, current] : copied)
+    next->set(bufferization::MaterializeInDestinationOp::create(
+                  builder, loop.getLoc(), next->get(), current)
+                  .getResult());
 }
 
 LogicalResult quantopt::bufferize(ModuleOp module, Runtime &runtime) {

@@ -7,19 +7,16 @@
 #include "Emitter.h"
 
 #include "QuantOpt/Dialect/Constants.h"
-#include "QuantOpt/Dialect/QuantOptOps.h"
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/AffineExprVisitor.h"
-#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -502,6 +499,14 @@ Value Emitter::load(const View &view, ArrayRef<Value> indices, Lanes lanes) {
     return splat(load(pointer, view.elementType, 1), lanes.count);
   if (isOneInteger(view.strides[lanes.loop]))
     return load(pointer, view.elementType, lanes.count);
+  if (isConstantIntValue(view.strides[lanes.loop], -1)) {
+    Value backwards =
+        load(advance(pointer, view.elementType, index(1 - lanes.count)),
+             view.elementType, lanes.count);
+    return vector::ShuffleOp::create(
+        *this, backwards, backwards,
+        llvm::to_vector(llvm::reverse(llvm::seq(lanes.count))));
+  }
   Values elements;
   for (int64_t lane = 0; lane < lanes.count; ++lane) {
     elements.push_back(load(pointer, view.elementType, 1));
@@ -509,6 +514,19 @@ Value Emitter::load(const View &view, ArrayRef<Value> indices, Lanes lanes) {
   }
   return vector::FromElementsOp::create(
       *this, withLanes(view.elementType, lanes.count), elements);
+}
+
+Value Emitter::gather(Value pointer, Type elementType, Value offsets) {
+  int64_t lanes = cast<VectorType>(offsets.getType()).getNumElements();
+  Type stored = getStoredType(elementType);
+  Value addresses = LLVM::GEPOp::create(
+      *this, VectorType::get(lanes, pointer.getType()), stored, pointer,
+      convertStored(*this, offsets, withLanes(getI64Type(), lanes)));
+  Value all = splat(arith::ConstantIntOp::create(*this, 1, 1), lanes);
+  Value elements = LLVM::masked_gather::create(*this, withLanes(stored, lanes),
+                                               addresses, all, ValueRange(),
+                                               getElementSize(elementType));
+  return convertStored(*this, elements, withLanes(elementType, lanes));
 }
 
 void Emitter::store(Value value, const View &view, ArrayRef<Value> indices,
@@ -520,46 +538,4 @@ void Emitter::store(Value value, const View &view, ArrayRef<Value> indices,
     store(vector::ExtractOp::create(*this, value, lane), pointer);
     pointer = advance(pointer, view.elementType, view.strides[lanes.loop]);
   }
-}
-
-//===----------------------------------------------------------------------===//
-// Scalar bodies
-//===----------------------------------------------------------------------===//
-
-bool Emitter::canVectorize(Block &body) {
-  return llvm::all_of(body.without_terminator(), [](Operation &op) {
-    return isa<linalg::IndexOp, arith::ConstantOp>(op) ||
-           (isEpilogueOp(&op) && op.hasTrait<OpTrait::Vectorizable>());
-  });
-}
-
-Values Emitter::emitBody(Block &body, ArrayRef<Value> arguments,
-                         ArrayRef<Value> indices, Lanes lanes) {
-  IRMapping mapping;
-  mapping.map(body.getArguments(), arguments);
-  // Constants and captured values are the same in all lanes.
-  auto getVector = [&](Value scalar) {
-    Value value = mapping.lookupOrDefault(scalar);
-    return isa<VectorType>(value.getType()) ? value : splat(value, lanes.count);
-  };
-  body.walk([&](linalg::IndexOp op) {
-    mapping.map(op.getResult(),
-                countFrom(indices[op.getDim()],
-                          op.getDim() == lanes.loop ? lanes.count : 1));
-  });
-
-  for (Operation &op : body.without_terminator()) {
-    if (isa<linalg::IndexOp>(op))
-      continue;
-    if (lanes.count == 1 || isa<arith::ConstantOp>(op)) {
-      clone(op, mapping);
-      continue;
-    }
-    Values operands = llvm::map_to_vector(op.getOperands(), getVector);
-    Operation *widened = clone(op, mapping);
-    widened->setOperands(operands);
-    for (Value result : widened->getResults())
-      result.setType(withLanes(result.getType(), lanes.count));
-  }
-  return llvm::map_to_vector(body.getTerminator()->getOperands(), getVector);
 }

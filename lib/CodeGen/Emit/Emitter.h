@@ -156,9 +156,12 @@ public:
   Value load(const View &view, ArrayRef<Value> indices, Lanes lanes);
   void store(Value value, const View &view, ArrayRef<Value> indices,
              Lanes lanes);
+  /// Loads one element for each of a vector of `offsets`.
+  Value gather(Value pointer, Type elementType, Value offsets);
 
-  /// Whether `emitBody` can handle more than one lane of `body`.
-  static bool canVectorize(Block &body);
+  /// Whether `emitBody` can handle more than one lane of `body`. With
+  /// `allowsReads`, the body may also index buffers and assert.
+  static bool canVectorize(Block &body, bool allowsReads = false);
   /// Emits a scalar `body` for all lanes at once, and returns what it yields.
   /// Arguments that it does not use may be null.
   Values emitBody(Block &body, ArrayRef<Value> arguments,

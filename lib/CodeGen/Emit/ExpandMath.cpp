@@ -183,12 +183,29 @@ static void scaleSubnormals(math::LogOp op) {
   IRRewriter(op).replaceOp(op, arith::SubFOp::create(b, scaled, excess));
 }
 
+static void applyToMath(ModuleOp module, RewritePatternSet &&patterns) {
+  SmallVector<Operation *> ops;
+  module.walk([&](Operation *op) {
+    if (isa<arith::FPToSIOp>(op) ||
+        isa_and_present<math::MathDialect>(op->getDialect()))
+      ops.push_back(op);
+  });
+  (void)applyOpPatternsGreedily(
+      ops, std::move(patterns),
+      GreedyRewriteConfig().setStrictness(
+          GreedyRewriteStrictness::ExistingAndNewOps));
+}
+
 /// Keeps vector loops free of calls to libm. The scalars in their tails get the
 /// same treatment, so that no result depends on its position.
 void quantopt::expandMath(ModuleOp module, const Target &target) {
+  RewritePatternSet simplifications(module.getContext());
+  populateMathAlgebraicSimplificationPatterns(simplifications);
+  applyToMath(module, std::move(simplifications));
+  if (!target.features.empty())
+    expandTranscendentals(module);
   module.walk(scaleSubnormals);
   RewritePatternSet patterns(module.getContext());
-  populateMathAlgebraicSimplificationPatterns(patterns);
   populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
     return llvm::is_contained(
         {math::ErfOp::getOperationName(), math::ExpOp::getOperationName(),
@@ -207,16 +224,7 @@ void quantopt::expandMath(ModuleOp module, const Target &target) {
     if (!target.triple.empty())
       patterns.add(fuseRoundingOnArm, /*benefit=*/2);
   }
-  SmallVector<Operation *> ops;
-  module.walk([&](Operation *op) {
-    if (isa<arith::FPToSIOp>(op) ||
-        isa_and_present<math::MathDialect>(op->getDialect()))
-      ops.push_back(op);
-  });
-  (void)applyOpPatternsGreedily(
-      ops, std::move(patterns),
-      GreedyRewriteConfig().setStrictness(
-          GreedyRewriteStrictness::ExistingAndNewOps));
+  applyToMath(module, std::move(patterns));
 }
 
 /// Upstream's expansion takes the logarithm of any base.

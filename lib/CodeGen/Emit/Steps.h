@@ -37,6 +37,8 @@ void assignScratch(func::FuncOp function, Runtime &runtime);
 /// library.
 void expandMath(ModuleOp module, const Target &target);
 LogicalResult expandDeviceMath(gpu::GPUModuleOp kernels);
+/// The part of `expandMath` that needs fused multiply-adds and rounding.
+void expandTranscendentals(ModuleOp module);
 
 } // namespace mlir::quantopt
 

@@ -210,6 +210,11 @@ struct RaiseContraction : OpInterfaceRewritePattern<linalg::LinalgOp> {
     if (!contraction ||
         !isa<SumType>(contraction->init.getType().getElementType()))
       return rewriter.notifyMatchFailure(op, "no contraction of this type");
+    // Packing would take longer than the products of a vector.
+    if (std::is_same_v<SumType, FloatType> &&
+        contraction->input.dims.size() == 1 &&
+        !isKnownAtCompileTime(contraction->weights.get()))
+      return rewriter.notifyMatchFailure(op, "uses each weight once");
     return raiseContraction(rewriter, *contraction);
   }
 };

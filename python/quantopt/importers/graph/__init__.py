@@ -21,5 +21,6 @@ from .reductions import *
 from .resampling import *
 from .scalars import *
 from .sizes import *
+from .sorting import *
 from .types import *
 from .windows import *

@@ -29,6 +29,11 @@ class Params:
     #: The lowest and the highest code, where they are not those of `dtype`.
     limits: tuple[int, int] | None = None
 
+    def covers(self, shape: Sequence[int]) -> bool:
+        """Whether they also broadcast against codes of `shape`."""
+        own = np.broadcast(self.scale, self.zero_point).shape
+        return all(size in (1, other) for size, other in zip(own[::-1], shape[::-1], strict=False))
+
     def __str__(self) -> str:
         scale, zero_point = np.broadcast_arrays(self.scale, self.zero_point)
         axes = [axis for axis, size in enumerate(scale.shape) if size != 1]

@@ -1,19 +1,33 @@
-"""Ops that read or write where tensors of indices say, and sorting."""
+"""Ops that read or write where tensors of indices say, and running totals."""
 
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from .builder import Tensor, get_builder, get_constraints
-from .functions import is_nan, minimum, wrap_index
-from .loops import broadcast_shapes, constant, each, full, generate, repeat, update
-from .movement import arange, broadcast, flip, narrow, pad, reshape, select, with_size
-from .scalars import Operand, Scalar, apply, read, to_index, where
-from .sizes import Size, product
-from .types import BOOL, I64
+from .functions import wrap_index
+from .loops import (
+    broadcast_shapes,
+    constant,
+    each,
+    full,
+    generate,
+    repeat,
+    visit,
+    write,
+    write_loop,
+)
+from .movement import arange, broadcast, flip, insert, narrow, pad, reshape, select, with_size
+from .scalars import Operand, Scalar, apply, from_index, read, to_index
+from .sizes import Size, is_static, normalize, product
+from .types import BOOL, I64, DType
 
 Combiner = Callable[[Scalar, Scalar], Scalar]
+
+# From this many neighbouring totals on, a vector kernel for each step beats a scalar loop.
+MIN_SLICE_SIZE = 64
 
 
 def take_along(x: Tensor, positions: Tensor, axis: int) -> Tensor:
@@ -73,12 +87,12 @@ def scatter(
     values = reshape(values, values.shape[max(values.rank - len(shape), 0) :])
     broadcast_shapes(shape, values.shape)
 
-    def step(current: Tensor, index: list[Scalar]) -> tuple[Sequence[Operand], Scalar]:
+    def step(current: Tensor, index: list[Scalar]) -> Tensor:
         place = locate(index, [read_broadcast(tensor, index) for tensor in aligned])
         value = read_broadcast(values, index)
-        return place, combine(read(current, *place), value) if combine else value
+        return write(current, place, combine(read(current, *place), value) if combine else value)
 
-    return update(x, shape, step)
+    return visit(x, shape, step)
 
 
 def scatter_along(
@@ -87,22 +101,42 @@ def scatter_along(
     """As `torch.scatter`."""
     values = values if values.rank else broadcast(values, positions.shape)
 
-    def step(current: Tensor, index: list[Scalar]) -> tuple[Sequence[Operand], Scalar]:
+    def step(current: Tensor, index: list[Scalar]) -> Tensor:
         place, value = with_size(index, axis, read(positions, *index)), read(values, *index)
-        return place, combine(read(current, *place), value) if combine else value
+        return write(current, place, combine(read(current, *place), value) if combine else value)
 
-    return update(x, positions.shape, step)
+    return visit(x, positions.shape, step)
 
 
-def accumulate(x: Tensor, axis: int, combine: Combiner) -> Tensor:
-    """Running totals along `axis`."""
-    size = x.shape[axis]
+def accumulate(x: Tensor, axis: int, combine: Combiner, wide: DType | None = None) -> Tensor:
+    """Running totals along `axis`, which are kept in the type `wide` until they are stored."""
+    kept = x.dtype if wide is None else wide
+    steps = normalize(x.shape[axis] - get_constraints().least(x.shape[axis], 1))
+    if steps == 0 or 0 in x.shape:
+        return x
 
-    def step(current: Tensor, index: list[Scalar]) -> tuple[Sequence[Operand], Scalar]:
-        place = with_size(index, axis, index[axis] + 1)
-        return place, combine(read(current, *index), read(current, *place))
+    def add_slice(position: Size, carried: list[Tensor]) -> list[Tensor]:
+        own = narrow(x, axis, position + 1, 1)
+        totals = each(lambda a, b: combine(a, b.to(kept)), carried[1], own)
+        starts = with_size([0] * x.rank, axis, position + 1)
+        return [insert(carried[0], each(lambda a: a.to(x.dtype), totals), starts), totals]
 
-    return update(x, with_size(x.shape, axis, size - get_constraints().least(size, 1)), step)
+    def add_row(target: Tensor, index: list[Scalar]) -> Tensor:
+        def add_element(counter: str, carried: list[Any]) -> list[Any]:
+            place = [*index[:axis], from_index(counter) + 1, *index[axis:]]
+            total = combine(carried[1], read(x, *place).to(kept))
+            return [write(carried[0], place, total.to(x.dtype)), total]
+
+        first = read(x, *index[:axis], 0, *index[axis:]).to(kept)
+        result: Tensor = write_loop(steps, [target, first], add_element)[0]
+        return result
+
+    inner = product(x.shape[axis + 1 :])
+    if is_static(x.shape[axis]) and not (is_static(inner) and inner < MIN_SLICE_SIZE):
+        return repeat(steps, [x, each(lambda a: a.to(kept), narrow(x, axis, 0, 1))], add_slice)[0]
+    # A row without elements has no first one to read.
+    others = with_size(x.shape, axis)
+    return visit(x, [x.shape[axis] - steps, *others], lambda y, index: add_row(y, index[1:]))
 
 
 def scan(
@@ -130,39 +164,3 @@ def find_nonzero(x: Tensor) -> list[Tensor]:
         return each(lambda a: apply("fmod", a / product(x.shape[axis + 1 :]), x.shape[axis]), flat)
 
     return list(map(unflatten, range(x.rank)))
-
-
-def top(x: Tensor, axis: int, count: Size, is_largest: bool) -> tuple[Tensor, Tensor]:
-    """The `count` largest or smallest elements, in order, and their positions."""
-    get_constraints().require_at_most(count, x.shape[axis])
-    positions = narrow(argsort(x, axis, is_largest), axis, 0, count)
-    return take_along(x, positions, axis), positions
-
-
-def argsort(x: Tensor, axis: int, descending: bool) -> Tensor:
-    """A stable sort, for which NaN is the largest value.
-
-    It is a bitonic network. In each step, position `i` is compared with `i ^ mask`, and the lower
-    one takes the element that goes first. So positions past the end can simply be left out.
-    """
-    size, facts = x.shape[axis], get_constraints()
-    stages = [[(2 << n) - 1, *(1 << bit for bit in reversed(range(n)))] for n in range(31)]
-    count = sum(facts.is_at_most((1 << n) + 1, size) * len(stage) for n, stage in enumerate(stages))
-    masks = constant(np.concatenate(stages))
-
-    def precedes(index: list[Scalar], first: Scalar, second: Scalar) -> Scalar:
-        a, b = (read(x, *with_size(index, axis, at)) for at in (first, second))
-        a, b = (b, a) if descending else (a, b)
-        is_tie = a.equals(b) | (is_nan(a) & is_nan(b))
-        return where(is_tie, first < second, (a < b) | is_nan(b))
-
-    def step(position: Size, carried: list[Tensor]) -> list[Tensor]:
-        def exchange(index: list[Scalar], own: Scalar) -> Scalar:
-            partner = index[axis] ^ read(masks, position)
-            other = read(carried[0], *with_size(index, axis, minimum(partner, size - 1)))
-            is_in_order = precedes(index, own, other).equals(index[axis] < partner)
-            return where(is_in_order | (partner >= size), own, other)
-
-        return [generate(x.shape, exchange, carried[0])]
-
-    return repeat(count, [generate(x.shape, lambda index: index[axis])], step)[0]

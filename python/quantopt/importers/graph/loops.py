@@ -22,7 +22,7 @@ from .scalars import (
     number,
     to_index,
 )
-from .sizes import Shape, Size, is_static, normalize, product
+from .sizes import Shape, Size, is_static, normalize
 from .types import F32, HALVES, I64, DType, spell_element, widen
 
 #: How an op reads a tensor: for each axis, an affine expression of the loops `d0`, `d1`, ...
@@ -97,8 +97,8 @@ def write_generic(
 ) -> list[Tensor]:
     """Writes a `linalg.generic`. The loops that the outputs leave out are reductions.
 
-    `body` takes an element of each input and output. If `outputs` is only a shape, the op has
-    one result, which `body` does not get and gives the type of.
+    `body` takes an element of each input and output. If `outputs` is only a shape, `body`
+    takes those of the inputs alone, and what it returns gives the results their types.
     """
     builder = get_builder()
     accesses: list[Any] = [output for output in outputs if isinstance(output, tuple)]
@@ -108,8 +108,8 @@ def write_generic(
         values = [yielded] if isinstance(yielded, Scalar) else list(yielded)
         names = ", ".join(map(get_name, values))
     if not accesses:
-        accesses = [(empty(outputs, values[0].dtype), name_loops(num_loops))]
-        arguments.append(Scalar(values[0].dtype, builder.make_name()))
+        accesses = [(empty(outputs, x.dtype), name_loops(num_loops)) for x in values]
+        arguments += [Scalar(x.dtype, builder.make_name()) for x in values]
     results = [tensor for tensor, _ in accesses]
     # A loop of no steps leaves the outputs as they are.
     if any(0 in tensor.shape for tensor, _ in (*inputs, *accesses)):
@@ -204,25 +204,31 @@ def each(body: Body, *inputs: Tensor) -> Tensor:
 
 
 def write_loop(
-    count: Size, carried: Sequence[Tensor], step: Callable[[str, list[Tensor]], Sequence[Tensor]]
-) -> list[Tensor]:
-    """Writes an `scf.for`. `step` gets the name of the counter."""
+    count: Size, carried: Sequence[Any], step: Callable[[str, list[Any]], Sequence[Any]]
+) -> list[Any]:
+    """Writes an `scf.for` that carries tensors and scalars. `step` gets the counter's name."""
     builder = get_builder()
     counter, name = f"%i{next(builder.counter)}", builder.make_name()
-    current = [Tensor(x.shape, x.dtype, builder.make_name()) for x in carried]
-    pairs = ", ".join(f"{a.name} = {builder.use(b)}" for a, b in zip(current, carried, strict=True))
+    types = ", ".join(x.type if isinstance(x, Tensor) else spell_element(x.dtype) for x in carried)
+
+    def rename(x: Tensor | Scalar, new: str) -> Tensor | Scalar:
+        return Tensor(x.shape, x.dtype, new) if isinstance(x, Tensor) else Scalar(x.dtype, new)
+
+    def use(x: Any, like: Tensor | Scalar) -> str:
+        return builder.use(conform(x, like.shape)) if isinstance(like, Tensor) else get_name(x)
+
+    current = [rename(x, builder.make_name()) for x in carried]
+    pairs = ", ".join(f"{a.name} = {use(b, b)}" for a, b in zip(current, carried, strict=True))
     with builder.region() as lines:
-        following = [
-            conform(a, b.shape) for a, b in zip(step(counter, current), carried, strict=True)
-        ]
-        lines.append(f"scf.yield {builder.list_operands(following)}")
+        following = [use(*pair) for pair in zip(step(counter, current), carried, strict=True)]
     builder.lines += [
         f"{name}:{len(carried)} = scf.for {counter} = {builder.index(0)} to {builder.index(count)} "
-        f"step {builder.index(1)} iter_args({pairs}) -> ({', '.join(x.type for x in carried)}) {{",
+        f"step {builder.index(1)} iter_args({pairs}) -> ({types}) {{",
         *lines,
+        f"scf.yield {', '.join(following)} : {types}",
         f"}} loc({builder.location})",
     ]
-    return [Tensor(x.shape, x.dtype, f"{name}#{index}") for index, x in enumerate(carried)]
+    return [rename(x, f"{name}#{index}") for index, x in enumerate(carried)]
 
 
 def repeat(
@@ -236,29 +242,28 @@ def repeat(
     return write_loop(count, carried, write_step) if count != 0 else list(carried)
 
 
-def update(
-    target: Tensor,
-    shape: Sequence[Size],
-    step: Callable[[Tensor, list[Scalar]], tuple[Sequence[Operand], Scalar]],
+def visit(
+    target: Tensor, shape: Sequence[Size], step: Callable[[Tensor, list[Scalar]], Tensor]
 ) -> Tensor:
-    """Changes one element of `target` for each index of `shape`, in row-major order.
+    """Passes `target` through `step` once for each index of `shape`, in row-major order."""
+    if 0 in shape:
+        return target
+    if not shape:
+        return step(target, [])
 
-    `step` takes the tensor so far and the index, and returns where to write and what.
-    """
-    builder = get_builder()
+    def write_step(counter: str, current: list[Tensor]) -> list[Tensor]:
+        first = from_index(counter)
+        return [visit(current[0], shape[1:], lambda x, rest: step(x, [first, *rest]))]
 
-    def write_step(counter: str, current: list[Tensor]) -> Sequence[Tensor]:
-        rest, index = from_index(counter), []
-        for size in reversed(shape[1:]):
-            quotient = rest / size
-            index.append(rest - quotient * size)
-            rest = quotient
-        positions, value = step(current[0], [rest, *reversed(index)][: len(shape)])
-        indices = ", ".join(map(to_index, positions))
-        text = f"tensor.insert {get_name(number(value, target.dtype))} into {current[0].name}"
-        return [builder.emit(f"{text}[{indices}] :", target.shape, target.dtype)]
+    result: Tensor = write_loop(shape[0], [target], write_step)[0]
+    return result
 
-    return target if 0 in shape else write_loop(product(shape), [target], write_step)[0]
+
+def write(target: Tensor, positions: Sequence[Operand], value: Scalar) -> Tensor:
+    """`target`, with one element changed."""
+    builder, indices = get_builder(), ", ".join(map(to_index, positions))
+    text = f"tensor.insert {get_name(number(value, target.dtype))} into {builder.use(target)}"
+    return builder.emit(f"{text}[{indices}] :", target.shape, target.dtype)
 
 
 def conform(x: Tensor, shape: Sequence[Size]) -> Tensor:

@@ -334,6 +334,8 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
 def pad(x: Tensor, amounts: Sequence[Sequence[Size]], value: Any = 0) -> Tensor:
     """`amounts` has the low and the high one for each axis. A negative one crops."""
     builder, facts = get_builder(), get_constraints()
+    if len(amounts) != x.rank:
+        raise Error(f"it pads {len(amounts)} axes, but its input has the rank {x.rank}")
     cuts = [[-facts.least(normalize(amount), 0) for amount in pair] for pair in amounts]
     low, high = (
         [normalize(a[i] + c[i]) for a, c in zip(amounts, cuts, strict=True)] for i in (0, 1)
@@ -342,10 +344,15 @@ def pad(x: Tensor, amounts: Sequence[Sequence[Size]], value: Any = 0) -> Tensor:
     padded = [normalize(sum(sizes)) for sizes in zip(low, x.shape, high, strict=True)]
     if 0 in x.shape:
         return full(shape, value, x.dtype)
+    inside = tuple(slice(a, a + n) for a, n in zip(low, x.shape, strict=True))
     if x.known is not None and can_fold(padded) and is_static(*low):
         array = np.full(padded, make_known(value, x.dtype), make_known(x.known, x.dtype).dtype)
-        array[tuple(slice(a, a + n) for a, n in zip(low, x.shape, strict=True))] = x.known
+        array[inside] = x.known
         x = constant(array, x.dtype)
+    elif x.codes and value == 0 and is_static(*padded, *low) and x.codes[1].covers(padded):
+        array = np.full(padded, x.codes[1].zero_point, x.codes[0].dtype)
+        array[inside] = x.codes[0]
+        x = Tensor(array.shape, x.dtype, codes=(array, x.codes[1]))
     elif set(low + high) - {0}:
         indices = ", ".join(f"{builder.make_name()}: index" for _ in x.shape)
         filler = builder.scalar(make_known(value, x.dtype).item(), x.dtype)
@@ -382,18 +389,21 @@ def fold_position(position: Scalar, size: Size, mode: str) -> Scalar:
 
 
 def pad_from_itself(x: Tensor, amounts: Sequence[Sequence[Size]], mode: str) -> Tensor:
-    """Pads with copies of elements, as `fold_position` picks them."""
-    for axis, (low, high) in enumerate(amounts):
+    """Pads with copies of elements, as `fold_position` picks them. A negative amount crops."""
+    facts = get_constraints()
+
+    def copy_border(x: Tensor, axis: int, start: Size, count: Size) -> Tensor:
+        size = x.shape[axis]
+        return take(x, generate([count], lambda i: fold_position(i[0] + start, size, mode)), axis)
+
+    cuts = [[facts.least(normalize(amount), 0) for amount in pair] for pair in amounts]
+    for axis, pairs in enumerate(zip(amounts, cuts, strict=True)):
+        low, high = (normalize(amount - cut) for amount, cut in zip(*pairs, strict=True))
         if (low, high) != (0, 0):
-            size = x.shape[axis]
-            get_constraints().require_at_most(1, size)
-            get_constraints().require_at_most(0, size + low + high)
-            positions = arange(-low, normalize(size + low + high))
-            positions = generate(
-                positions.shape, lambda _, a, n=size: fold_position(a, n, mode), positions
-            )
-            x = take(x, positions, axis)
-    return x
+            facts.require_at_most(1, x.shape[axis])
+            borders = copy_border(x, axis, -low, low), copy_border(x, axis, x.shape[axis], high)
+            x = concatenate([borders[0], x, borders[1]], axis)
+    return pad(x, cuts)
 
 
 def count_range(start: Any, stop: Any, step: Any) -> Size:

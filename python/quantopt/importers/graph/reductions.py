@@ -10,11 +10,11 @@ import numpy as np
 from ..._error import Error
 from .builder import Tensor, get_constraints
 from .functions import absolute, exp, is_infinite, is_nan, log, maximum, minimum, power
-from .loops import constant, each, fill, get_position, name_loops, try_folding, write_generic
-from .movement import along, get_axis, reshape, with_size
+from .loops import constant, each, fill, generate, name_loops, try_folding, write_generic
+from .movement import MAX_SIZE, along, get_axis, reshape
 from .scalars import Scalar, apply, make_known, number, where
-from .sizes import Size, product
-from .types import BOOL, F64, I64, get_limits, is_float
+from .sizes import Size, is_static, product
+from .types import BOOL, F64, I32, I64, get_limits, is_float
 
 # Reductions of a few known elements, such as those of a shape, are done at once.
 MAX_FOLDED_STEPS = 64
@@ -36,7 +36,7 @@ def reduce(
     x: Tensor,
     axes: Iterable[int],
     combine: Callable[[Scalar, Scalar], Scalar],
-    start: float,
+    start: Size | float,
     keep: bool,
 ) -> Tensor:
     """With `keep`, the reduced axes stay, with a size of 1."""
@@ -84,21 +84,17 @@ def find_extreme(
 ) -> Tensor:
     """The position of the largest or the smallest element. NaN beats all numbers."""
     axis = get_axis(axis, x.rank)
-    get_constraints().require_at_most(1, x.shape[axis])
-    loops = name_loops(x.rank)
-    shape, kept = with_size(x.shape, axis), with_size(loops, axis)
+    size = x.shape[axis]
+    get_constraints().require_at_most(1, size)
+    dtype = I32 if is_static(size) and size <= MAX_SIZE else I64
+    combine, start = (maximum, 0) if takes_last else (minimum, size - 1)
 
-    def compare(value: Scalar, best: Scalar, position: Scalar) -> tuple[Scalar, Scalar]:
-        low, high = (best, value) if is_largest else (value, best)
-        wins = low <= high if takes_last else low < high
-        if is_float(x.dtype):
-            wins = wins | (is_nan(value) & ~is_nan(best))
-        return where(wins, value, best), where(wins, get_position(axis), position)
+    # Two plain reductions run in vectors, which one of values and positions together would not.
+    def locate(index: list[Scalar], value: Scalar, best: Scalar) -> Scalar:
+        return where(value.equals(best) | is_nan(value), index[axis].to(dtype), start)
 
-    start = get_limits(x.dtype)[not is_largest]
-    outputs = [(fill(shape, start, x.dtype), kept), (fill(shape, 0, I64), kept)]
-    result = write_generic([(x, loops)], outputs, x.rank, compare)[1]
-    return restore_axes(result, x, [axis]) if keep else result
+    places = generate(x.shape, locate, x, (largest if is_largest else smallest)(x, [axis]))
+    return each(lambda at: at.to(I64), reduce(places, [axis], combine, start, keep))
 
 
 def norm(x: Tensor, axes: Iterable[int], order: float, keep: bool = True) -> Tensor:

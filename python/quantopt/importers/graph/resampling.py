@@ -10,11 +10,11 @@ import numpy as np
 
 from .builder import Tensor, get_constraints
 from .functions import absolute, clamp, floor, is_nan, maximum, remainder
-from .loops import each, generate
+from .loops import each, generate, name_loops, write_generic
 from .movement import along, broadcast, reshape, select, take, unsqueeze, with_size
 from .reductions import total
 from .scalars import Scalar, apply, number, read, where
-from .sizes import Size, is_static, round_down
+from .sizes import Size, is_static, product, round_down
 from .types import I64
 
 #: Gives a tap's weight from its distance.
@@ -136,15 +136,29 @@ def sample_grid(x: Tensor, grid: Tensor, mode: str, padding: str, aligns: bool) 
             pairs = [(apply("round", bring_inside(place, size)), number(1, place.dtype))]
         return [(to_position(t, size), w.to(x.dtype), (t >= 0) & (t < size)) for t, w in pairs]
 
-    def interpolate(index: list[Scalar], *coordinates: Scalar) -> Scalar:
-        terms = []
+    # All channels share the places and the weights. A place outside the image is -1.
+    def list_corners(*coordinates: Scalar) -> list[Scalar]:
+        results = []
         for corner in itertools.product(*map(list_taps, coordinates, sizes)):
             positions, weights, inside = zip(*corner, strict=True)
-            term = functools.reduce(operator.mul, weights, read(x, *index[:2], *positions))
-            terms.append(where(functools.reduce(operator.and_, inside), term, 0))
+            place = number(0, I64)
+            for position, size in zip(positions, sizes, strict=True):
+                place = place * size + position
+            results.append(where(functools.reduce(operator.and_, inside), place, -1))
+            results.append(functools.reduce(operator.mul, weights))
+        return results
+
+    def interpolate(index: list[Scalar], *corners: Scalar) -> Scalar:
+        terms = [
+            where(place < 0, 0, read(planes, *index[:2], maximum(place, 0)) * weight)
+            for place, weight in zip(corners[::2], corners[1::2], strict=True)
+        ]
         return functools.reduce(operator.add, terms)
 
     # The grid lists the last axis first.
     axes: Sequence[int] = range(len(sizes))[::-1]
     coordinates = [unsqueeze(select(grid, grid.rank - 1, axis), 1) for axis in axes]
-    return generate(with_size(coordinates[0].shape, 1, x.shape[1]), interpolate, *coordinates)
+    shape, loops = coordinates[0].shape, name_loops(x.rank)
+    corners = write_generic([(c, loops) for c in coordinates], shape, x.rank, list_corners)
+    planes = reshape(x, (*x.shape[:2], product(sizes)))
+    return generate(with_size(shape, 1, x.shape[1]), interpolate, *corners)

@@ -6,14 +6,29 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ..._error import Error
 from .builder import Tensor, get_constraints
 from .contractions import add_bias, contract, get_sum_type
 from .functions import clamp, maximum, minimum
-from .loops import conform, each, empty, fill, generate, name_loops, write_generic
-from .movement import flip, pad, reshape, transpose, with_size
+from .loops import conform, each, empty, fill, generate, name_loops, repeat, write_generic
+from .movement import (
+    extract,
+    flip,
+    insert,
+    move_axis,
+    move_known,
+    pad,
+    reshape,
+    select,
+    tile,
+    transpose,
+    unsqueeze,
+    with_size,
+)
 from .reductions import find_extreme, largest, mean, total
-from .scalars import Operand, Scalar, read, where
+from .scalars import Scalar, read, where
 from .sizes import Size, divide, divide_up, is_static, normalize, product
 from .types import get_limits
 
@@ -134,22 +149,52 @@ def convolve_transposed(
 ) -> Tensor:
     """`w` is [inputs, outputs of a group, taps...]. The windows' padding is cropped off the result.
 
-    It spreads the input out with zeros, and convolves that with the mirrored weights.
+    The outputs that are equal modulo the stride are a *phase*. Each phase is a plain convolution
+    with every stride-th tap, so all are channels of one convolution, which are then interleaved.
     """
-    inputs, outputs, *taps = w.shape
-    w = reshape(flip(w, range(2, w.rank)), (groups, -1, outputs, *taps))
-    w = transpose(w, (0, 2, 1, *range(3, w.rank)))
-    w = reshape(w, (groups * outputs, divide(inputs, groups), *taps))
-    strides = arrange(1, [1], [window.stride for window in windows], channels_last)
-    parts = [(n,) if step == 1 else (n, 1) for n, step in zip(x.shape, strides, strict=True)]
-    gaps = [gap for step in strides for gap in [(0, 0), (0, step - 1)][: 1 + (step > 1)]]
-    spread = pad(reshape(x, sum(parts, ())), gaps)
-    spread = reshape(spread, [size * step for size, step in zip(x.shape, strides, strict=True)])
-    full = [
-        Window(v.taps, 1, v.dilation, v.span - 1 - v.low, v.span - v.stride - v.high)
-        for v in windows
+    inputs, outputs, rank = *w.shape[:2], len(windows)
+    w = conform(w, [inputs, outputs, *(window.taps for window in windows)])
+    plain, strides = [], [window.stride for window in windows]
+    for axis, v in reversed(list(enumerate(windows, 2))):
+        w = split_phases(w, axis, v)
+        dilation = v.dilation if v.stride == 1 else 1
+        low = (w.shape[axis] - 1) * dilation - divide(v.low, v.stride)
+        high = divide(normalize(v.span - v.high - 1), v.stride)
+        plain.insert(0, Window(w.shape[axis], 1, dilation, normalize(low), high))
+    w = reshape(w, (groups, divide(inputs, groups), *w.shape[1:]))
+    w = transpose(w, (0, *range(4, w.rank, 2), 2, 1, *range(3, w.rank, 2)))
+    w = reshape(w, (-1, *w.shape[-1 - rank :]))
+    if bias:
+        bias, copies = reshape(bias, (groups, -1)), (1, product(strides))
+        bias = reshape(move_known(bias, lambda b: np.tile(b, copies)) or tile(bias, copies), [-1])
+    y = convolve(x, w, bias, plain, groups, channels_last=channels_last)
+
+    # The interleaving copies whole pixels, and later layers want the channels last too.
+    y = y if channels_last else move_axis(y, 1, rank + 1)
+    batch, *counts, _ = y.shape
+    y = reshape(y, (batch * counts[0], *counts[1:], groups, *strides, outputs))
+    pairs = [axis for first in range(rank) for axis in (first, first + rank + 1)]
+    y = transpose(y, (*pairs, rank, y.rank - 1))
+    y = reshape(y, (batch, *map(operator.mul, counts, strides), groups * outputs))
+    crops = [
+        (divide(v.low, v.stride) * v.stride - v.low, v.span - v.high - (p.high + 1) * v.stride)
+        for v, p in zip(windows, plain, strict=True)
     ]
-    return convolve(spread, w, bias, full, groups, channels_last=channels_last)
+    y = pad(y, [(0, 0), *crops, (0, 0)])
+    return y if channels_last else move_axis(y, rank + 1, 1)
+
+
+def split_phases(w: Tensor, axis: int, window: Window) -> Tensor:
+    """Splits the taps along `axis` into those of one phase, mirrored, and the phases."""
+
+    def extend(x: Tensor, own_axis: int, size: Size) -> Tensor:
+        return pad(x, with_size([(0, 0)] * x.rank, own_axis, (0, size - x.shape[own_axis])))
+
+    if window.stride > 1:
+        spread = extend(unsqueeze(w, axis + 1), axis + 1, window.dilation)
+        w = reshape(spread, with_size(w.shape, axis, -1))
+        w = extend(w, axis, divide_up(window.span, window.stride) * window.stride)
+    return flip(reshape(w, with_size(w.shape, axis, -1, window.stride)), [axis])
 
 
 def pool(
@@ -172,7 +217,15 @@ def pool(
 
 
 def max_pool(x: Tensor, windows: Sequence[Window], channels_last: bool = False) -> Tensor:
-    return pool(x, windows, maximum, get_limits(x.dtype)[0], channels_last)
+    # Windows that overlap much take fewer steps one axis at a time.
+    passes = [list(windows)]
+    if product(w.taps for w in windows) > 2 * sum(w.taps * w.stride for w in windows):
+        passes = [
+            list(with_size([Window(1)] * len(windows), axis, w)) for axis, w in enumerate(windows)
+        ]
+    for own in passes:
+        x = pool(x, own, maximum, get_limits(x.dtype)[0], channels_last)
+    return x
 
 
 def count_taps(window: Window, position: Scalar, low: Size, high: Size) -> Scalar:
@@ -274,19 +327,18 @@ def pool_unevenly(x: Tensor, axis: int, count: Size, is_max: bool) -> Tensor:
 def fold_columns(x: Tensor, sizes: Sequence[Size], windows: Sequence[Window]) -> Tensor:
     """Sums columns [N, C * taps, windows] back into an image [N, C, sizes...]."""
     counts = [window.count(size) for window, size in zip(windows, sizes, strict=True)]
-    taps, rank = [window.taps for window in windows], len(windows)
-    x = reshape(x, (x.shape[0], divide(x.shape[1], product(taps)), *taps, *counts))
+    taps, steps = [window.taps for window in windows], [1, 1, *(w.stride for w in windows)]
+    shape = (x.shape[0], divide(x.shape[1], product(taps)))
+    x = reshape(x, (*shape, product(taps), *counts))
 
-    def pick(index: list[Scalar]) -> Scalar:
-        own_taps = index[2 + rank :]
-        places: list[Operand] = []
-        hits = []
-        for w, at, tap, count in zip(windows, index[2:], own_taps, counts, strict=False):
-            start = at + w.low - tap * w.dilation
-            places.append(place := clamp(start / w.stride, 0, count - 1))
-            hits.append((place * w.stride).equals(start))
-        return where(
-            functools.reduce(operator.and_, hits), read(x, *index[:2], *own_taps, *places), 0
-        )
+    def add_tap(tap: Size, carried: list[Tensor]) -> list[Tensor]:
+        starts: list[Size] = [0, 0]
+        for axis, window in enumerate(windows):
+            own = divide(tap, product(taps[axis + 1 :]))
+            starts.append((own - divide(own, window.taps) * window.taps) * window.dilation)
+        sums = extract(carried[0], starts, (*shape, *counts), steps)
+        return [insert(carried[0], each(operator.add, sums, select(x, 2, tap)), starts, steps)]
 
-    return total(generate([*x.shape[:2], *sizes, *taps], pick), range(-rank, 0), keep=False)
+    padded = [size + w.low + w.high for w, size in zip(windows, sizes, strict=True)]
+    [image] = repeat(product(taps), [fill((*shape, *padded), 0, x.dtype)], add_tap)
+    return pad(image, [(0, 0), (0, 0), *((-w.low, -w.high) for w in windows)])

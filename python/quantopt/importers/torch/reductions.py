@@ -83,7 +83,7 @@ def distances(_: Op, first: g.Tensor, second: g.Tensor, order: float, _method: A
 def accumulate(op: Op, x: g.Tensor, dim: int) -> g.Tensor:
     combine = operator.add if op.name == "cumsum" else operator.mul
     wide = g.F64 if g.is_float(op.dtype) else g.I64
-    y = g.accumulate(g.cast(as_vector(op.convert(x)), wide), get_dim(dim, x), combine)
+    y = g.accumulate(as_vector(op.convert(x)), get_dim(dim, x), combine, wide)
     return g.reshape(y, x.shape)
 
 
