@@ -35,6 +35,10 @@ class Port:
         """The type of its arrays. NumPy has no bfloat16, so float32 stands in."""
         return np.dtype("float32" if self.element_type == "bfloat16" else self.element_type)
 
+    @cached_property
+    def memory_type(self) -> np.dtype[Any]:
+        return np.dtype(self.element_type)
+
     def fits(self, shape: Sequence[int]) -> bool:
         return len(shape) == len(self.shape) and all(
             wanted in (None, actual) for wanted, actual in zip(self.shape, shape, strict=True)
@@ -82,9 +86,32 @@ def as_array(value: Any, what: str) -> Array:
         raise Error(f"{what} is not an array in the CPU's memory: {error}") from error
 
 
+def to_input(value: Any, port: Port) -> Array:
+    """Checks an argument of a call, and lays it out."""
+    if (
+        type(value) is np.ndarray
+        and value.dtype is port.dtype is port.memory_type
+        and value.flags.carray
+        and (value.shape == port.shape or port.fits(value.shape))
+    ):
+        return value
+    array = as_array(value, f"input '{port.name}'")
+    same_type = array.dtype == port.dtype or array.dtype.name in (
+        port.dtype.name,
+        port.element_type,
+    )
+    # Token ids come in any width. Codes of another type would mean other values.
+    if not same_type and {array.dtype.kind, port.dtype.kind} <= {*"iu"} and not port.scale:
+        same_type = bool(np.array_equal(array.astype(port.dtype), array))
+    if not same_type or not port.fits(array.shape):
+        actual = describe(array.dtype, array.shape)
+        raise Error(f"input '{port.name}' expects {port}, but got {actual}")
+    return to_memory(array, port)
+
+
 def to_memory(array: Array, port: Port) -> Array:
     """Lays `array` out as compiled code reads it, copying only if it has to."""
-    dtype = np.dtype(port.element_type)
+    dtype = port.memory_type
     if not (array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned):
         array, source = allocate(array.shape, port).view(dtype), array
         array[...] = source

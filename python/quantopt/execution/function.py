@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, TypeAlias
 import numpy as np
 
 from .._error import Error
-from .arrays import Array, Ports, allocate, as_array, describe, from_memory, make_ports, to_memory
+from .arrays import Array, Ports, allocate, from_memory, make_ports, to_input
 
 #: Compares an import with its source on some inputs, if that is still to do, and returns them.
 Check: TypeAlias = Callable[[list[Array]], list[Array]]
@@ -198,26 +198,14 @@ class Function:
         return other
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Array]:
+        if not kwargs and len(args) == len(self.inputs):
+            return list(map(to_input, args, self.inputs))
         rest = [port.name for port in self.inputs[len(args) :]]
         if len(args) > len(self.inputs) or kwargs.keys() != set(rest):
             names = ", ".join(f"'{port.name}'" for port in self.inputs)
             given = f"{len(args)} by position" + "".join(f", '{name}'" for name in kwargs)
             raise Error(f"the function takes the inputs ({names}), but got {given}")
-        inputs = []
-        for port, value in zip(self.inputs, (*args, *map(kwargs.get, rest)), strict=True):
-            array = as_array(value, f"input '{port.name}'")
-            same_type = array.dtype == port.dtype or array.dtype.name in (
-                port.dtype.name,
-                port.element_type,
-            )
-            # Token ids come in any width. Codes of another type would mean other values.
-            if not same_type and {array.dtype.kind, port.dtype.kind} <= {*"iu"} and not port.scale:
-                same_type = bool(np.array_equal(array.astype(port.dtype), array))
-            if not same_type or not port.fits(array.shape):
-                actual = describe(array.dtype, array.shape)
-                raise Error(f"input '{port.name}' expects {port}, but got {actual}")
-            inputs.append(to_memory(array, port))
-        return inputs
+        return list(map(to_input, (*args, *map(kwargs.get, rest)), self.inputs))
 
 
 #: All functions that have state.
