@@ -8,20 +8,22 @@ import timeit
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-BURST_SECONDS = 0.02
-
 
 def interleave(
-    calls: Mapping[str, Callable[[], object]], rounds: int = 15, pause: float = 0
+    calls: Mapping[str, Callable[[], object]],
+    rounds: int = 15,
+    pause: float = 0,
+    burst: float = 0.02,
 ) -> dict[str, float]:
     """The median seconds per call. The contenders take turns, so that noise hits all alike.
 
-    With several threads, `pause` has to outlast the last contender's spinning ones.
+    A turn lasts `burst` seconds. With several threads, `pause` has to outlast the last
+    contender's spinning ones.
     """
     counts = {}
     for name, call in calls.items():
         call()
-        counts[name] = math.ceil(BURST_SECONDS / timeit.timeit(call, number=1))
+        counts[name] = math.ceil(burst / timeit.timeit(call, number=1))
     seconds: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
