@@ -14,6 +14,7 @@ import quantopt
 pytest.importorskip("ai_edge_litert", reason="needs quantopt[tflite]")
 
 import tflite_graphs as steps
+from ai_edge_litert.interpreter import Interpreter
 from tflite_runtimes import RUNTIMES, Unsupported, list_operators, run_apart, store_shapes
 
 from quantopt.exporters.check import decode, encode
@@ -46,6 +47,17 @@ class FloatGraph(steps.Graph):
         if len(shape) == 1:
             values[self.ints(0, shape[0] - 1)] += self.pick(0, 0, 0, -20, -1e4)
         return self.constant(values * self.pick(*[1] * 30, 0), "float32")
+
+    def move(self, kind, inputs, *table, **options):
+        if kind == "SQUEEZE" and not options["squeezeDims"]:
+            # Otherwise the rank of the result would depend on the free sizes.
+            options["squeezeDims"] = [axis for axis, size in enumerate(self.shape) if size == 1]
+        if kind == "STRIDED_SLICE" and not {"newAxisMask", "ellipsisMask"} & options.keys():
+            # TFLite Micro reads an entry for each axis, even past the end of the lists.
+            rest = self.shape[len(inputs[1]) :]
+            ends = [0] * len(rest), rest, [1] * len(rest)
+            inputs[1:] = [[*own, *more] for own, more in zip(inputs[1:], ends, strict=True)]
+        return super().move(kind, inputs, *table, **options)
 
     def add(self, *choices):
         # LiteRT crashes on some operators of a scalar.
@@ -132,7 +144,8 @@ def compare(source, written, function, exact, samples):
     # A value halfway between two codes may round either way, and in a constant it does so in every
     # sample. That happens where a sum of two equal codes gets twice their scale.
     is_constant = measure([exact[0]] * len(exact), exact) < floor
-    allowed = 2**0.5 * planned + np.where(is_constant, 20 * floor, floor)
+    slack = np.where(is_constant, 20 * floor, floor)
+    is_wide = any(t["dtype"] == np.int16 for t in Interpreter(str(written)).get_tensor_details())
     for name, run in RUNTIMES.items():
         try:
             if not (measure(run_apart(run, source, samples), exact) <= floor / 2).all():
@@ -141,6 +154,8 @@ def compare(source, written, function, exact, samples):
             continue
         actual = run_apart(run, written, own)
         error = measure([decode(y, function.results) for y in actual], exact)
+        # TFLite Micro rounds the multiplier of a 16-bit layer to 15 bits, and so loses half a step.
+        allowed = (2 if is_wide and name == "TFLite Micro" else 2**0.5) * planned + slack
         assert (error <= allowed).all(), (name, error / floor, planned / floor)
         yield name
 

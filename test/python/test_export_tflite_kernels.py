@@ -61,7 +61,7 @@ def list_result_grids(kind, first, exact):
         (kind, np.dtype(dtype))
         for kind in sorted({*kernels.FREE, *kernels.FIXED, "RELU6"})
         for dtype in ("int8", "int16")
-        if dtype == "int8" or kind not in {*kernels.ONLY_BYTES, "GELU"}
+        if dtype == "int8" or kind not in {*kernels.ONLY_BYTES, "GELU", "LOGISTIC", "TANH"}
     ],
     ids=str,
 )

@@ -137,12 +137,9 @@ class Call:
             case "SOFTMAX" if self.is_wide:
                 # Its table has no exponential below 2 steps, so a long row's sum is too large.
                 return first.shape[-1] is None or first.shape[-1] > 16
-            case "GELU" if self.is_wide:
-                # Its table can miss 0 by a step, and a normalization makes a signal of that.
+            case "GELU" | "LOGISTIC" | "TANH" if self.is_wide:
+                # Their tables miss small results by a step, which later layers may amplify.
                 return True
-            case "TANH" if self.is_wide:
-                # It rounds its input to multiples of 1/12288, however fine the input's grid is.
-                return get_peak(first.grid) < 1
             case "MEAN" | "SUM" if self.is_wide:
                 # 65,536 terms can overflow the sum, and a dynamic axis may have more.
                 return first.shape.count(None) > self.result.shape.count(None)
