@@ -1,6 +1,8 @@
 quantopt_add_library(QuantOptCodeGen IR
   CPU/AttentionFrame.cpp
+  CPU/AttentionPanel.cpp
   CPU/AttentionRows.cpp
+  CPU/AttentionShorts.cpp
   CPU/AttentionTiles.cpp
   CPU/Batches.cpp
   CPU/BlockCasts.cpp

@@ -72,6 +72,10 @@ LogicalResult AttentionOp::verify() {
     return emitOpError(
         "expected each product to be of floats, or of bytes with "
         "an encoding for each whole tensor");
+
+  // attention_c4
+  if (getNarrow() && (getQueryParams() || !getWeight().empty()))
+    return emitOpError("expected 'narrow' only for plain products of floats");
   return success();
 }
 

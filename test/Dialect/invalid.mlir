@@ -986,6 +986,22 @@ func.func @attention_c3(%x: tensor<8x4xf32>, %n: index) {
 
 // -----
 
+func.func @attention_c4(%x: tensor<8x4xf32>, %n: index) {
+  // expected-error @+1 {{'narrow' only for plain products of floats}}
+  %0 = quantopt.attention "self" %x, %x, %x sizes(%n, %n) {depth = 4, narrow, maps = [
+      affine_map<(m, n, c) -> (m, c)>, affine_map<(m, n, c) -> (n, c)>, affine_map<(m, n, c) -> (n, c)>]}
+      : (tensor<8x4xf32>, tensor<8x4xf32>, tensor<8x4xf32>, index, index) -> tensor<8x4xf32> {
+  ^bb0(%sum: f32, %query: index, %key: index):
+    quantopt.yield %sum : f32
+  } {
+  ^bb0(%probability: f32):
+    quantopt.yield %probability : f32
+  }
+  return
+}
+
+// -----
+
 func.func @append_c1(%x: tensor<1x3xf32>) {
   // expected-error @+1 {{one dynamic axis that is otherwise like}}
   %0 = quantopt.append %x to @keys capacity 8 : tensor<1x3xf32> to tensor<?x4xf32>

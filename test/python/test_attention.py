@@ -109,6 +109,62 @@ def test_nan_and_large_scores(queries):
     assert np.isnan(run(q, k, v)).all((2, 3)).tolist() == [[True] + [False] * 3, [False] * 4]
 
 
+class Residue(torch.nn.Module):
+    """Only attention's error reaches the int8 layer, whose own error is a hundredth of that."""
+
+    def __init__(self, function, channels):
+        super().__init__()
+        self.function, self.layer = function, torch.nn.Linear(channels, channels, bias=False)
+        torch.nn.init.eye_(self.layer.weight)
+
+    def forward(self, q, k, v, expected):
+        return self.layer(self.function(q, k, v) - expected)
+
+
+def compile_in_shorts(function, target, **sizes):
+    """Gives a function for the error of attention in 16 bits."""
+    example = (*(inputs := draw(5, 7, **sizes)), function(*inputs))
+    module, free = Residue(function, example[-1].shape[-1]), [{2: FREE}] * 4
+    model = quantopt.from_torch(module, example, dynamic_shapes=free, check=False)
+    model = model.quantize(scheme="dynamic")
+    assert "narrow" in str(model.transform(f"quantopt-select-kernels{{target={target}}}"))
+    run = model.compile(target)
+    return lambda *inputs: run(*inputs, function(*(x.double() for x in inputs)).float())
+
+
+each_target_with_shorts = pytest.mark.parametrize("target", [VECTOR_TARGETS[-1], VNNI_TARGETS[1]])
+
+
+@each_target_with_shorts
+@pytest.mark.parametrize("form", sorted(FORMS.keys() - {"mask of scores"}))
+def test_forms_in_16_bits(form, target):
+    measure = compile_in_shorts(FORMS[form], target)
+    for queries, keys in [(16, 1), (33, 100), (70, 49), (290, 301)]:
+        assert np.abs(measure(*draw(queries, keys))).max() < 2e-3
+
+
+@each_target_with_shorts
+@pytest.mark.parametrize(("depth", "channels"), [(7, 3), (256, 136)])
+def test_16_bit_sums_cannot_overflow(target, depth, channels):
+    measure = compile_in_shorts(attend, target, depth=depth, channels=channels)
+    q, k, v = draw(40, 1000, depth, channels)
+    # Parallel rows give the largest scores, and equal weights on one channel the largest sums.
+    for row in torch.ones(depth), torch.eye(depth)[0]:
+        lone = torch.eye(channels)[0].expand_as(v).contiguous()
+        assert np.abs(measure(q.sign()[..., :1] * row, k.sign()[..., :1] * row, lone)).max() < 2e-3
+    for gain in 1e-12, 1e12:
+        assert np.abs(measure(q * gain, k / gain, v * gain)).max() < 2e-3 * gain
+    assert not measure(0 * q, 0 * k, 0 * v).any()
+
+
+def test_a_sink_leaves_the_other_keys_their_weight():
+    """The first key takes half of the weight and has a tiny value. The rest share the other half."""
+    q, k, v = draw(16, 4096)
+    q, k, v = torch.ones_like(q), 0 * k, v + 3
+    k[:, :, 0], v[:, :, 0] = np.log(4096) / 32**0.5, 1e-3
+    assert np.abs(compile_in_shorts(attend, "host")(q, k, v)).max() < 2e-3
+
+
 def test_memory_is_linear_in_the_length():
     """The scores of these four heads would take a gigabyte."""
     run, inputs = load(FORMS["causal"], batch=1).compile(), draw(8192, 8192, batch=1)

@@ -739,7 +739,8 @@ def QuantOpt_AttentionOp : QuantOpt_Op<"attention", [
 
     A product whose operands have encodings is an exact `i32` sum of their codes
     less their zero points. Otherwise its operands are converted to `f32`, and
-    multiplied by their `key_scales` or `value_scales`.
+    multiplied by their `key_scales` or `value_scales`. With `narrow`, the kernel
+    may round those floats to 16 bits, with a scale for each row.
 
     ```mlir
     %y = quantopt.attention "self" %q, %k, %v sizes(%m, %n) {depth = 64, maps = [
@@ -760,6 +761,7 @@ def QuantOpt_AttentionOp : QuantOpt_Op<"attention", [
       gives an `f32`. `weight` takes an `f32`.
     - (C3) Both operands of a product have an encoding, or neither. The encodings
       are per tensor, of at most 8 bits.
+    - (C4) A `narrow` op has no encodings, and no `weight` region.
   }];
   let arguments = (ins
     AnyRankedTensor:$queries, AnyRankedTensor:$keys, AnyRankedTensor:$values,
@@ -769,7 +771,8 @@ def QuantOpt_AttentionOp : QuantOpt_Op<"attention", [
     OptionalAttr<QuantOpt_EncodingAttr>:$query_params,
     OptionalAttr<QuantOpt_EncodingAttr>:$key_params,
     OptionalAttr<QuantOpt_EncodingAttr>:$weight_params,
-    OptionalAttr<QuantOpt_EncodingAttr>:$value_params, UnitAttr:$safe);
+    OptionalAttr<QuantOpt_EncodingAttr>:$value_params, UnitAttr:$safe,
+    UnitAttr:$narrow);
   let results = (outs RankedTensorOf<[I32, F32]>:$output);
   let regions = (region SizedRegion<1>:$score, MaxSizedRegion<1>:$weight);
   let assemblyFormat = [{

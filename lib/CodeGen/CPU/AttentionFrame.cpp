@@ -1,4 +1,4 @@
-//===- AttentionFrame.cpp - What both attention kernels share -------------===//
+//===- AttentionFrame.cpp - What all attention kernels share --------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -117,6 +117,15 @@ void AttentionFrame::forEachTask(
     for (OpOperand &extra : op.getExtrasMutable())
       batch.extras.push_back(getView(&extra, indices));
     body(batch, task.back());
+  });
+}
+
+/// Under a causal mask the last queries take longest, and so start first.
+void AttentionFrame::forEachBlock(
+    int64_t size, function_ref<void(const Batch &, Value)> body) {
+  Value blocks = e.ceilDiv(numQueries, size);
+  forEachTask(blocks, [&](const Batch &batch, Value number) {
+    body(batch, e.mul(e.sub(blocks, e.add(number, 1)), size));
   });
 }
 
@@ -302,14 +311,18 @@ void cpu::emitAttention(AttentionOp op, const Target &target) {
   Emitter e(op);
   AttentionFrame frame(e, op, target);
   Value isFew = e.less(frame.numQueries, e.index(kMinQueriesForTiles));
+  // Without an instruction of their own, 16-bit products are no faster.
+  bool hasShorts =
+      !target.selectInstruction(e.getI32Type(), 16).intrinsic.empty();
+  auto *emitPanels =
+      op.getNarrow() && hasShorts ? emitAttentionShorts : emitAttentionTiles;
   if (op.getQueryParams() || !op.getWeight().empty() ||
       matchPattern(isFew, m_Zero()))
-    emitAttentionTiles(frame);
+    emitPanels(frame);
   else if (matchPattern(isFew, m_One()))
     emitAttentionRows(frame);
   else
     e.branch(
-        isFew, [&] { emitAttentionRows(frame); },
-        [&] { emitAttentionTiles(frame); });
+        isFew, [&] { emitAttentionRows(frame); }, [&] { emitPanels(frame); });
   IRRewriter(op).replaceOp(op, e.getTensor(frame.result));
 }

@@ -1,4 +1,4 @@
-//===- AttentionFrame.h - What both attention kernels share ---------------===//
+//===- AttentionFrame.h - What all attention kernels share ----------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -47,6 +47,9 @@ public:
 
   /// Runs `body` for each batch and each number below `count`, on any thread.
   void forEachTask(Value count, function_ref<void(const Batch &, Value)> body);
+  /// The same for each block of `size` queries, whose first it gives.
+  void forEachBlock(int64_t size,
+                    function_ref<void(const Batch &, Value)> body);
 
   /// All channels of a row as they are stored, or converted to `f32`.
   Value loadRow(const Rows &rows, Value row);
@@ -86,6 +89,8 @@ private:
 
 /// The lanes run along the queries, which suits all but the fewest.
 void emitAttentionTiles(AttentionFrame &frame);
+/// The same for a `narrow` op, with both products in 16 bits.
+void emitAttentionShorts(AttentionFrame &frame);
 /// The lanes run along the channels of one query. Both products are of floats,
 /// and the probabilities are the weights.
 void emitAttentionRows(AttentionFrame &frame);

@@ -1,32 +1,20 @@
-//===- AttentionTiles.cpp - Attention for a panel of queries --------------===//
+//===- AttentionTiles.cpp - Attention in floats or bytes ------------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
-// A task takes as many queries as two registers have lanes. In both products
-// they are the panel, and the keys and the values are broadcast. So the softmax
-// runs down the lanes, and never across them:
-//
-//                    queries                        queries
-//   broadcast key  [ scores  ]    broadcast channel  [ sums ]
-//    ...                           of a value
-//
-// All buffers are on the stack, and hold 32-bit *words*: a float, or as many
-// codes as an instruction multiplies in one lane.
-//
-// The keys go by in *chunks*. If the probabilities are the weights, the sums
-// are scaled down whenever the largest score rises, and normalized at the end.
-// To be rounded, a probability needs its whole row first. Then a chunk is long,
-// and a row that is longer still is gone through twice.
+// A task is one panel. The keys go by in *chunks*. If the probabilities are the
+// weights, the sums are scaled down whenever the largest score rises, and
+// normalized at the end. To be rounded, a probability needs its whole row
+// first. Then a chunk is long, and a row that is longer still is gone through
+// twice.
 
-#include "AttentionFrame.h"
-#include "DotProduct.h"
+#include "AttentionPanel.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <cfloat>
-#include <numeric>
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -35,39 +23,20 @@ using cpu::AttentionFrame;
 using Values = Emitter::Values;
 using Rows = AttentionFrame::Rows;
 
-static constexpr int64_t kVectors = 2;
-/// The words of keys that the second product takes at once. Their values and
-/// weights stay in the L1 cache, and any height of a tile divides it.
-static constexpr int64_t kBlockSteps = 48;
 /// The scores of a long chunk stay in the L2 cache.
-static constexpr int64_t kLongChunkKeys = 32 * kBlockSteps;
-/// Rows that lie far apart share few sets of the L1 cache, so more would evict
-/// one another.
-static constexpr int64_t kRowsAhead = 8;
+static constexpr int64_t kLongChunkKeys = 32 * cpu::AttentionPanel::kBlockSteps;
 /// An instruction on bytes takes the panel as unsigned, and the rest as signed.
 static constexpr int64_t kMiddle = 128;
 
 namespace {
 
-class TileKernel {
+class TileKernel : cpu::AttentionPanel {
 public:
-  TileKernel(AttentionFrame &frame, const AttentionFrame::Batch &batch,
-             Value firstQuery);
-  void emit();
+  TileKernel(AttentionFrame &frame, const AttentionFrame::Batch &batch);
+  void emit(Value firstQuery);
 
 private:
   DotInstruction chooseInstruction(EncodingAttr params) const;
-  Type getSumType(const DotInstruction &instruction) {
-    return instruction.isFloat ? f32 : word;
-  }
-  Value locate(Value buffer, Value row, int64_t pitch, int64_t column = 0) {
-    return e.advance(buffer, word, e.add(e.mul(row, pitch), column));
-  }
-  /// The same for a buffer with a word for each query.
-  Value locate(Value buffer, Value row) { return locate(buffer, row, width); }
-  Value clampQuery(Value number) {
-    return e.min(e.add(firstQuery, number), e.add(frame.numQueries, -1));
-  }
 
   /// Such keys and values need no converting, and are broadcast where they lie.
   bool isReadInPlace(const Rows &rows) const {
@@ -78,15 +47,8 @@ private:
   Value loadOperands(const Rows &rows, Value row,
                      const DotInstruction &instruction, bool isPanel);
   Value stageRow(const Rows &rows, Value row, bool isPanel, Value address);
-  Value interleave(ValueRange rows);
-  void transpose(Value source, Value target, int64_t rows, int64_t columns);
-  Values multiply(const DotInstruction &instruction, ValueRange sums,
-                  Value panel, Value numSteps, ValueRange rows,
-                  Value stepStride);
 
   void stageQueries();
-  Value gather(const View &view, Value key);
-  Value score(Value sums, Value key);
   void multiplyKeys(Value first, Value count);
   Value roundWeights(Value count, Value factor, Value total);
   View stageValues(Value first, Value last, Value numSteps);
@@ -95,12 +57,6 @@ private:
                   Value isWeighing);
   void storeResults(Value total, Value weightTotal);
 
-  Emitter &e;
-  AttentionFrame &frame;
-  const AttentionFrame::Batch &batch;
-  Value firstQuery;
-  Type f32, word;
-  int64_t lanes, width, tileRows;
   /// Those of the two products.
   DotInstruction scoring, weighing;
   bool rounds;
@@ -115,18 +71,13 @@ private:
   Value staged;
   /// What the zero points add to the sums of each query.
   Value queryTerms;
-  /// The extras that are the same for all keys; null for the others.
-  Values queryExtras;
 };
 
 } // namespace
 
 TileKernel::TileKernel(AttentionFrame &frame,
-                       const AttentionFrame::Batch &batch, Value firstQuery)
-    : e(frame.e), frame(frame), batch(batch), firstQuery(firstQuery),
-      f32(e.getF32Type()), word(e.getI32Type()), lanes(frame.lanes),
-      width(kVectors * lanes),
-      tileRows(frame.target.numVectorRegisters > 16 ? 8 : 6),
+                       const AttentionFrame::Batch &batch)
+    : AttentionPanel(frame, batch),
       scoring(chooseInstruction(batch.keys.params)),
       weighing(chooseInstruction(batch.values.params)),
       rounds(!frame.op.getWeight().empty()),
@@ -201,92 +152,6 @@ Value TileKernel::stageRow(const Rows &rows, Value row, bool isPanel,
                  : e.sub(sum, e.constantLike(sum, kMiddle * rows.channels));
 }
 
-/// Joins the same lane of each of `rows` into a word.
-Value TileKernel::interleave(ValueRange rows) {
-  if (rows.size() == 1)
-    return rows[0];
-  Value joined;
-  for (auto [number, row] : llvm::enumerate(rows)) {
-    Value part = e.resize(row, word, /*isSigned=*/false);
-    part = e.createOrFold<arith::ShLIOp>(
-        part, e.constantLike(part, number * 32 / rows.size()));
-    joined = joined ? arith::OrIOp::create(e, joined, part) : part;
-  }
-  return joined;
-}
-
-/// This takes squares of words. Interleaving a square's first half with its
-/// second, once for each halving of its size, transposes it.
-void TileKernel::transpose(Value source, Value target, int64_t rows,
-                           int64_t columns) {
-  int64_t size = std::gcd(std::gcd(rows, columns), lanes);
-  e.loopNest(
-      {e.index(rows / size), e.index(columns / size)}, {},
-      [&](ArrayRef<Value> square, ValueRange) {
-        auto locateRow = [&](Value buffer, Value down, Value across,
-                             int64_t pitch, int64_t row) {
-          return e.advance(locate(buffer, e.add(e.mul(down, size), row), pitch),
-                           word, e.mul(across, size));
-        };
-        Values vectors;
-        for (int64_t row = 0; row < size; ++row)
-          vectors.push_back(
-              e.load(locateRow(source, square[0], square[1], columns, row),
-                     word, size));
-        for (int64_t left = size; left > 1; left /= 2) {
-          vectors =
-              llvm::map_to_vector(llvm::seq(size), [&](int64_t row) -> Value {
-                auto mask =
-                    llvm::map_to_vector(llvm::seq(size), [&](int64_t lane) {
-                      return lane % 2 * size + row % 2 * size / 2 + lane / 2;
-                    });
-                return vector::ShuffleOp::create(
-                    e, vectors[row / 2], vectors[(row + size) / 2], mask);
-              });
-        }
-        for (int64_t row = 0; row < size; ++row)
-          e.store(vectors[row],
-                  locateRow(target, square[1], square[0], rows, row));
-        return Values();
-      });
-}
-
-/// Takes and gives a row of sums for each of some `rows` of words.
-Values TileKernel::multiply(const DotInstruction &instruction, ValueRange start,
-                            Value panel, Value numSteps, ValueRange rows,
-                            Value stepStride) {
-  Type stored = getSumType(instruction);
-  auto operands = VectorType::get(
-      lanes * instruction.depth,
-      instruction.isFloat ? f32 : e.getIntegerType(instruction.operandBits));
-  Values registers;
-  for (Value row : start)
-    for (int64_t first = 0; first < width; first += lanes)
-      registers.push_back(
-          vector::ExtractStridedSliceOp::create(e, row, first, lanes, 1));
-  registers = e.loop(
-      e.index(0), numSteps, 1, registers, [&](Value step, ValueRange carried) {
-        Values columns, next;
-        for (int64_t first = 0; first < width; first += lanes)
-          columns.push_back(e.createOrFold<vector::BitCastOp>(
-              operands,
-              e.load(locate(panel, step, width, first), stored, lanes)));
-        for (Value row : rows) {
-          Value own = e.splat(
-              e.load(e.advance(row, word, e.mul(step, stepStride)), stored, 1),
-              lanes);
-          own = e.createOrFold<vector::BitCastOp>(operands, own);
-          for (Value column : columns)
-            next.push_back(
-                multiplyAdd(e, instruction, carried[next.size()], column, own));
-        }
-        return next;
-      });
-  return llvm::map_to_vector(llvm::seq(start.size()), [&](size_t row) {
-    return e.concatenate(ArrayRef(registers).slice(kVectors * row, kVectors));
-  });
-}
-
 //===----------------------------------------------------------------------===//
 // Scores
 //===----------------------------------------------------------------------===//
@@ -313,29 +178,6 @@ void TileKernel::stageQueries() {
         e.mul(own, e.constantLike(own, -getZeroPoint(batch.keys, scoring,
                                                      /*isPanel=*/false)));
   }
-  for (const View &view : batch.extras)
-    queryExtras.push_back(isZeroInteger(view.strides[AttentionFrame::Key])
-                              ? gather(view, e.index(0))
-                              : Value());
-}
-
-Value TileKernel::gather(const View &view, Value key) {
-  if (isZeroInteger(view.strides[AttentionFrame::Query]))
-    return e.load(view, {e.index(0), key}, {});
-  Values elements = llvm::map_to_vector(llvm::seq(width), [&](int64_t lane) {
-    return e.load(view, {clampQuery(e.index(lane)), key}, {});
-  });
-  return vector::FromElementsOp::create(
-      e, VectorType::get(width, view.elementType), elements);
-}
-
-Value TileKernel::score(Value products, Value key) {
-  Values extras = queryExtras;
-  for (auto [extra, view] : llvm::zip_equal(extras, batch.extras))
-    extra = extra ? extra : gather(view, key);
-  Value numbers = e.min(e.countFrom(firstQuery, width),
-                        e.splat(e.add(frame.numQueries, -1), width));
-  return frame.score(products, numbers, key, extras, width);
 }
 
 /// The keys past the end repeat the last.
@@ -501,23 +343,16 @@ void TileKernel::storeResults(Value total, Value weightTotal) {
       own = arith::MulFOp::create(e, own, factor);
     e.store(weighing.isFloat ? own : e.sub(own, excess), locate(sums, channel));
   });
-  transpose(sums, staged, channels, width);
-  e.loop(e.index(0), e.min(e.sub(frame.numQueries, firstQuery), width), 1,
-         [&](Value number) {
-           e.store(e.load(locate(staged, number, channels), word, channels),
-                   locate(batch.result, e.add(firstQuery, number), channels));
-         });
+  storeRows(sums, staged);
 }
 
-void TileKernel::emit() {
+void TileKernel::emit(Value firstQuery) {
+  selectQueries(firstQuery);
   stageQueries();
   Value zeros = e.splat(arith::ConstantIntOp::create(e, 0, 32), width);
   e.loop(e.index(0), e.index(batch.values.channels), 1,
          [&](Value channel) { e.store(zeros, locate(sums, channel)); });
-  Value nothing = e.createOrFold<arith::BitcastOp>(queryTerms.getType(), zeros);
-  AttentionFrame::Range keys =
-      frame.findOpenKeys(1, /*lanesAreQueries=*/true,
-                         [&](Value key) { return score(nothing, key); });
+  AttentionFrame::Range keys = findOpenKeys();
 
   Value passes = e.index(1);
   if (rounds)
@@ -541,14 +376,8 @@ void TileKernel::emit() {
 }
 
 void cpu::emitAttentionTiles(AttentionFrame &frame) {
-  Emitter &e = frame.e;
-  int64_t width = kVectors * frame.lanes;
-  Value panels = e.ceilDiv(frame.numQueries, width);
-  frame.forEachTask(
-      panels, [&](const AttentionFrame::Batch &batch, Value number) {
-        // Under a causal mask the last queries take longest, and so start
-        // first.
-        Value firstQuery = e.mul(e.sub(panels, e.add(number, 1)), width);
-        TileKernel(frame, batch, firstQuery).emit();
-      });
+  frame.forEachBlock(AttentionPanel::kVectors * frame.lanes,
+                     [&](const AttentionFrame::Batch &batch, Value firstQuery) {
+                       TileKernel(frame, batch).emit(firstQuery);
+                     });
 }

@@ -131,23 +131,6 @@ bool VectorLoops::isTransposed(const View &view, size_t across) const {
          estimateSize(sizes[parallel.back()]) >= squareSide;
 }
 
-/// Each round interleaves the first half of the rows with the second.
-static Values transposeSquare(Emitter &e, Values rows) {
-  int64_t side = std::ssize(rows), half = side / 2;
-  for (int64_t done = 1; done < side; done *= 2) {
-    Values next;
-    for (int64_t row = 0; row < side; ++row) {
-      auto mask = llvm::map_to_vector(llvm::seq(side), [&](int64_t lane) {
-        return lane % 2 * side + row % 2 * half + lane / 2;
-      });
-      next.push_back(vector::ShuffleOp::create(e, rows[row / 2],
-                                               rows[half + row / 2], mask));
-    }
-    rows = next;
-  }
-  return rows;
-}
-
 /// Copies the tile at `indices` into a buffer whose rows run along the lanes.
 /// The view that it returns takes the same indices as `view`.
 View VectorLoops::stageTile(const View &view, Values indices, size_t across,
@@ -167,7 +150,7 @@ View VectorLoops::stageTile(const View &view, Values indices, size_t across,
       for (int64_t i = 0; i < squareSide; ++i)
         square.push_back(
             e.load(from, {row, e.add(column, i)}, {0, squareSide}));
-      square = transposeSquare(e, square);
+      square = e.transpose(square);
       for (int64_t i = 0; i < squareSide; ++i)
         e.store(square[i], to, {e.add(row, i), column}, {1, squareSide});
     });

@@ -449,6 +449,23 @@ Value Emitter::concatenate(ArrayRef<Value> vectors) {
                                    llvm::to_vector(llvm::seq(2 * lanes)));
 }
 
+/// Each round interleaves the first half of the rows with the second.
+Values Emitter::transpose(Values rows) {
+  int64_t side = std::ssize(rows), half = side / 2;
+  for (int64_t done = 1; done < side; done *= 2) {
+    Values next;
+    for (int64_t row = 0; row < side; ++row) {
+      auto mask = llvm::map_to_vector(llvm::seq(side), [&](int64_t lane) {
+        return lane % 2 * side + row % 2 * half + lane / 2;
+      });
+      next.push_back(vector::ShuffleOp::create(*this, rows[row / 2],
+                                               rows[half + row / 2], mask));
+    }
+    rows = next;
+  }
+  return rows;
+}
+
 Value Emitter::constantLike(Value value, int64_t number) {
   return createScalarOrSplatConstant(*this, getLoc(), value.getType(), number);
 }

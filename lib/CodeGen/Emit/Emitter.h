@@ -141,6 +141,8 @@ public:
   Value countFrom(Value first, int64_t lanes);
   /// Takes a power of two of vectors of one type.
   Value concatenate(ArrayRef<Value> vectors);
+  /// Takes a power of two of vectors, each with as many lanes.
+  Values transpose(Values rows);
   /// A constant of the type of `value`, a scalar or a vector of integers.
   Value constantLike(Value value, int64_t number);
   /// Widens or narrows the integers of a scalar or a vector.

@@ -301,6 +301,28 @@ static Value applyEpilogue(TensorBuilder &b, LayerOpInterface layer,
                });
 }
 
+/// Whether `result`, after some moves and scalar ops, is only ever rounded to
+/// bytes with scales of its own. That loses far more than 16-bit products do. A
+/// fixed grid may come from a source that expects its very codes.
+static bool endsInBytes(Value result) {
+  SetVector<Value> reached;
+  reached.insert(result);
+  for (size_t next = 0; next < reached.size(); ++next) {
+    for (Operation *user : reached[next].getUsers()) {
+      auto generic = dyn_cast<linalg::GenericOp>(user);
+      auto encode = dyn_cast<EncodeOp>(user);
+      if (generic ? isElementwise(generic)
+                  : isa<RotateOp, linalg::TransposeOp, tensor::CastOp,
+                        tensor::CollapseShapeOp, tensor::ExpandShapeOp>(user))
+        reached.insert(user->getResult(0));
+      else if (encode ? encode.getParams().getBits() > 8
+                      : !isa<tensor::DimOp>(user))
+        return false;
+    }
+  }
+  return true;
+}
+
 static LogicalResult formAttention(MatmulOp second, PatternRewriter &rewriter) {
   RankedTensorType type = second.getType();
   if (type.getRank() < 2 || !isSupported(second, type.getShape().back()) ||
@@ -353,7 +375,9 @@ static LogicalResult formAttention(MatmulOp second, PatternRewriter &rewriter) {
       queries.codes.tensor, keys.codes.tensor, values.codes.tensor, keyScales,
       valueScales, ValueRange(), sizes, first.getName(), ArrayAttr(), depth,
       queries.params, keys.params, weights.params, values.params,
-      softmax->isSafe);
+      softmax->isSafe,
+      /*narrow=*/!queries.params && weight == softmax->probability &&
+          endsInBytes(second));
   buildRegions(rewriter, op, maps, formula, *softmax, weight);
   b.replace(rewriter, second, applyEpilogue(b, second, op));
   return success();
