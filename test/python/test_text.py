@@ -298,7 +298,7 @@ def test_ctrl_c_keeps_the_reply_so_far(run, capsys):
 def test_the_command_in_a_terminal_without_the_compiler(folder, run):
     program = """if 1:
         import sys
-        sys.modules.update(dict.fromkeys(["torch", "transformers", "quantopt._core"]))
+        sys.modules.update(dict.fromkeys(["torch", "transformers", "ml_dtypes", "quantopt._core"]))
         from quantopt._cli import main
         sys.exit(main())"""
     screen, terminal = pty.openpty()

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,7 +15,12 @@ Array: TypeAlias = NDArray[Any]
 #: Each is a name, an element type, a shape with negative dynamic sizes, a scale and a zero point.
 Ports: TypeAlias = list[tuple[str, str, list[int], float, int]]
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+def get_bfloat16() -> np.dtype[Any]:
+    # This import can take longer than all the rest of starting a chat.
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Port:
 
     @cached_property
     def memory_type(self) -> np.dtype[Any]:
-        return np.dtype(self.element_type)
+        return get_bfloat16() if self.element_type == "bfloat16" else self.dtype
 
     def fits(self, shape: Sequence[int]) -> bool:
         return len(shape) == len(self.shape) and all(
@@ -63,7 +67,7 @@ def make_ports(described: Ports) -> tuple[Port, ...]:
 
 def get_kind(array: Array) -> str:
     """Like `dtype.kind`, which does not know that bfloat16 is a float."""
-    return "f" if array.dtype == BFLOAT16 else array.dtype.kind
+    return "f" if array.dtype.name == "bfloat16" else array.dtype.kind
 
 
 def describe(dtype: np.dtype[Any], shape: Sequence[int | None]) -> str:
@@ -78,7 +82,7 @@ def as_array(value: Any, what: str) -> Array:
     if torch and isinstance(value, torch.Tensor):
         value = value.detach()
         if value.dtype == torch.bfloat16:
-            bits: Array = as_array(value.view(torch.int16), what).view(BFLOAT16)
+            bits: Array = as_array(value.view(torch.int16), what).view(get_bfloat16())
             return bits
     try:
         return np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(value)
@@ -115,7 +119,7 @@ def to_memory(array: Array, port: Port) -> Array:
     if not (array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned):
         array, source = allocate(array.shape, port).view(dtype), array
         array[...] = source
-    return array.view(np.uint16) if dtype == BFLOAT16 else array
+    return array.view(np.uint16) if port.element_type == "bfloat16" else array
 
 
 def allocate(shape: Sequence[int], port: Port) -> Array:
@@ -126,4 +130,5 @@ def allocate(shape: Sequence[int], port: Port) -> Array:
 
 
 def from_memory(array: Array, port: Port) -> Array:
-    return array.view(BFLOAT16).astype(np.float32) if port.element_type == "bfloat16" else array
+    is_narrow = port.element_type == "bfloat16"
+    return array.view(port.memory_type).astype(np.float32) if is_narrow else array

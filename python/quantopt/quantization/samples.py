@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import _core
 from .._error import Error
-from ..execution.arrays import BFLOAT16, Array, as_array, make_ports, to_memory
+from ..execution.arrays import Array, as_array, make_ports, to_memory
 from .progress import track
 
 Samples: TypeAlias = Iterable[Any] | str | os.PathLike[str]
@@ -40,7 +40,7 @@ def to_native(value: Any, where: str, is_needed: bool) -> Array:
         if is_needed:
             raise
         return NOTHING
-    if array.dtype == BFLOAT16:
+    if array.dtype.name == "bfloat16":
         return array.astype(np.float32)
     if array.dtype.kind not in "fiub":
         return array
@@ -89,7 +89,7 @@ class Reader:
         yield from self._drain(_core.bind_samples(self._calibrator, described, by_name, where))
 
     def _drain(self, samples: _core.Samples) -> Iterator[list[Array]]:
-        dtypes = [np.dtype(port.element_type) for port in self._ports]
+        dtypes = [port.memory_type for port in self._ports]
         layouts = [(len(p.shape), t.itemsize) for p, t in zip(self._ports, dtypes, strict=True)]
         while (batch := samples.next(layouts)) is not None:
             yield [
@@ -102,7 +102,7 @@ def read_kept(module: _core.Module, calibrator: _core.Calibrator) -> list[list[A
     """The samples that `calibrator` has attached to `module`, as a `Function` takes them."""
     ports, tensors = make_ports(calibrator.signature()[0]), module.samples()
     arrays = [
-        np.frombuffer(data, port.element_type).reshape(shape).astype(port.dtype, copy=False)
+        np.frombuffer(data, port.memory_type).reshape(shape).astype(port.dtype, copy=False)
         for (shape, data), port in zip(tensors, cycle(ports))
     ]
     return [arrays[first : first + len(ports)] for first in range(0, len(arrays), len(ports) or 1)]

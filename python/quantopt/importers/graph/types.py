@@ -6,12 +6,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..._error import Error
-from ...execution.arrays import BFLOAT16
+from ...execution.arrays import get_bfloat16
 from .sizes import Size, is_static
 
 DType: TypeAlias = np.dtype[Any]
 
 BOOL, I32, I64, F32, F64 = map(np.dtype, ("bool", "int32", "int64", "float32", "float64"))
+BFLOAT16 = get_bfloat16()
 HALVES = (np.dtype("float16"), BFLOAT16)
 
 

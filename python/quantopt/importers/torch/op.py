@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ..._error import Error
-from ...execution.arrays import BFLOAT16, Array
+from ...execution.arrays import Array
 from .. import graph as g
 from ..source import OperatorTable, Source
 
@@ -36,7 +36,7 @@ def get_dtype(dtype: Any) -> g.DType:
     name = str(dtype).removeprefix("torch.")
     if not re.fullmatch(r"bool|u?int(8|16|32|64)|b?float(16|32|64)", name):
         raise Error(f"the type {name} is unsupported")
-    return BFLOAT16 if name == "bfloat16" else np.dtype(name)
+    return g.BFLOAT16 if name == "bfloat16" else np.dtype(name)
 
 
 def to_array(tensor: Any) -> Array:
@@ -45,13 +45,13 @@ def to_array(tensor: Any) -> Array:
             f"a tensor of the kind {type(tensor).__name__}, {tensor.layout}, is unsupported"
         )
     tensor, dtype = tensor.detach().cpu(), get_dtype(tensor.dtype)
-    array: Array = (tensor.view(torch.int16) if dtype == BFLOAT16 else tensor).numpy(force=True)
+    array: Array = (tensor.view(torch.int16) if dtype == g.BFLOAT16 else tensor).numpy(force=True)
     return array.view(dtype)
 
 
 def to_torch(array: Array) -> Any:
     """A copy, since modules may write to their inputs."""
-    if array.dtype == BFLOAT16:
+    if array.dtype == g.BFLOAT16:
         return torch.from_numpy(array.view(np.int16).copy()).view(torch.bfloat16)
     return torch.from_numpy(array.copy())
 
