@@ -64,6 +64,16 @@ def test_functions_of_any_float(target, name, limit):
 
 
 @each_vector_target
+@np.errstate(all="ignore")
+def test_exp_of_any_float(target):
+    """Results that are nearly subnormal are 0."""
+    x = np.concatenate([SPECIAL, np.linspace(-90, 90, 200001, dtype=np.float32)])
+    actual = build_model(lambda x: g.each(g.exp, x), x.shape).compile(target)(x)
+    assert_within_ulps(actual[~(x < -86.9)], np.exp(np.float64(x[~(x < -86.9)])), 3)
+    assert actual[0] == 1 and not actual[x < -87].any()
+
+
+@each_vector_target
 def test_powers_and_logarithms_that_are_whole(target):
     def write(x):
         powers = g.each(lambda a: g.apply("power", g.number(10, g.F32), a), x)

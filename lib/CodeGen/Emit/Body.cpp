@@ -126,6 +126,12 @@ void Widener::emitLoad(memref::LoadOp op) {
     return bind(
         op, e.gather(view.pointer, view.elementType, e.add(scattered, even)));
   }
+  if (isConstantIntValue(stride, -1)) {
+    Value last = e.advance(view.pointer, view.elementType, e.index(1 - lanes));
+    Value backwards = e.load(last, view.elementType, lanes);
+    auto order = llvm::to_vector(llvm::reverse(llvm::seq(lanes)));
+    return bind(op, vector::ShuffleOp::create(e, backwards, backwards, order));
+  }
   view.strides = {stride};
   bind(op, e.load(view, e.index(0), {0, isZeroInteger(stride) ? 1 : lanes}));
 }

@@ -516,14 +516,6 @@ Value Emitter::load(const View &view, ArrayRef<Value> indices, Lanes lanes) {
     return splat(load(pointer, view.elementType, 1), lanes.count);
   if (isOneInteger(view.strides[lanes.loop]))
     return load(pointer, view.elementType, lanes.count);
-  if (isConstantIntValue(view.strides[lanes.loop], -1)) {
-    Value backwards =
-        load(advance(pointer, view.elementType, index(1 - lanes.count)),
-             view.elementType, lanes.count);
-    return vector::ShuffleOp::create(
-        *this, backwards, backwards,
-        llvm::to_vector(llvm::reverse(llvm::seq(lanes.count))));
-  }
   Values elements;
   for (int64_t lane = 0; lane < lanes.count; ++lane) {
     elements.push_back(load(pointer, view.elementType, 1));

@@ -16,6 +16,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <numbers>
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -162,6 +163,56 @@ static LogicalResult expandErf(math::ErfOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// With `n` the nearest whole number to `x / ln 2`, this is `2^n` times a
+/// polynomial in the rest, which was fitted to a relative error of 1e-7. The
+/// power is halved and the polynomial doubled, so that `n` can be 128.
+Value quantopt::emitExpInRange(Emitter &e, Value x) {
+  constexpr double kTerms[] = {0.00829028897, 0.0418981202, 0.166676372,
+                               0.499991477,   0.999999702,  1};
+  // Adding this rounds, and leaves the exponent's field in the lowest bits.
+  constexpr double kShifter = 0x1.8p23 + 126;
+  // The product of `n` and this part of `ln 2` is exact.
+  constexpr double kShortLn2 = 0x1.63p-1;
+  auto constant = [&](double value) {
+    return createFloat(e, x.getType(), value);
+  };
+  auto multiplyAdd = [&](Value lhs, Value rhs, Value addend) -> Value {
+    return LLVM::FMulAddOp::create(e, lhs, rhs, addend);
+  };
+  Value shifted =
+      multiplyAdd(x, constant(std::numbers::log2e), constant(kShifter));
+  Value whole = arith::SubFOp::create(e, shifted, constant(kShifter));
+  Value rest = multiplyAdd(whole, constant(kShortLn2 - std::numbers::ln2),
+                           multiplyAdd(whole, constant(-kShortLn2), x));
+  Value sum = constant(2 * kTerms[0]);
+  for (double term : ArrayRef(kTerms).drop_front())
+    sum = multiplyAdd(sum, rest, constant(2 * term));
+  auto vector = dyn_cast<VectorType>(x.getType());
+  Type word = e.getI32Type();
+  Value bits =
+      arith::BitcastOp::create(e, vector ? vector.clone(word) : word, shifted);
+  bits = arith::ShLIOp::create(e, bits, e.constantLike(bits, FLT_MANT_DIG - 1));
+  return arith::MulFOp::create(e, sum,
+                               arith::BitcastOp::create(e, x.getType(), bits));
+}
+
+/// Upstream's expansion takes twice the steps. At the two limits, the result
+/// here is 0 and infinity.
+static LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
+  if (!getElementTypeOrSelf(op.getType()).isF32())
+    return rewriter.notifyMatchFailure(op, "not f32");
+  Emitter e(op);
+  Value x = op.getOperand();
+  for (auto [isPast, limit] : {std::pair(arith::CmpFPredicate::OLT, -87.5),
+                               std::pair(arith::CmpFPredicate::OGT, 89.0)}) {
+    Value bound = createFloat(e, op.getType(), limit);
+    x = arith::SelectOp::create(e, arith::CmpFOp::create(e, isPast, x, bound),
+                                bound, x);
+  }
+  rewriter.replaceOp(op, emitExpInRange(e, x));
+  return success();
+}
+
 /// Upstream's polynomial takes a subnormal for the smallest normal number. So
 /// those are scaled up first, and the logarithm of the factor is taken off.
 static void scaleSubnormals(math::LogOp op) {
@@ -213,6 +264,7 @@ void quantopt::expandMath(ModuleOp module, const Target &target) {
         name);
   });
   patterns.add(expandErf, /*benefit=*/2);
+  patterns.add(expandExp, /*benefit=*/2);
   patterns.add(expandLog1p);
   patterns.add(expandExpM1);
   // An architecture's baseline may lack these instructions.
