@@ -159,6 +159,7 @@ def test_a_false_note_costs_no_exactness():
     ("shape", "columns", "dtype", "dynamic"),
     [
         ((1, 16, 16, 32), 32, np.uint8, ()),
+        ((1, 23, 25, 34), 96, np.uint8, ()),
         ((2, 13, 11, 35), 70, np.int8, ()),
         ((3, 9, 6, 48), 33, np.uint8, (0, 1, 2)),
     ],
@@ -172,7 +173,7 @@ def test_winograd(shape, columns, dtype, dynamic):
 
 @pytest.mark.parametrize(("channels", "strategy"), [(114, "Winograd"), (115, "widened")])
 def test_winograd_at_its_bound(channels, strategy):
-    x = np.full((1, 16, 16, channels), 255, np.uint8)
+    x = np.full((1, 24, 24, channels), 255, np.uint8)
     check(strategy, x, np.full((3, 3, channels, 32), -128, np.int8))
 
 

@@ -143,12 +143,19 @@ bool cpu::favoursWinograd(const LayerGeometry &geometry, int64_t channels,
 }
 
 static bool suitsWinograd(LayerOpInterface layer, const Target &target) {
+  // VNNI multiplies bytes twice as fast as words, and Arm four times. So the
+  // larger weights take more positions to pay off, or never do.
+  constexpr int64_t kMinPositionsUnderVnni = 512;
+  ArrayRef<int64_t> result = layer.getOutput().getType().getShape();
+  if (!isByteLayer(layer) || !hasConstantWeights(layer) ||
+      !favoursWinograd(layer.getGeometry(),
+                       layer.getInput().getType().getShape().back(), result))
+    return false;
   const DotInstruction *bytes = target.getByteInstruction();
-  return isByteLayer(layer) && hasConstantWeights(layer) &&
-         (!bytes || bytes->saturates()) &&
-         favoursWinograd(layer.getGeometry(),
-                         layer.getInput().getType().getShape().back(),
-                         layer.getOutput().getType().getShape());
+  return !bytes || bytes->saturates() ||
+         (bytes->takesUnsigned && std::max<int64_t>(1, result[0]) *
+                                          estimateProduct(result.slice(1, 2)) >=
+                                      kMinPositionsUnderVnni);
 }
 
 /// Cycles for each weight and row, if `share` of the weights are outliers.
@@ -260,7 +267,14 @@ static int64_t choosePanelWidth(LayerOpInterface layer, const Target &target,
     return usual * lanes;
   int64_t vectors = llvm::divideCeilSigned(getColumns(layer),
                                            layer.getGeometry().groups * lanes);
-  return std::max<int64_t>(1, vectors <= usual + 1 ? vectors : usual) * lanes;
+  if (vectors <= usual + 1)
+    return std::max<int64_t>(1, vectors) * lanes;
+  // Another width is a little slower, so it has to save a tenth of the columns.
+  for (int64_t width : {usual + 1, usual - 1})
+    if (usual > 2 &&
+        10 * llvm::alignTo(vectors, width) < 9 * llvm::alignTo(vectors, usual))
+      return width * lanes;
+  return usual * lanes;
 }
 
 Strategy Strategy::choose(LayerOpInterface layer, const Target &target,
