@@ -1,4 +1,4 @@
-"""One or more uses of each operator in the importers' tables, for `operators.py`.
+"""Uses of the operators in the importers' tables that do work at run time, for `operators.py`.
 
 A case names its operands. Those in capitals are constants, and `c` and `s` are sizes.
 """
@@ -62,16 +62,16 @@ def make_operands(c: int, s: int) -> dict[str, Any]:
         "WIDE_STEP": np.float32(3),
         "ZERO": np.uint8(128),
         "SIGNED_ZERO": np.int8(0),
-        "HALF": np.float32([0.5]),
-        "DOUBLING": np.float32([1, 1, 2, 2]),
-        "ONE_HOT": np.float32([0, 1]),
-        "START": np.int64([0]),
-        "FIRST_ROW": np.int64([[0]]),
-        "LAST": np.int64([3]),
-        "TEN": np.int64([10]),
+        "HALF": np.array([0.5], np.float32),
+        "DOUBLING": np.array([1, 1, 2, 2], np.float32),
+        "ONE_HOT": np.array([0, 1], np.float32),
+        "START": np.array([0], np.int64),
+        "FIRST_ROW": np.array([[0]], np.int64),
+        "LAST": np.array([3], np.int64),
+        "TEN": np.array([10], np.int64),
         "HOP": np.int64(64),
         "FRAME": np.int64(256),
-        "LENGTHS": np.int64([s - 3]),
+        "LENGTHS": np.array([s - 3], np.int64),
     }
 
 
@@ -108,7 +108,8 @@ TORCH = [
     F.gelu(x, approximate='tanh'); torch.where(mask, x, y); x.masked_fill(mask, 0); x.int()
     x.half().float(); x.view(torch.int32); x.tril(); x.triu(); torch.full_like(x, 2) + 1
     x.sum(); x.max(); x.min(); x.argmax(); mask.all(3); mask.any(3); torch.var_mean(x, (2, 3))
-    x.topk(5); vector.topk(10); vector.sort(stable=True); x.kthvalue(3); x.histc(64, -3, 3); x.diff()
+    x.topk(5); vector.topk(10); vector.sort(stable=True); x.kthvalue(3)
+    x.histc(64, -3, 3); x.diff()
     torch.bucketize(x, ORDERED); torch.searchsorted(ORDERED, x); torch.cdist(matrix, matrix, 1)
     torch.linalg.det(squares); x[mask].sum(); mask.nonzero().sum(); x.masked_scatter(mask, y)
     x.permute(0, 2, 3, 1); x.transpose(2, 3); q.transpose(1, 2); x.flatten(2); x.flip(3)
@@ -151,9 +152,9 @@ TORCH = [
 #: Nodes of ONNX that no case above stands for. `ms` is the domain `com.microsoft`.
 ONNX = """Softsign(x); Shrink<lambd=0.5>(x); ThresholdedRelu(x); Swish(x); Hardmax(x)
 Sum(x, y, unit); Mean(x, y, unit); LRN<size=5>(x); LpNormalization<axis=1>(x)
-LpPool<kernel_shape=[3, 3]>(x); GlobalMaxPool(x); ReduceL1(x, LAST); ReduceL2(x, LAST); ReduceLogSum(unit, LAST)
-ReduceSumSquare(x, LAST); MeanVarianceNormalization(x); GatherND(x, pairs)
-ScatterND(tokens, FIRST_ROW, skip); OneHot(ids, FRAME, ONE_HOT)
+LpPool<kernel_shape=[3, 3]>(x); GlobalMaxPool(x); ReduceL1(x, LAST); ReduceL2(x, LAST)
+ReduceLogSum(unit, LAST); ReduceSumSquare(x, LAST); MeanVarianceNormalization(x)
+GatherND(x, pairs); ScatterND(tokens, FIRST_ROW, skip); OneHot(ids, FRAME, ONE_HOT)
 ReverseSequence<batch_axis=0, time_axis=1>(tokens, LENGTHS); DFT<onesided=1>(signal, FRAME)
 STFT(signal, HOP, , FRAME); Resize<mode="linear">(x, , DOUBLING); QuantizeLinear(x, STEP, ZERO)
 DequantizeLinear(codes, STEP, ZERO); DynamicQuantizeLinear(x); MatMulInteger(token_codes, W_CODES)

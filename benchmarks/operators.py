@@ -37,7 +37,7 @@ def find_operands(case: str, operands: dict[str, Any]) -> tuple[dict[str, Any], 
     return inputs, {name: operands[name] for name in names if name not in inputs}
 
 
-class Expression(torch.nn.Module):
+class Expression(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, case: str, names: list[str], scope: dict[str, Any]) -> None:
         super().__init__()
         scope = scope | {"torch": torch, "nn": torch.nn, "F": torch.nn.functional}
@@ -77,7 +77,7 @@ def prepare_torch(case: str, c: int, s: int, threads: int) -> Calls:
     model = quantopt.from_torch(module, tensors)
     if hasattr(module, "layer"):
         model = model.quantize([tensors])
-    calls = {
+    calls: Calls = {
         "QuantOpt": partial(model.compile(threads=threads), *inputs.values()),
         "PyTorch": call_eagerly(module.compute, tensors),
     }
@@ -127,6 +127,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
+    # An export that fails prints its graph.
+    torch._C._jit_set_onnx_log_output_stream("stderr")
     torch.set_num_threads(args.threads)
     print(f"{describe_cpu()}, {args.threads} threads; microseconds")
     rows = []

@@ -133,6 +133,8 @@ LogicalResult QuantOptDialect::verifyOperationAttribute(Operation *op,
   if (name == kPlanAttr)
     return require(isFunction && isa<PlanAttr>(value),
                    "a #quantopt.plan on a function");
+  if (name == kNarrowAttr)
+    return require(isa<UnitAttr>(value), "a unit");
   if (name == kKernelAttr)
     return require(fitsLayer(dyn_cast<KernelAttr>(value), op),
                    "a #quantopt.kernel on a packed layer that can take it");

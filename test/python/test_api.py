@@ -145,11 +145,16 @@ def test_a_function_outlives_its_model():
     np.testing.assert_allclose(run(X), X @ WEIGHTS, atol=1e-4)
 
 
-def test_ctrl_c_leaves_the_model_usable(model, quantized, request):
-    # A shell has its background jobs ignore the signal.
+@pytest.fixture
+def heeds_ctrl_c():
+    """A shell has its background jobs ignore the signal."""
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
+
+@pytest.mark.usefixtures("heeds_ctrl_c")
+def test_ctrl_c_leaves_the_model_usable(model, quantized):
     def samples():
         yield X * 100
         signal.raise_signal(signal.SIGINT)
@@ -172,6 +177,7 @@ def test_progress_shows_on_a_terminal_only(model, capfd, monkeypatch):
     os.close(screen)
 
 
+@pytest.mark.usefixtures("heeds_ctrl_c")
 def test_ctrl_c_stops_the_repairs_and_leaves_the_model_usable(model, monkeypatch):
     steps = []
 

@@ -158,7 +158,7 @@ def test_16_bit_sums_cannot_overflow(target, depth, channels):
 
 
 def test_a_sink_leaves_the_other_keys_their_weight():
-    """The first key takes half of the weight and has a tiny value. The rest share the other half."""
+    """The first key takes half of the weight and has a tiny value. The others share the rest."""
     q, k, v = draw(16, 4096)
     q, k, v = torch.ones_like(q), 0 * k, v + 3
     k[:, :, 0], v[:, :, 0] = np.log(4096) / 32**0.5, 1e-3

@@ -123,7 +123,9 @@ def test_the_file_has_the_reported_error(tmp_path, write, activations):
         error = relative_error(run_all(run), exact)
         assert error == pytest.approx(relative_error(own, exact), rel=0.15)
         assert error < (0.04 if activations == "i8" else 0.01)
-    if write is not with_float_operators:
+    if write is gate and activations == "i16":
+        assert {*list_float_operators(path)} == {"QUANTIZE", "DEQUANTIZE", "LOGISTIC", "TANH"}
+    elif write is not with_float_operators:
         assert list_float_operators(path) == ["QUANTIZE", "DEQUANTIZE"]
     assert relative_error(run_all(quantopt.load(path).compile()), exact) < 1.2 * error
 

@@ -6,7 +6,7 @@ import operator
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 from support import VECTOR_TARGETS, VNNI_TARGETS, build_model, may_miss_budget, relative_error
 
 import quantopt

@@ -26,12 +26,14 @@ def get_case(path):
 def test_a_module_gives_its_stored_results(path, tmp_path):
     x, y = get_case(path)
     model = quantopt.load(path)
-    np.testing.assert_array_equal(model.compile("avx2")(x), y)
+    # The result of `text_fp8` depends on the last bit of `exp`.
+    own = model.compile("avx2")(x)
+    np.testing.assert_allclose(own, y, rtol=0, atol=1e-6 * (path.stem == "text_fp8"))
     assert relative_error(model.compile("reference")(x), y) < 1e-2
     assert not [form for form in OLD_FORMS if form in str(model)]
     for name in ("again.mlir", "again.mlirbc"):
         model.save(tmp_path / name)
-        np.testing.assert_array_equal(quantopt.load(tmp_path / name).compile("avx2")(x), y)
+        np.testing.assert_array_equal(quantopt.load(tmp_path / name).compile("avx2")(x), own)
 
 
 @each_module

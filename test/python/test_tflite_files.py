@@ -219,3 +219,13 @@ def test_ai_edge_quantizer(name, tmp_path):
         )
     expected = Interpreter(model_content=content).get_signature_runner()(image=x)["scores"]
     assert relative_error(run(image=x), expected) < 0.03
+
+
+def test_groups_of_a_free_number_of_channels(tmp_path):
+    graph, x = Subgraph(), draw(rng, (1, 5, 5, 4), np.float32)
+    operands = [graph.port(x.shape)]
+    graph.record.tensors[0].shapeSignature[3] = -1
+    operands += [graph.constant(draw(rng, shape, np.float32)) for shape in ((6, 3, 3, 2), (6,))]
+    graph.operate("CONV_2D", operands, FLOAT, "Conv2D", **STEPS)
+    (path := tmp_path / "m.tflite").write_bytes(graph.serialize())
+    assert_same(quantopt.load(path, check=False).compile()(x), run_model(graph.serialize(), [x]))

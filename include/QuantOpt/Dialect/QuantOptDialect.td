@@ -34,6 +34,7 @@ def QuantOpt_Dialect : Dialect {
     | `quantopt.sample_count` | a calibrated module | how many samples were given, if not all were kept |
     | `quantopt.unobserved` | a `calibrate` op | it needs no histogram |
     | `quantopt.plan` | a function | how it is quantized |
+    | `quantopt.narrow` | a product of two activations | within attention, it may run in 16 bits |
     | `quantopt.kernel` | a packed layer | the kernel that it takes on a CPU |
     | `quantopt.target` | a module | the target that its kernels were selected for |
     | `quantopt.sizes_only` | a function | it reads only the sizes of its arguments |
@@ -59,6 +60,7 @@ def QuantOpt_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kSampleCountAttr = "quantopt.sample_count";
     static constexpr ::llvm::StringLiteral kUnobservedAttr = "quantopt.unobserved";
     static constexpr ::llvm::StringLiteral kPlanAttr = "quantopt.plan";
+    static constexpr ::llvm::StringLiteral kNarrowAttr = "quantopt.narrow";
     static constexpr ::llvm::StringLiteral kKernelAttr = "quantopt.kernel";
     static constexpr ::llvm::StringLiteral kTargetAttr = "quantopt.target";
     static constexpr ::llvm::StringLiteral kSizesOnlyAttr = "quantopt.sizes_only";

@@ -6,7 +6,6 @@
 
 #include "AttentionFrame.h"
 #include "DotProduct.h"
-#include "Emit/Steps.h"
 #include "Kernels.h"
 
 #include "QuantOpt/Dialect/Constants.h"
@@ -16,6 +15,8 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
+
+#include <numbers>
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -265,11 +266,32 @@ Value AttentionFrame::maximum(Value largest, Value next) {
   return arith::SelectOp::create(e, isLarger, next, largest);
 }
 
+/// With `n` the nearest whole number to `x / ln 2`, this is `2^n` times a
+/// series in the rest. Nothing overflows, so it takes half the steps of
+/// `math.exp`.
 Value AttentionFrame::power(Value x, Value peak) {
+  constexpr int kTerms = 7, kFractionBits = 23, kBias = 127;
+  // Adding this rounds, and leaves `n` and the bias in the lowest bits.
+  constexpr double kShifter = 0x1.8p23 + kBias;
   auto type = dyn_cast<VectorType>(x.getType());
   int64_t count = type ? type.getNumElements() : 1;
+  auto multiplyAdd = [&](Value lhs, Value rhs, Value addend) -> Value {
+    return LLVM::FMulAddOp::create(e, lhs, rhs, addend);
+  };
   x = arith::SubFOp::create(e, x, peak);
-  Value value = emitExpInRange(e, x);
+  Value shifter = constant(kShifter, count);
+  Value shifted = multiplyAdd(x, constant(std::numbers::log2e, count), shifter);
+  Value whole = arith::SubFOp::create(e, shifted, shifter);
+  Value rest = multiplyAdd(whole, constant(-std::numbers::ln2, count), x);
+  Value series = constant(1 / std::tgamma(kTerms), count);
+  for (int term = kTerms - 1; term > 0; --term)
+    series = multiplyAdd(series, rest, constant(1 / std::tgamma(term), count));
+
+  Value bits = arith::BitcastOp::create(
+      e, Emitter::withLanes(e.getI32Type(), count), shifted);
+  bits = arith::ShLIOp::create(e, bits, e.constantLike(bits, kFractionBits));
+  Value value = arith::MulFOp::create(
+      e, series, arith::BitcastOp::create(e, x.getType(), bits));
   Value isTiny = arith::CmpFOp::create(e, arith::CmpFPredicate::OLT, x,
                                        constant(kLowestExponent, count));
   return arith::SelectOp::create(e, isTiny, constant(0, count), value);

@@ -166,7 +166,7 @@ static LogicalResult expandErf(math::ErfOp op, PatternRewriter &rewriter) {
 /// With `n` the nearest whole number to `x / ln 2`, this is `2^n` times a
 /// polynomial in the rest, which was fitted to a relative error of 1e-7. The
 /// power is halved and the polynomial doubled, so that `n` can be 128.
-Value quantopt::emitExpInRange(Emitter &e, Value x) {
+static Value emitExpInRange(Emitter &e, Value x) {
   constexpr double kTerms[] = {0.00829028897, 0.0418981202, 0.166676372,
                                0.499991477,   0.999999702,  1};
   // Adding this rounds, and leaves the exponent's field in the lowest bits.
@@ -196,8 +196,8 @@ Value quantopt::emitExpInRange(Emitter &e, Value x) {
                                arith::BitcastOp::create(e, x.getType(), bits));
 }
 
-/// Upstream's expansion takes twice the steps. At the two limits, the result
-/// here is 0 and infinity.
+/// Upstream's expansion takes about twice the steps. At the two limits, the
+/// result here is 0 and infinity.
 static LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
   if (!getElementTypeOrSelf(op.getType()).isF32())
     return rewriter.notifyMatchFailure(op, "not f32");

@@ -16,7 +16,6 @@
 namespace mlir::quantopt {
 
 class BackEnd;
-class Emitter;
 class Runtime;
 
 /// Moves the globals into slots of the context, which is each function's last
@@ -40,8 +39,6 @@ void expandMath(ModuleOp module, const Target &target);
 LogicalResult expandDeviceMath(gpu::GPUModuleOp kernels);
 /// The part of `expandMath` that needs fused multiply-adds and rounding.
 void expandTranscendentals(ModuleOp module);
-/// `exp(x)` in `f32`, for `x` from -87 to 88.
-Value emitExpInRange(Emitter &e, Value x);
 
 } // namespace mlir::quantopt
 

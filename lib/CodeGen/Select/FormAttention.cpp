@@ -377,7 +377,7 @@ static LogicalResult formAttention(MatmulOp second, PatternRewriter &rewriter) {
       queries.params, keys.params, weights.params, values.params,
       softmax->isSafe,
       /*narrow=*/!queries.params && weight == softmax->probability &&
-          endsInBytes(second));
+          second->hasAttr(QuantOptDialect::kNarrowAttr) && endsInBytes(second));
   buildRegions(rewriter, op, maps, formula, *softmax, weight);
   b.replace(rewriter, second, applyEpilogue(b, second, op));
   return success();

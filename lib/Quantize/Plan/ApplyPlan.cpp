@@ -7,7 +7,9 @@
 #include "Layer.h"
 
 #include "Plan/EmbeddingTables.h"
+#include "QuantOpt/Analysis/Contraction.h"
 #include "QuantOpt/Analysis/Marks.h"
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Quantize/Passes.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -18,6 +20,20 @@ namespace mlir::quantopt {
 
 using namespace mlir;
 using namespace mlir::quantopt;
+
+/// Lets attention run in 16 bits. The back end does not assume that by itself,
+/// as the module's error has to have been measured with it.
+static void allowNarrowProducts(func::FuncOp function) {
+  if (!containsOp<EncodeOp>(function))
+    return;
+  function.walk([](Operation *op) {
+    std::optional<Contraction> product = matchContraction(op);
+    if (product && !product->isConv() &&
+        !isKnownAtCompileTime(product->weights.get()))
+      op->setAttr(QuantOptDialect::kNarrowAttr,
+                  UnitAttr::get(op->getContext()));
+  });
+}
 
 static LogicalResult applyPlan(func::FuncOp function, PlanAttr plan) {
   llvm::StringMap<LayerPlanAttr> byName = plan.getLayersByName();
@@ -50,6 +66,7 @@ static LogicalResult applyPlan(func::FuncOp function, PlanAttr plan) {
   // This removes the marks that are no longer used, and the float weights.
   IRRewriter rewriter(function);
   (void)runRegionDCE(rewriter, function->getRegions());
+  allowNarrowProducts(function);
   return success();
 }
 

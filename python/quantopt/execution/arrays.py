@@ -20,7 +20,8 @@ def get_bfloat16() -> np.dtype[Any]:
     # This import can take longer than all the rest of starting a chat.
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ func.func @rounded_to_bytes(%q: tensor<8x4xf32>, %k: tensor<4x9xf32>, %v: tensor
   %start = arith.constant dense<0.0> : tensor<8x4xf32>
   %s = linalg.matmul ins(%q, %k : tensor<8x4xf32>, tensor<4x9xf32>) outs(%zeros : tensor<8x9xf32>) -> tensor<8x9xf32>
   %p = linalg.softmax dimension(1) ins(%s : tensor<8x9xf32>) outs(%zeros : tensor<8x9xf32>) -> tensor<8x9xf32>
-  %y = linalg.matmul ins(%p, %v : tensor<8x9xf32>, tensor<9x4xf32>) outs(%start : tensor<8x4xf32>) -> tensor<8x4xf32>
+  %y = linalg.matmul {quantopt.narrow} ins(%p, %v : tensor<8x9xf32>, tensor<9x4xf32>) outs(%start : tensor<8x4xf32>) -> tensor<8x4xf32>
   %codes, %scales = quantopt.encode %y <i8 in [-127, 127], axes = [0], scale = f32>
       : tensor<8x4xf32> to tensor<8x4xi8>, tensor<8x1xf32>
   return %codes, %scales : tensor<8x4xi8>, tensor<8x1xf32>

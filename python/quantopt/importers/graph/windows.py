@@ -154,7 +154,8 @@ def convolve_transposed(
     """
     inputs, outputs, rank = *w.shape[:2], len(windows)
     w = conform(w, [inputs, outputs, *(window.taps for window in windows)])
-    plain, strides = [], [window.stride for window in windows]
+    strides = [window.stride for window in windows]
+    plain: list[Window] = []
     for axis, v in reversed(list(enumerate(windows, 2))):
         w = split_phases(w, axis, v)
         dilation = v.dilation if v.stride == 1 else 1

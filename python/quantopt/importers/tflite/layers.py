@@ -12,6 +12,7 @@ from flatbuffers import flexbuffers
 from ..._error import Error
 from .. import graph as g
 from .operator import ACTIVATIONS, Operator, register
+from .variable import to_list
 
 
 def read_bias(op: Operator, index: int, input_index: int = 0) -> g.Tensor | None:
@@ -41,8 +42,12 @@ def read_windows(op: Operator, taps: Sequence[Any], sizes: Sequence[g.Size]) -> 
 def convolve(op: Operator) -> g.Tensor:
     x, w = op[0], g.transpose(op[1], (0, 3, 1, 2) if op.kind == "CONV_2D" else (3, 0, 1, 2))
     groups = g.divide(x.shape[3], w.shape[1])
-    if not g.is_static(groups):
-        groups = 1 if op.kind == "CONV_2D" else w.shape[0] // (op.option("depthMultiplier") or 1)
+    if not g.is_static(groups) and op.kind == "CONV_2D":
+        # The stored size is only a guess, which the convolution then requires of its input.
+        stored = to_list(op.variable(0).record.shape)[3:]
+        groups = max(1, sum(stored) // w.shape[1])
+    elif not g.is_static(groups):
+        groups = w.shape[0] // (op.option("depthMultiplier") or 1)
     windows = read_windows(op, w.shape[2:], x.shape[1:3])
     return op.activate(g.convolve(x, w, read_bias(op, 2), windows, groups, channels_last=True))
 
