@@ -36,8 +36,8 @@ private:
   void emitPoint(ArrayRef<Value> indices, Lanes lanes);
   void emitRow(Values indices, Value begin, Value end);
   bool isTransposed(const View &view, size_t across) const;
-  View stageTile(const View &view, Values indices, size_t across, Value rows,
-                 Value columns);
+  View stageTile(const View &view, ArrayRef<Value> indices, size_t across,
+                 Value rows, Value columns);
   void emitTiles(size_t across);
 
   Emitter &e;
@@ -133,8 +133,8 @@ bool VectorLoops::isTransposed(const View &view, size_t across) const {
 
 /// Copies the tile at `indices` into a buffer whose rows run along the lanes.
 /// The view that it returns takes the same indices as `view`.
-View VectorLoops::stageTile(const View &view, Values indices, size_t across,
-                            Value rows, Value columns) {
+View VectorLoops::stageTile(const View &view, ArrayRef<Value> indices,
+                            size_t across, Value rows, Value columns) {
   Type type = view.elementType;
   Value zero = e.index(0), one = e.index(1), side = e.index(kTileSide);
   View from{e.getAddress(view, indices),
