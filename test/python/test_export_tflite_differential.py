@@ -226,6 +226,12 @@ def test_graphs_that_have_failed(number, tmp_path):
     assert try_graph(number, tmp_path)["XNNPACK"] or SEED
 
 
+@may_miss_budget
+def test_a_result_that_a_softmax_could_overwrite(tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "SEED", 9000)
+    assert try_graph(335, tmp_path)["XNNPACK"]
+
+
 @pytest.mark.large
 @pytest.mark.parametrize("first", range(100, 2000, 100))
 @may_miss_budget

@@ -125,9 +125,10 @@ def try_sample(op, dtype, is_dynamic, rng):
         print(op.full_name, error)
         return
     yield "own_sizes"
-    # Values that are drawn again would repeat, offsets would be out of order, and
-    # unpooling would write two values to one place.
-    can_resize = not re.search(f"{FOR_DISTINCT_VALUES.pattern}|embedding_bag|unpool", op.name)
+    # Values that are drawn again would repeat, offsets and boundaries would be out of order,
+    # and unpooling would write two values to one place.
+    fixed = f"{FOR_DISTINCT_VALUES.pattern}|bucketize|embedding_bag|unpool"
+    can_resize = not re.search(fixed, op.name)
     for _ in range(3 * is_dynamic * can_resize):
         others = resize(rng, arrays, function.inputs)
         if (expected := run_eagerly(module, others)) is not None:

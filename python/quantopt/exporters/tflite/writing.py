@@ -148,7 +148,13 @@ class Writer:
         ports = {*record.inputs, *record.outputs} & self.grids.keys() if has_integer_ports else ()
         record.inputs = [self.define_codes(own) if own in ports else own for own in record.inputs]
         for number, operator in enumerate(record.operators):
+            results = [
+                own for own in operator.outputs if own in record.outputs and own not in ports
+            ]
             self.write(operator, number in integer)
+            # LiteRT lets no operator overwrite a result, but may let one overwrite its codes.
+            for result in results:
+                self.get_float(result)
         record.outputs = [
             self.get_codes(own) if own in ports else self.get_float(own) for own in record.outputs
         ]
