@@ -36,6 +36,11 @@ static bool canRunAgain(linalg::GenericOp op) {
 }
 
 static void populateElementwiseFusionPatterns(RewritePatternSet &patterns) {
+  // The cast of an empty destination has to fold first. Otherwise fusion makes
+  // a new dynamic destination, which canonicalizes to such a cast again.
+  patterns.getContext()
+      ->getLoadedDialect<tensor::TensorDialect>()
+      ->getCanonicalizationPatterns(patterns);
   linalg::populateElementwiseOpsFusionPatterns(patterns, [](OpOperand *use) {
     auto producer = use->get().getDefiningOp<linalg::GenericOp>();
     auto consumer = cast<linalg::GenericOp>(use->getOwner());

@@ -79,3 +79,20 @@ func.func @reshape_between(%x: tensor<2x2xf32>) -> tensor<4xf32> {
   } -> tensor<4xf32>
   return %2 : tensor<4xf32>
 }
+
+// -----
+
+// Upstream's patterns would turn this destination static and dynamic for ever.
+// CHECK-LABEL: @constant_dynamic_size
+// CHECK: linalg.generic {{.*}} outs(%{{.*}} : tensor<3x4xf32>)
+func.func @constant_dynamic_size(%bias: tensor<4xf32>) -> tensor<?x4xf32> {
+  %rows = arith.constant 3 : index
+  %empty = tensor.empty(%rows) : tensor<?x4xf32>
+  %0 = linalg.generic {indexing_maps = [affine_map<(i, j) -> (j)>, affine_map<(i, j) -> (i, j)>],
+                       iterator_types = ["parallel", "parallel"]}
+      ins(%bias : tensor<4xf32>) outs(%empty : tensor<?x4xf32>) {
+  ^bb0(%in: f32, %out: f32):
+    linalg.yield %in : f32
+  } -> tensor<?x4xf32>
+  return %0 : tensor<?x4xf32>
+}
