@@ -74,7 +74,9 @@ def connect(g):
 def squash(g):
     if g.pick(0, 0, 1):
         return g.move("SOFTMAX", [g.x], "Softmax", beta=g.pick(1.0, 0.25, 3.0))
-    kind = g.pick("LOGISTIC", "TANH", "LOG_SOFTMAX", "L2_NORMALIZATION")
+    # A single channel normalizes to its sign, which a rounding can flip.
+    normalize = "L2_NORMALIZATION" if g.shape[-1] > 1 else "TANH"
+    kind = g.pick("LOGISTIC", "TANH", "LOG_SOFTMAX", normalize)
     return g.move(kind, [g.x], "L2Norm" * (kind[:2] == "L2"))
 
 
