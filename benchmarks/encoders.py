@@ -46,7 +46,7 @@ def start_fused(name: str, others: peers.Peers, threads: int) -> peers.Run:
 
 def measure(name: str, data: Path, cache: Path, target: str) -> None:
     task = tasks.load(name, data)
-    model = tasks.quantize(task, cache)
+    model, paired = (tasks.quantize(task, cache, headroom) for headroom in ("auto", "pairs"))
     others = peers.Peers(cache / name / "batch1", task.module, task.calibration)
     for threads in (1, 2):
         torch.set_num_threads(threads)
@@ -54,15 +54,18 @@ def measure(name: str, data: Path, cache: Path, target: str) -> None:
         runs["ORT fused"] = start_fused(name, others, threads)
         runs |= {"OpenVINO": others.openvino(threads), "PyTorch": others.pytorch("onednn")}
         runs["QuantOpt"] = model.compile(target, threads)
+        runs["pairs"] = paired.compile(target, threads)
         for length in LENGTHS[name]:
             inputs: Any = task.evaluation[0]
             if name != models.VIT:
                 tokens = np.concatenate([ids for ids, _ in task.evaluation], axis=1)[:, :length]
                 inputs = tokens, np.ones_like(tokens)
             calls = {label: partial(run, *inputs) for label, run in runs.items()}
-            *times, own = interleave(calls, rounds=7, pause=0.1 * (threads - 1)).values()
+            *times, own, with_pairs = interleave(
+                calls, rounds=7, pause=0.1 * (threads - 1)
+            ).values()
             cells = [name, str(length), str(threads), *(f"{1e3 * t:.1f}" for t in (own, *times))]
-            cells += [f"{min(among) / own:.2f}x" for among in (times[:3], times)]
+            cells += [f"{min(times) / time:.2f}x" for time in (own, with_pairs)]
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
@@ -75,7 +78,7 @@ def main() -> None:
     columns = (
         "Model | Tokens | Threads | QuantOpt | ORT static | ORT dynamic | ORT fused | OpenVINO"
     )
-    print(f"| {columns} | PyTorch | Over ORT | Over the best |\n|{' --- |' * 11}")
+    print(f"| {columns} | PyTorch | Over the best | With pairs |\n|{' --- |' * 11}")
     for name in LENGTHS:
         if args.only in name:
             measure(name, args.data, args.cache, args.target)

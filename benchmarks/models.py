@@ -16,8 +16,9 @@ import quantopt
 RESNET18 = "timm/resnet18.a1_in1k"
 RESNET50 = "timm/resnet50.a1_in1k"
 MOBILENET = "timm/mobilenetv2_100.ra_in1k"
+EFFICIENTNET = "timm/efficientnet_b0.ra_in1k"
 VIT = "google/vit-base-patch16-224"
-IMAGE_MODELS = [RESNET18, RESNET50, MOBILENET, VIT]
+IMAGE_MODELS = [RESNET18, RESNET50, MOBILENET, EFFICIENTNET, VIT]
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DISTILGPT2 = "distilbert/distilgpt2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

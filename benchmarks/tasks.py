@@ -62,10 +62,12 @@ def locate_module(folder: Path, stem: str) -> Path:
     return folder / f"{stem}_{build}.mlirbc"
 
 
-def quantize(task: Task, cache: Path) -> quantopt.Model:
-    """With default options. The accuracy and latency benchmarks share one module for each build."""
-    if not (path := locate_module(cache / task.name, "quantopt")).exists():
-        models.convert(task.name, task.module).quantize(task.calibration).save(path)
+def quantize(task: Task, cache: Path, headroom: str = "auto") -> quantopt.Model:
+    """Other options are the defaults. All benchmarks of one build share the module."""
+    if not (path := locate_module(cache / task.name, f"quantopt_{headroom}")).exists():
+        models.convert(task.name, task.module).quantize(task.calibration, headroom=headroom).save(
+            path
+        )
     return quantopt.load(path)
 
 
