@@ -14,6 +14,8 @@ quantopt_add_library(QuantOptCodeGen IR
   CPU/LayerKernel.cpp
   CPU/Loops.cpp
   CPU/Outliers.cpp
+  CPU/Pairing.cpp
+  CPU/RegisterTile.cpp
   CPU/Rotation.cpp
   CPU/RowKernel.cpp
   CPU/Speculation.cpp
@@ -24,10 +26,13 @@ quantopt_add_library(QuantOptCodeGen IR
   Emit/Buffers.cpp
   Emit/CallingConvention.cpp
   Emit/Closure.cpp
-  Emit/EmitCode.cpp
+  Emit/Destinations.cpp
+  Emit/EmitKernels.cpp
+  Emit/EmitPass.cpp
   Emit/Emitter.cpp
   Emit/ExpandMath.cpp
   Emit/LayerFrame.cpp
+  Emit/LinkRuntime.cpp
   Emit/LoopNest.cpp
   Emit/LowerToLLVM.cpp
   Emit/Runtime.cpp

@@ -17,16 +17,27 @@ static constexpr int64_t kMinWeights = 512;
 /// A deeper layer needs 64-bit sums.
 static constexpr int64_t kMaxDepth = INT32_MAX / (UINT8_MAX * 128);
 
+/// Refers to `shape`, which is that of the layer's weights.
+static LayerGeometry getGeometry(const Contraction &layer,
+                                 ArrayRef<int64_t> shape) {
+  return {.groups = layer.groups,
+          .taps = shape.take_front(layer.strides.size()),
+          .strides = layer.strides,
+          .dilations = layer.dilations};
+}
+
 bool quantopt::needsHeadroom(const Contraction &layer) {
   SmallVector<int64_t> shape = layer.weights.getLayerShape();
-  LayerGeometry geometry{.groups = layer.groups,
-                         .taps =
-                             ArrayRef(shape).take_front(layer.strides.size()),
-                         .strides = layer.strides,
-                         .dilations = layer.dilations};
   int64_t channels = layer.getGroupChannels();
   // Depthwise and Winograd layers multiply words.
   return channels > 1 && layer.getDepth() <= kMaxDepth &&
          llvm::product_of(shape) >= kMinWeights &&
-         !cpu::favoursWinograd(geometry, channels, layer.init.getLayerShape());
+         !cpu::favoursWinograd(getGeometry(layer, shape), channels,
+                               layer.init.getLayerShape());
+}
+
+bool quantopt::canPairProducts(const Contraction &layer) {
+  SmallVector<int64_t> shape = layer.weights.getLayerShape();
+  return cpu::favoursPairing(getGeometry(layer, shape),
+                             layer.getGroupChannels(), shape.back());
 }

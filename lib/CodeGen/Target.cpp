@@ -28,7 +28,7 @@ static constexpr DotInstruction kAvx2Instructions[] = {
 };
 
 // LLVM has one name for both encodings, and fuses `vpmaddwd` with its addition
-// by itself.
+// where it expects a gain.
 static constexpr DotInstruction kAvxVnniInstructions[] = {
     {/*isFloat=*/false, 8, 32, 4, "llvm.x86.avx512.vpdpbusd.256",
      /*takesSums=*/true, /*widening=*/{}, /*takesUnsigned=*/true},
@@ -82,10 +82,17 @@ static constexpr CPUIDBits kAvxVnniBits = {0x20, 0, 0x10, 0x6};
 // AVX-512 F, DQ, BW and VL are bits 16, 17, 30 and 31, and VNNI is bit 11 of
 // ecx. Their registers are bits 5 to 7.
 static constexpr CPUIDBits kAvx512VnniBits = {0xC0030020, 0x800, 0, 0xE6};
+// No earlier core has both AVX-VNNI and VP2INTERSECT, which is bit 8 of edx.
+static constexpr CPUIDBits kZen5Bits = {0xC0030020, 0x800, 0x10, 0xE6, 0x100};
 
 /// The x86 targets from fastest to most portable, which `host` and `getList`
 /// rely on. Then come `reference`, Arm and the GPUs.
 static const Target kTargets[] = {
+    {"zen5",
+     "+avx2,+fma,+f16c,+avx512f,+avx512dq,+avx512bw,+avx512vl,+avx512vnni,"
+     "+avxvnni,+avx512vp2intersect",
+     kZen5Bits, 512, 32, kAvx512VnniInstructions, "llvm.x86.avx512.pshuf.b.512",
+     /*hasSparePipes=*/true},
     {"avx512-vnni",
      "+avx2,+fma,+f16c,+avx512f,+avx512dq,+avx512bw,+avx512vl,+avx512vnni",
      kAvx512VnniBits, 512, 32, kAvx512VnniInstructions,
@@ -161,14 +168,16 @@ llvm::Expected<Target> Target::get(StringRef name) {
     if (StringRef settings = name;
         target.isGPU() && settings.consume_front((target.name + ":").str()))
       return gpu_kernels::applyVariant(target, settings);
-    if (target.name.ends_with("vnni") &&
+    if (target.features.contains("vnni") &&
         name == (target.name + "-emulated").str())
       return Target{target.name,
                     "",
                     {},
                     target.vectorBits,
                     target.numVectorRegisters,
-                    kEmulatedVnniInstructions};
+                    kEmulatedVnniInstructions,
+                    /*byteShuffle=*/{},
+                    target.hasSparePipes};
     known += ", " + target.name.str();
   }
   return llvm::createStringError("unknown target '" + name +
@@ -184,7 +193,7 @@ FailureOr<Target> Target::get(StringRef name, MLIRContext *context) {
 
 llvm::Expected<SmallVector<std::string>> Target::getList(StringRef names) {
   if (names == kAllX86Targets)
-    names = "avx512-vnni,avx-vnni,avx2,generic";
+    names = "zen5,avx512-vnni,avx-vnni,avx2,generic";
   // By their place in the table, which also drops any that are named twice.
   std::map<const Target *, std::string> sorted;
   for (StringRef name : llvm::split(names, ',')) {

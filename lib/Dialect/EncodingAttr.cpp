@@ -151,6 +151,12 @@ EncodingAttr EncodingAttr::withAxes(ArrayRef<int64_t> axes) const {
              getZeroPoints());
 }
 
+EncodingAttr EncodingAttr::withRange(int64_t min, int64_t max) const {
+  return get(getContext(), getKind(), getBits(), getIsSigned(), min, max,
+             getAxes(), getBlock(), getScaleKind(), getScales(),
+             getZeroPoints());
+}
+
 //===----------------------------------------------------------------------===//
 // Verification
 //===----------------------------------------------------------------------===//

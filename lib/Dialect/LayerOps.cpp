@@ -160,6 +160,17 @@ LogicalResult quantopt::detail::verifyWeightParams(Operation *op,
   return params.verifyCodes([&] { return op->emitOpError(); }, weights);
 }
 
+/// Whether the input is i8, in any range, with a scale for each `size`
+/// channels.
+static bool hasRowScales(MatmulOp op, int64_t size = EncodingAttr::kWholeAxis) {
+  EncodingAttr input = op.getInputParamsAttr();
+  return input && input.getBits() == 8 && input.getIsSigned() &&
+         input.hasScaleTensor() &&
+         input.withRange(-INT8_MAX, INT8_MAX) ==
+             EncodingAttr::getForRows(op.getContext(),
+                                      op.getInput().getType().getRank(), size);
+}
+
 /// Whether the encodings are a pair that matmul_c10 allows.
 static bool hasScaledEncodings(MatmulOp op) {
   EncodingAttr input = op.getInputParamsAttr();
@@ -170,8 +181,7 @@ static bool hasScaledEncodings(MatmulOp op) {
            getElementTypeOrSelf(op.getWeights()).isInteger(8) &&
            op.getGeometry().batchRank == 0;
   return op.getScales().size() == 1 && !op.getPacked() && weights &&
-         input == EncodingAttr::getForRows(op.getContext(), type.getRank()) &&
-         ShapedType::isStatic(type.getShape().back());
+         hasRowScales(op) && ShapedType::isStatic(type.getShape().back());
 }
 
 /// Checks matmul_c11.
@@ -192,10 +202,7 @@ static LogicalResult verifyGroups(MatmulOp op) {
   MLIRContext *context = op.getContext();
   BlockLayout groups{params.getBlockShape(shape)};
   if (!input.getElementType().isInteger(8) ||
-      !llvm::is_contained(
-          {EncodingAttr::getForRows(context, input.getRank()),
-           EncodingAttr::getForRows(context, input.getRank(), groups.block[0])},
-          op.getInputParamsAttr()))
+      !(hasRowScales(op) || hasRowScales(op, groups.block[0])))
     return op.emitOpError("expected an input of i8, with a scale for each row "
                           "or for each group of the weights");
 

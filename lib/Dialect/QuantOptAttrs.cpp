@@ -59,7 +59,7 @@ LogicalResult FormatAttr::verify(EmitErrorFn emitError, unsigned version) {
 
 LogicalResult KernelAttr::verify(EmitErrorFn emitError, KernelKind kind,
                                  unsigned operandBits, unsigned runSteps,
-                                 unsigned denseBits, uint64_t) {
+                                 unsigned denseBits, uint64_t, bool paired) {
   // kernel_c1
   if (!llvm::is_contained({8u, 16u, 32u, 64u}, operandBits) || denseBits > 8)
     return emitError() << "expected operands of 8, 16, 32 or 64 bits, and at "
@@ -69,6 +69,10 @@ LogicalResult KernelAttr::verify(EmitErrorFn emitError, KernelKind kind,
       (runSteps > 0 && (kind != KernelKind::Panels || operandBits != 8)))
     return emitError() << "expected run_steps of at most " << Runs::kMaxSteps
                        << ", and only for panels of bytes";
+  if (paired && (operandBits != 8 || runSteps > 0 ||
+                 (kind != KernelKind::Panels && kind != KernelKind::Groups)))
+    return emitError() << "expected only panels or groups of bytes to be "
+                          "paired, and no runs";
   return success();
 }
 

@@ -141,6 +141,8 @@ LogicalResult QuantOptDialect::verifyOperationAttribute(Operation *op,
   if (name == kTargetAttr)
     return require(isModule && isa<TargetAttr>(value),
                    "a #quantopt.target on a module");
+  if (name == kNextPassAttr)
+    return require(isModule && isa<StringAttr>(value), "a string on a module");
   if (name == kSizesOnlyAttr)
     return require(isFunction && isa<UnitAttr>(value), "a unit on a function");
   if (name == kStatusAttr)

@@ -44,6 +44,7 @@ static void buildPreparation(OpPassManager &pm, StringRef target) {
 
 void quantopt::buildLowering(OpPassManager &pm, const BackEndOptions &options) {
   buildPreparation(pm, options.target);
+  buildSelectKernels(pm, options);
   buildEmitCode(pm, options);
   pm.addPass(createLowerToLLVMPass({options.target}));
 }
@@ -69,12 +70,16 @@ FailureOr<LoweredModule> quantopt::lower(ModuleOp module,
     return failure();
   FailureOr<Interface> interface = Interface::get(*copy, options.name);
   if (failed(interface) ||
-      failed(run([&](OpPassManager &pm) { buildEmitCode(pm, options); })))
+      failed(run([&](OpPassManager &pm) { buildSelectKernels(pm, options); })))
+    return failure();
+  // From here on the module is large, and two dozen passes follow. Verifying it
+  // after each would add much to the time to compile.
+  auto buildEmit = [&](OpPassManager &pm) { buildEmitCode(pm, options); };
+  if (failed(StepScope::runPasses(*copy, buildEmit, /*verifies=*/false)) ||
+      failed(verify(*copy)))
     return failure();
   if (cache)
     cache->share(*copy);
-  // The module is now at its largest, and a dozen passes follow. Verifying it
-  // after each would add much to the time to compile.
   auto buildLast = [&](OpPassManager &pm) {
     pm.addPass(createLowerToLLVMPass({options.target}));
     if (copy->lookupSymbol(kKernelsSymbol))

@@ -8,6 +8,7 @@
 
 #include "Compile.h"
 #include "Library.h"
+#include "QuantOpt/Dialect/QuantOptOps.h"
 #include "QuantOpt/Execution/Executable.h"
 #include "QuantOpt/Support/Files.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -192,6 +193,19 @@ static Error write(Library library, StringRef path, const Target &target) {
   return Error::success();
 }
 
+/// Whether the input of some layer leaves room for paired products.
+static bool hasNarrowInputs(ModuleOp module) {
+  // Weights of 4 bits take this much of a byte's range.
+  constexpr int64_t kMinSpare = 15;
+  WalkResult result = module.walk([](LayerOpInterface layer) {
+    EncodingAttr input = layer.getInputParamsAttr();
+    return input && input.getMax() - input.getMin() + kMinSpare <= UINT8_MAX
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  });
+  return result.wasInterrupted();
+}
+
 LogicalResult quantopt::exportModule(ModuleOp module, StringRef path,
                                      const ExportOptions &options) {
   MLIRContext *context = module.getContext();
@@ -204,6 +218,9 @@ LogicalResult quantopt::exportModule(ModuleOp module, StringRef path,
   if (failed(diagnose(Target::getList(options.targets).moveInto(targets),
                       context)))
     return failure();
+  // Otherwise the two would have the same code.
+  if (llvm::is_contained(targets, "avx512-vnni") && !hasNarrowInputs(module))
+    llvm::erase(targets, "zen5");
   Target target = llvm::cantFail(Target::get(targets.front()));
   if (path.ends_with(".ptx"))
     return target.isGPU()

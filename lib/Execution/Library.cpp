@@ -103,8 +103,9 @@ LogicalResult LibraryBuilder::addTarget(size_t number) {
     return failure();
   library.interface = lowered->interface;
   llvm::StringMap<WeightStore::Place> places = storeConstants(*lowered->module);
-  auto [ebx, ecx, eax, savedState] = llvm::cantFail(Target::get(name)).cpuid;
-  manifest.variants[number] = {ebx, ecx, eax, savedState, 0, 0};
+  auto [ebx, ecx, eax, savedState, edx] =
+      llvm::cantFail(Target::get(name)).cpuid;
+  manifest.variants[number] = {ebx, ecx, eax, savedState, edx, 0, 0, 0};
   weights.finishTarget(manifest.variants[number]);
 
   llvm::IRBuilder<> b(library.code->getContext());

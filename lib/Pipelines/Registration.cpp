@@ -70,6 +70,18 @@ struct PackFlags : PassPipelineOptions<PackFlags> {
   Option<bool> remarks{*this, "remarks", desc("See --quantopt-pack-weights")};
 };
 
+struct EmitFlags : PassPipelineOptions<EmitFlags> {
+  BackEndOptions defaults;
+
+  Option<std::string> target{*this, "target", desc("The CPU or GPU to run on"),
+                             llvm::cl::init(defaults.target)};
+  Option<std::string> name{*this, "name", desc("See --quantopt-link-runtime"),
+                           llvm::cl::init(defaults.name)};
+  Option<bool> batches{*this, "batches", desc("See --quantopt-link-runtime"),
+                       llvm::cl::init(defaults.batches)};
+  Option<bool> profile{*this, "profile", desc("See --quantopt-emit-kernels")};
+};
+
 struct LoweringFlags : PassPipelineOptions<LoweringFlags> {
   BackEndOptions defaults;
 
@@ -212,6 +224,15 @@ static void registerBackEnd() {
       [](OpPassManager &pm, const LoweringFlags &flags) {
         buildImport(pm);
         buildSelectKernels(pm, flags.get("host"));
+      });
+  PassPipelineRegistration<EmitFlags>(
+      "quantopt-emit-code",
+      "Emits the selected kernels, their memory and the C interface",
+      [](OpPassManager &pm, const EmitFlags &flags) {
+        buildEmitCode(pm, {.target = flags.target,
+                           .name = flags.name,
+                           .profile = flags.profile,
+                           .batches = flags.batches});
       });
   PassPipelineRegistration<LoweringFlags>(
       "quantopt-lower-to-cpu", "Lowers a module to the LLVM dialect",

@@ -165,6 +165,11 @@ func.func private @kernel_c2_words() attributes {value = #quantopt.kernel<panels
 
 // -----
 
+// expected-error @+1 {{expected only panels or groups of bytes to be paired}}
+func.func private @kernel_c2_paired() attributes {value = #quantopt.kernel<panels, operand_bits = 16, paired = true>}
+
+// -----
+
 func.func @kernel_c3_not_packed(%x: tensor<2x2xf32>) {
   // expected-error @+1 {{on a packed layer that can take it}}
   %0 = quantopt.matmul "l" %x, %x {quantopt.kernel = #quantopt.kernel<panels, operand_bits = 32>}

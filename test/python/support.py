@@ -18,6 +18,7 @@ VNNI_TARGETS = [
     target if target.replace("-", "_") in CPU_FLAGS else f"{target}-emulated"
     for target in ("avx-vnni", "avx512-vnni")
 ]
+ZEN5 = "zen5" if {"avx_vnni", "avx512_vp2intersect"} <= {*CPU_FLAGS} else "zen5-emulated"
 needs_avx2 = pytest.mark.skipif(not HAS_AVX2, reason="this CPU has no AVX2")
 VECTOR_TARGETS = ["generic", "avx2"] if HAS_AVX2 else ["generic"]
 CPU_TARGETS = ["reference", "generic", pytest.param("avx2", marks=needs_avx2)]

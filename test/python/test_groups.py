@@ -11,6 +11,7 @@ from paths import ROOT
 from support import (
     CPU_TARGETS,
     VNNI_TARGETS,
+    ZEN5,
     build_model,
     constant,
     each_target,
@@ -143,7 +144,7 @@ def test_other_casts_agree_with_their_folder(element, scale, most):
     assert (errors <= most * np.abs(cut(x[usual], 20)).max(-1)).all()
 
 
-def make_grouped_layer(element, depth, columns, size, rows, by_group):
+def make_grouped_layer(element, depth, columns, size, rows, by_group, top=127):
     """Returns a layer with random codes, and a NumPy function that says what it computes."""
     rng = np.random.default_rng(size)
     groups, bits = (
@@ -173,7 +174,7 @@ def make_grouped_layer(element, depth, columns, size, rows, by_group):
     tables = {"%codes": signless(codes), "%scales": scales}
     tables |= {"%points": signless(zero_points)} if element[0] == "u" else {}
     blocks = f"axes = [0, 1], block = [1, {size}]" if by_group else "axes = [0]"
-    encoding = f"<i8 in [-127, 127], {blocks}, scale = f32>"
+    encoding = f"<i8 in [-{top}, {top}], {blocks}, scale = f32>"
     encoded = f"{tensor((rows, depth), np.int8)}, {tensor((rows, groups if by_group else 1))}"
     body = "\n".join(f"{name} = {constant(array)}" for name, array in tables.items())
     body += f"""
@@ -194,8 +195,8 @@ def make_grouped_layer(element, depth, columns, size, rows, by_group):
     def compute(x):
         parts = cut(x, size if by_group else depth)
         largest = np.maximum(np.abs(parts).max(-1), F32(1e-8))
-        q = np.rint(parts * (F32(127) / largest[..., None])).reshape(len(x), -1)[:, :depth]
-        steps, total = largest / F32(127), np.zeros((len(x), columns), F32)
+        q = np.rint(parts * (F32(top) / largest[..., None])).reshape(len(x), -1)[:, :depth]
+        steps, total = largest / F32(top), np.zeros((len(x), columns), F32)
         for group in range(groups):
             own = slice(group * size, (group + 1) * size)
             sums = np.int64(q[:, own]) @ (np.int64(levels[own]) - zero_points[group])
@@ -243,6 +244,26 @@ def test_exported_layers_are_exact(case, target):
     for rows in [case[4]] if case[4] else [1, 7, 35]:
         x = normal(rows, case[1], seed=rows)
         check_guarded(model, model.compile("reference").inputs, [x], compute(x), target)
+
+
+@pytest.mark.parametrize(
+    ("case", "is_paired"),
+    [
+        (("i4", 256, 130, 32, None, False, 120), True),
+        (("i5", 160, 128, 64, None, True, 112), True),
+        (("e2m1", 128, 150, 1000, 40, False, 112), True),
+        (("i5", 128, 128, 32, None, False, 113), False),
+        (("i4", 144, 128, 48, None, False, 112), False),
+        (("u4", 128, 128, 32, None, False, 112), False),
+    ],
+)
+def test_paired_groups_are_exact(case, is_paired):
+    model, compute = make_grouped_layer(*case)
+    assert ("paired = true" in str(model.transform("quantopt-pack{target=zen5}"))) == is_paired
+    x = normal(case[4] or 141, case[1])
+    x[:20] = np.sign(x[:20])
+    np.testing.assert_array_equal(model.compile("reference")(x), compute(x))
+    check_guarded(model, model.compile("generic").inputs, [x], compute(x), ZEN5)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import VECTOR_TARGETS, VNNI_TARGETS, build_model, may_miss_budget, relative_error
+from torch_support import Function
 
 import quantopt
 from quantopt.importers import graph as g
@@ -162,15 +163,6 @@ def test_running_totals(shape, axis):
         np.testing.assert_array_equal(function(x), np.float32(np.cumsum(x, axis, np.float64)))
 
 
-class Call(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
 @pytest.mark.parametrize(
     "function",
     [
@@ -184,7 +176,7 @@ class Call(torch.nn.Module):
 )
 def test_against_pytorch(function):
     x = torch.randn(2, 12, 40, 37, generator=torch.manual_seed(0))
-    actual = quantopt.from_torch(Call(function), (x,), check=False).compile()(x)
+    actual = quantopt.from_torch(Function(function), (x,), check=False).compile()(x)
     np.testing.assert_allclose(actual, function(x), 1e-4, 1e-4)
 
 

@@ -15,7 +15,8 @@ HELP = subprocess.run(["quant-opt", "--help"], capture_output=True, text=True, c
 PASSES = sorted(set(re.findall(r"^\s+(--quantopt-[\w-]+)", HELP, re.MULTILINE)))
 #: These refuse a plain module, and their lit tests give them what they take.
 NEEDS_EARLIER_PASSES = re.compile(
-    "check-(integer-only|selected)|embed|emit|keep-caches|to-llvm|report|to-tosa"
+    "check-(integer-only|selected)|embed|emit|keep-caches|to-llvm|report|to-tosa|link-runtime"
+    "|lower-state|place-results|bufferize|calling-convention|scratch|merge-kernels|finish-module"
 )
 #: These change a model's interface, need its casts and scales expanded first, or form ops that
 #: only the emitter takes.

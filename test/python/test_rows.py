@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from guarded import ARM_TARGETS, check_guarded
 from support import VECTOR_TARGETS, VNNI_TARGETS, may_miss_budget
+from torch_support import Function
 
 import quantopt
 
@@ -13,15 +14,6 @@ torch = pytest.importorskip("torch", reason="needs PyTorch")
 F = torch.nn.functional
 FREE = torch.export.Dim.DYNAMIC
 SEEDS = range(int(os.environ.get("QUANTOPT_GRAPHS", "12")))
-
-
-class Function(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def select(model):

@@ -12,6 +12,7 @@ from support import (
     HAS_AVX2,
     VECTOR_TARGETS,
     VNNI_TARGETS,
+    ZEN5,
     Params,
     constant,
     convolve,
@@ -25,7 +26,9 @@ from support import (
 import quantopt
 
 
-def build(x, w, stride=1, dilation=1, pad=0, zero_point=0, weight_zero_point=0, dynamic=()):
+def build(
+    x, w, stride=1, dilation=1, pad=0, zero_point=0, weight_zero_point=0, dynamic=(), codes=None
+):
     """Returns a layer that gives its sums, and what those must be."""
     rank, groups = w.ndim - 2, x.shape[-1] // w.shape[-2]
     centered = np.int64(x) - zero_point, np.int64(w) - weight_zero_point
@@ -41,10 +44,13 @@ def build(x, w, stride=1, dilation=1, pad=0, zero_point=0, weight_zero_point=0, 
         tensor([None if dim in dynamic else size for dim, size in enumerate(a.shape)], a.dtype)
         for a in (x, expected)
     )
+    encoding = format(Params(x.dtype, 1.0, zero_point))
+    if codes:
+        encoding = encoding.replace(",", f" in {codes},", 1)
     body = f"""
         %w = {constant(w)}
         %y = quantopt.{"conv" if rank else "matmul"} "layer" %x, %w {{{attributes if rank else ""}
-            input_params = #quantopt.encoding{Params(x.dtype, 1.0, zero_point)},
+            input_params = #quantopt.encoding{encoding},
             weight_params = #quantopt.encoding{Params(w.dtype, 1.0, weight_zero_point)}}}
             : {x_type}, {type_of(w)} -> {y_type} {{
         ^bb0(%sum: i32):
@@ -53,10 +59,10 @@ def build(x, w, stride=1, dilation=1, pad=0, zero_point=0, weight_zero_point=0, 
     return quantopt.parse(function({"x": x_type}, y_type, body)), expected
 
 
-def pack(model, options=""):
-    """Returns the module packed for AVX2, and the remark on its layer."""
+def pack(model, options="", target="avx2"):
+    """Returns the packed module, and the remark on its layer."""
     with contextlib.redirect_stderr(io.StringIO()) as remarks:
-        packed = model.transform(f"quantopt-pack{{target=avx2 remarks {options}}}")
+        packed = model.transform(f"quantopt-pack{{target={target} remarks {options}}}")
     return packed, remarks.getvalue()
 
 
@@ -113,6 +119,41 @@ def test_rows_that_may_be_single_avoid_outliers(dynamic, strategy):
     w[np.arange(2048) % 512 < 2] = 70
     x = rng.integers(0, 256, (128, 2048), np.uint8)
     assert strategy in pack(build(x, w, dynamic=dynamic)[0])[1]
+
+
+PAIRED = {
+    "signed": (np.int8, [-63, 63], (-65, 64), (37, 144), (144, 130), {"dynamic": (0,)}),
+    "one row": (np.int8, [-112, 112], (-16, 15), (1, 128), (128, 128), {"dynamic": (0,)}),
+    "unsigned": (np.uint8, [0, 127], (-64, 64), (50, 256), (256, 161), {"zero_point": 9}),
+    "padded": (np.uint8, [40, 140], (-78, 77), (2, 5, 7, 16), (3, 3, 16, 128), {"pad": 1}),
+    "dilated": (np.int8, [-128, 0], (-64, 63), (1, 30, 48), (3, 48, 140), {"dilation": 2}),
+}
+
+
+@pytest.mark.parametrize("case", PAIRED)
+def test_paired_products_at_their_bound(case):
+    dtype, codes, (lowest, highest), x_shape, w_shape, window = PAIRED[case]
+    rng = np.random.default_rng(0)
+    x, w = dtype(rng.choice(codes, x_shape)), np.int8(rng.choice([lowest, highest], w_shape))
+    window = {"codes": codes, "zero_point": codes[0], **window}
+    model, expected = build(x, w, **window)
+    packed, remark = pack(model, target="zen5")
+    assert "paired products" in remark
+    for run in (model.compile(ZEN5, 2), packed.compile(ZEN5, 1), packed.compile("generic")):
+        np.testing.assert_array_equal(run(signless(x)), expected)
+    check_guarded(model, run.inputs, [x], expected, ZEN5)
+    for past in (lowest - 1, highest + 1):
+        w.flat[-1] = past
+        assert "byte dot products" in pack(build(x, w, **window)[0], target="zen5")[1]
+
+
+def test_a_false_claim_of_pairing_is_not_believed():
+    x, w = np.full((9, 128), 127, np.uint8), np.full((128, 128), 100, np.int8)
+    model, expected = build(x, w, codes=[0, 127])
+    text = str(pack(model, target="zen5")[0])
+    forged = text.replace("products = 128>", "products = 128, paired = true>")
+    assert forged != text
+    np.testing.assert_array_equal(quantopt.parse(forged).compile(ZEN5)(signless(x)), expected)
 
 
 def test_many_outliers_take_widened_operands():

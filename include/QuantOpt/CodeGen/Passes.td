@@ -216,22 +216,106 @@ def CheckSelectedPass : Pass<"quantopt-check-selected", "ModuleOp"> {
 // Emitting code
 //===----------------------------------------------------------------------===//
 
-def EmitCodePass : Pass<"quantopt-emit-code", "ModuleOp"> {
-  let summary = "Emits vector kernels, their memory and the C interface";
+// `--quantopt-emit-code` runs these passes, in this order.
+class EmitPass<string flag> : Pass<flag, "ModuleOp"> {
+  let dependentDialects = CodeGenDialects;
+}
+
+def ProfileOption : Option<"profile", "profile", "bool", "false",
+                           "On a CPU, call quantopt_profile before each kernel">;
+
+def LinkRuntimePass : EmitPass<"quantopt-link-runtime"> {
+  let summary = "Adds the runtime, and gives each entry point its context";
   let description = [{
-    Takes the result of `--quantopt-select-kernels`. Each kernel becomes a
-    function that the thread pool calls, or for a GPU a function in a
-    `gpu.module` that the host launches. Identical ones are merged.
+    Takes the result of `--quantopt-select-kernels`. It is the first pass of
+    `--quantopt-emit-code`. The others read the target from the module, whose
+    attribute `quantopt.next_pass` keeps them in order.
   }];
   let options = [
     TargetOption,
     NameOption,
-    Option<"profile", "profile", "bool", "false",
-           "On a CPU, call quantopt_profile before each kernel">,
     Option<"batches", "batches", "bool", "true",
            "On a CPU, let the calls of a module with caches run in batches">
   ];
-  let dependentDialects = CodeGenDialects;
+}
+
+def LowerStatePass : EmitPass<"quantopt-lower-state"> {
+  let summary = "Moves the globals into memory of the context";
+  let description = [{
+    A cache gets room for its capacity, and an append becomes a copy to the end of
+    the filled part. Other state is written when the call ends, so a call that
+    fails changes nothing.
+  }];
+}
+
+def PlaceResultsPass : EmitPass<"quantopt-place-results"> {
+  let summary = "Has kernels write straight into paddings, concatenations and caches";
+  let description = [{
+    A padding or a concatenation becomes one buffer, with a copy into each of its
+    parts. The part, or the free end of a cache, then moves ahead of the layer, row
+    kernel or elementwise op that computes the tensor, and so becomes that kernel's
+    destination. A tensor that has another user is still copied, and so is the
+    result of a layer on a GPU.
+  }];
+}
+
+def EmitKernelsPass : EmitPass<"quantopt-emit-kernels"> {
+  let summary = "Replaces the ops of the quantopt dialect with their kernels";
+  let description = [{
+    Each layer takes the kernel that its `quantopt.kernel` names. On a CPU, the
+    kernels of a transformer's repeated blocks are emitted once.
+  }];
+  let options = [ProfileOption];
+}
+
+def BufferizePass : EmitPass<"quantopt-bufferize"> {
+  let summary = "Replaces tensors with buffers, and constants with globals";
+  let description = [{
+    Runs upstream's one-shot bufferization. The inputs are never written, and a
+    loop keeps the tensors that it carries in the same buffers.
+  }];
+}
+
+def ApplyCallingConventionPass : EmitPass<"quantopt-apply-calling-convention"> {
+  let summary = "Gives each entry point its C signature";
+  let description = [{
+    An entry point takes the context, each input's address and dynamic sizes, and
+    each result's address. It returns a status. A result that has an allocation of
+    its own is computed in the caller's buffer.
+  }];
+}
+
+def AssignScratchPass : EmitPass<"quantopt-assign-scratch"> {
+  let summary = "Replaces allocations with scratch memory of the context";
+  let description = [{
+    Allocations that are never live together share memory. The context keeps it, so
+    a call allocates only if it needs more than all earlier calls.
+  }];
+}
+
+def EmitLoopsPass : EmitPass<"quantopt-emit-loops"> {
+  let summary = "Replaces structured ops with kernels, and outlines all kernels";
+  let description = [{
+    Each kernel becomes a function that the thread pool calls, or that the host
+    launches on a GPU.
+  }];
+  let options = [ProfileOption];
+}
+
+def MergeKernelsPass : EmitPass<"quantopt-merge-kernels"> {
+  let summary = "Keeps one of each set of identical kernels";
+  let description = [{
+    It canonicalizes first, and also erases an assertion that repeats an earlier
+    one.
+  }];
+}
+
+def FinishModulePass : EmitPass<"quantopt-finish-module"> {
+  let summary = "Adds the entry points for batches, or gathers the kernels of a GPU";
+  let description = [{
+    On a CPU, each entry point of a module with caches gets a second one, which
+    runs a batch of calls. On a GPU, the kernels move into a `gpu.module`.
+  }];
 }
 
 def LowerToLLVMPass : Pass<"quantopt-lower-to-llvm", "ModuleOp"> {

@@ -48,6 +48,7 @@ struct CPUIDBits {
   /// That of subleaf 1.
   uint32_t eax;
   uint32_t savedState;
+  uint32_t edx = 0;
 };
 
 /// Bits of `AT_HWCAP` and `AT_HWCAP2`, in which Linux describes an Arm CPU.
@@ -79,6 +80,9 @@ struct Target {
   /// The intrinsic that looks each byte of a register up in a table of 16, if
   /// there is one.
   StringRef byteShuffle = {};
+  /// Whether the core adds bytes on other pipes than it multiplies them on, and
+  /// so gains from paired products.
+  bool hasSparePipes = false;
   /// For a GPU: ten times its major version plus its minor one, and LLVM's name
   /// for it.
   int computeCapability = 0;
@@ -125,6 +129,9 @@ struct Contraction;
 /// Whether the fastest AVX2 kernel for `layer` in int8 sums its products in 16
 /// bits, and so needs weights that leave headroom.
 bool needsHeadroom(const Contraction &layer);
+/// Whether `layer` in int8 would pair its products on a target with spare
+/// pipes, given codes of 7 bits.
+bool canPairProducts(const Contraction &layer);
 
 /// Any thread may call this, and any number of times.
 void initializeLLVMTargets();

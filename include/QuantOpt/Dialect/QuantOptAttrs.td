@@ -175,6 +175,7 @@ def QuantOpt_EncodingAttr : QuantOpt_Attr<"Encoding", "encoding"> {
     Grid getGrid(int64_t channel = 0) const;
     SmallVector<Grid> getGrids() const;
     EncodingAttr withAxes(ArrayRef<int64_t> axes) const;
+    EncodingAttr withRange(int64_t min, int64_t max) const;
 
     /// The next four need a tensor of scales.
     BlockFormat getBlockFormat() const;
@@ -387,7 +388,8 @@ def QuantOpt_KernelAttr : QuantOpt_Attr<"Kernel", "kernel"> {
     bytes into 16-bit sums, it widens those after `run_steps` instructions, and
     takes weights of more than `dense_bits` from a sparse matrix. `products`
     counts the terms of a sum before packing added zeros, and is 0 if that is
-    not known.
+    not known. A `paired` kernel adds inputs to weights before it multiplies, which
+    saves a quarter of the multiplications.
 
     ```mlir
     #quantopt.kernel<panels, operand_bits = 8, run_steps = 2, products = 576>
@@ -396,7 +398,8 @@ def QuantOpt_KernelAttr : QuantOpt_Attr<"Kernel", "kernel"> {
     Constraints:
 
     - (C1) `operand_bits` is 8, 16, 32 or 64, and `dense_bits` at most 8.
-    - (C2) `run_steps` is at most 2, and goes with panels of bytes.
+    - (C2) `run_steps` is at most 2, and goes with panels of bytes. `paired` goes
+      with panels or groups of bytes.
     - (C3) The op is a packed layer. Only a convolution is `depthwise`, and only
       one with 3x3 taps is `winograd`. Only a matrix product has `groups`.
   }];
@@ -404,9 +407,10 @@ def QuantOpt_KernelAttr : QuantOpt_Attr<"Kernel", "kernel"> {
     EnumParameter<QuantOpt_KernelKind>:$kind, "unsigned":$operand_bits,
     DefaultValuedParameter<"unsigned", "0">:$run_steps,
     DefaultValuedParameter<"unsigned", "8">:$dense_bits,
-    DefaultValuedParameter<"uint64_t", "0">:$products);
+    DefaultValuedParameter<"uint64_t", "0">:$products,
+    DefaultValuedParameter<"bool", "false">:$paired);
   let assemblyFormat = [{
-    `<` $kind `,` struct($operand_bits, $run_steps, $dense_bits, $products) `>`
+    `<` $kind `,` struct($operand_bits, $run_steps, $dense_bits, $products, $paired) `>`
   }];
 }
 

@@ -37,6 +37,7 @@ def QuantOpt_Dialect : Dialect {
     | `quantopt.narrow` | a product of two activations | within attention, it may run in 16 bits |
     | `quantopt.kernel` | a packed layer | the kernel that it takes on a CPU |
     | `quantopt.target` | a module | the target that its kernels were selected for |
+    | `quantopt.next_pass` | a module | the pass of `--quantopt-emit-code` that has to run next |
     | `quantopt.sizes_only` | a function | it reads only the sizes of its arguments |
     | `quantopt.panels` | a global | the shape of its bytes, which may be packed weights |
     | `quantopt.status` | an assertion | what the compiled function returns if that fails |
@@ -63,6 +64,7 @@ def QuantOpt_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kNarrowAttr = "quantopt.narrow";
     static constexpr ::llvm::StringLiteral kKernelAttr = "quantopt.kernel";
     static constexpr ::llvm::StringLiteral kTargetAttr = "quantopt.target";
+    static constexpr ::llvm::StringLiteral kNextPassAttr = "quantopt.next_pass";
     static constexpr ::llvm::StringLiteral kSizesOnlyAttr = "quantopt.sizes_only";
     static constexpr ::llvm::StringLiteral kPanelsAttr = "quantopt.panels";
     static constexpr ::llvm::StringLiteral kStatusAttr = "quantopt.status";

@@ -69,8 +69,8 @@ struct BackEndOptions {
 
 /// Reduces a module to ops that each become one kernel.
 void buildSelectKernels(OpPassManager &pm, const BackEndOptions &options);
-/// From the result of `buildFrontEnd` to kernels and the functions that call
-/// them.
+/// From the result of `buildSelectKernels` to kernels and the functions that
+/// call them.
 void buildEmitCode(OpPassManager &pm, const BackEndOptions &options);
 
 } // namespace mlir::quantopt

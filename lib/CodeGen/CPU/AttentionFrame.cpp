@@ -267,8 +267,8 @@ Value AttentionFrame::maximum(Value largest, Value next) {
 }
 
 /// With `n` the nearest whole number to `x / ln 2`, this is `2^n` times a
-/// series in the rest. Nothing overflows, so it takes half the steps of
-/// `math.exp`.
+/// series in the rest. Nothing overflows, so it needs none of the clamps of
+/// `math.exp`. Its rounding also decides the results of saved modules.
 Value AttentionFrame::power(Value x, Value peak) {
   constexpr int kTerms = 7, kFractionBits = 23, kBias = 127;
   // Adding this rounds, and leaves `n` and the bias in the lowest bits.

@@ -5,7 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "AttentionPanel.h"
-#include "DotProduct.h"
+#include "RegisterTile.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -84,21 +84,21 @@ Values AttentionPanel::multiply(const DotInstruction &instruction,
           vector::ExtractStridedSliceOp::create(e, row, first, lanes, 1));
   registers = e.loop(
       e.index(0), numSteps, 1, registers, [&](Value step, ValueRange carried) {
-        Values columns, next;
-        for (int64_t first = 0; first < width; first += lanes)
-          columns.push_back(e.createOrFold<vector::BitCastOp>(
-              operands,
-              e.load(locate(panel, step, width, first), stored, lanes)));
-        for (Value row : rows) {
-          Value own = e.splat(
-              e.load(e.advance(row, word, e.mul(step, stepStride)), stored, 1),
-              lanes);
-          own = e.createOrFold<vector::BitCastOp>(operands, own);
-          for (Value column : columns)
-            next.push_back(
-                multiplyAdd(e, instruction, carried[next.size()], column, own));
-        }
-        return next;
+        auto loadColumns = [&](int64_t) {
+          Values columns;
+          for (int64_t first = 0; first < width; first += lanes)
+            columns.push_back(e.createOrFold<vector::BitCastOp>(
+                operands,
+                e.load(locate(panel, step, width, first), stored, lanes)));
+          return columns;
+        };
+        auto loadRow = [&](int64_t, int64_t row) {
+          Value address = e.advance(rows[row], word, e.mul(step, stepStride));
+          return e.createOrFold<vector::BitCastOp>(
+              operands, e.splat(e.load(address, stored, 1), lanes));
+        };
+        return RegisterTile{instruction, /*areColumnsFirst=*/true}.multiply(
+            e, carried, /*numSteps=*/1, loadColumns, loadRow);
       });
   return llvm::map_to_vector(llvm::seq(start.size()), [&](size_t row) {
     return e.concatenate(ArrayRef(registers).slice(kVectors * row, kVectors));

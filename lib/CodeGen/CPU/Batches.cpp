@@ -7,9 +7,9 @@
 #include "Batches.h"
 
 #include "../../Runtime/StateKind.h"
+#include "Emit/Destinations.h"
 #include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Dialect/Constants.h"
-#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -124,19 +124,7 @@ void cpu::RowPooling::pool(ArrayRef<Operation *> layers, Value context) {
                        ArrayRef(pooled).take_back(layers.size()))) {
     Value result = layer->getResult(0);
     result.replaceAllUsesWith(e.getTensor(own));
-    redirections.push_back(UnrealizedConversionCastOp::create(
-        e, TypeRange(), ValueRange{result, target}));
-  }
-}
-
-void cpu::RowPooling::redirectResults() {
-  for (UnrealizedConversionCastOp both : std::exchange(redirections, {})) {
-    auto result =
-        both.getInputs()[0].getDefiningOp<bufferization::ToTensorOp>();
-    IRRewriter rewriter(both);
-    rewriter.replaceOp(result.getBuffer().getDefiningOp(), both.getInputs()[1]);
-    rewriter.eraseOp(both);
-    rewriter.eraseOp(result);
+    copyToBuffer(e, result, target)->moveAfter(layers.back());
   }
 }
 
@@ -169,5 +157,5 @@ void cpu::addBatchFunction(func::FuncOp entry, Runtime &runtime) {
   operands.push_back(e.index(std::ssize(arguments) + 1));
   operands.push_back(
       func::ConstantOp::create(e, caller.getFunctionType(), caller.getName()));
-  func::ReturnOp::create(e, runtime.call(e, "quantopt_run_batch", operands));
+  func::ReturnOp::create(e, runtime.call(e, kRunBatchSymbol, operands));
 }

@@ -20,14 +20,10 @@ public:
   /// each row of their results follows from constants and the same row of their
   /// operands.
   void pool(ArrayRef<Operation *> layers, Value context);
-  /// Has the kernels, once they are emitted, write where the runtime says.
-  void redirectResults();
 
 private:
   Runtime &runtime;
   int64_t numPooled = 0;
-  /// Each has a layer's result, and the buffer that is to take it.
-  SmallVector<UnrealizedConversionCastOp> redirections;
 };
 
 /// Adds the function that `EntryPoint::batchSymbol` describes. `entry` has its

@@ -9,6 +9,7 @@
 #include "Emit/Closure.h"
 #include "Emit/Twins.h"
 #include "Kernels.h"
+#include "Pairing.h"
 #include "Speculation.h"
 
 #include "QuantOpt/Analysis/Model.h"
@@ -99,10 +100,9 @@ namespace {
 
 class CPUBackEnd : public BackEnd {
 public:
-  CPUBackEnd(ModuleOp module, const Target &target, StringRef prefix,
-             bool profiles, bool batches)
-      : BackEnd(module, target, prefix, kRuntime), profiles(profiles),
-        batches(batches) {}
+  CPUBackEnd(ModuleOp module, const Target &target, bool profiles)
+      : BackEnd(module, target), profiles(profiles),
+        batches(runtime.hasSymbol(kRunBatchSymbol)) {}
 
   void prepareLayers(ArrayRef<LayerOpInterface> layers) override;
   void emitLayer(LayerOpInterface layer) override;
@@ -132,14 +132,12 @@ public:
 
   void emitGuess(GuessScalesOp op) override { cpu::emitGuess(op, runtime); }
 
-  void finishTensorOps() override {
-    twins.clear();
-    pooling.redirectResults();
-  }
+  void finishTensorOps() override { twins.clear(); }
 
-  void finishEntryPoint(func::FuncOp function) override {
+  void finish(ModuleOp module) override {
     if (batches)
-      cpu::addBatchFunction(function, runtime);
+      for (func::FuncOp function : getEntryPoints(module))
+        cpu::addBatchFunction(function, runtime);
   }
 
   void enter(Emitter &e, Value context) override {
@@ -153,9 +151,9 @@ public:
         arguments.push_back(arith::ConstantIntOp::create(
             e, llvm::SignExtend64(mask, width), width));
     };
-    if (auto [ebx, ecx, eax, savedState] = target.cpuid; !isArm) {
+    if (auto [ebx, ecx, eax, savedState, edx] = target.cpuid; !isArm) {
       arguments.push_back(context);
-      pass(32, {ebx, ecx, eax, savedState});
+      pass(32, {ebx, ecx, eax, savedState, edx});
     } else {
       pass(64, {target.capabilities.first, target.capabilities.second});
     }
@@ -251,20 +249,21 @@ void CPUBackEnd::prepareLayers(ArrayRef<LayerOpInterface> layers) {
 
 void CPUBackEnd::emitLayer(LayerOpInterface layer) {
   cpu::Strategy strategy = cpu::Strategy::read(layer, target);
+  if (strategy.isPaired && !layer.isGrouped())
+    cpu::subtractColumnTerms(layer);
   if (profiles)
     profile(layer,
             layer.getName() + "\t" + strategy.getName() + " " +
                 formatShape(layer.getOutput().getType().getShape()),
             countOperations(layer, static_cast<int64_t>(strategy.products)));
-  if (strategy.kernel == cpu::Strategy::Kernel::Depthwise)
+  if (strategy.kernel == KernelKind::Depthwise)
     speculate(layer, [&] { cpu::emitDepthwiseLayer(layer, target, strategy); });
-  else if (strategy.kernel == cpu::Strategy::Kernel::Winograd)
+  else if (strategy.kernel == KernelKind::Winograd)
     speculate(layer, [&] { cpu::emitWinogradLayer(layer, target, strategy); });
-  else if (strategy.kernel == cpu::Strategy::Kernel::Groups)
+  else if (strategy.kernel == KernelKind::Groups)
     emitOnce(layer, [&] { cpu::emitGroupedLayer(layer, target, strategy); });
-  // Such a kernel depends on the values of its weights, or on its user.
-  else if (strategy.instruction.saturates() ||
-           llvm::any_of(layer->getUsers(), llvm::IsaPred<tensor::PadOp>))
+  // Such a kernel depends on the values of its weights.
+  else if (strategy.instruction.saturates())
     speculate(layer, [&] { cpu::emitPanelLayer(layer, target, strategy); });
   else
     emitOnce(layer, [&] { cpu::emitPanelLayer(layer, target, strategy); });
@@ -331,9 +330,12 @@ void CPUBackEnd::outline(scf::ParallelOp tasks, Value context) {
   tasks.erase();
 }
 
-std::unique_ptr<BackEnd>
-quantopt::createCPUBackEnd(ModuleOp module, const Target &target,
-                           StringRef prefix, bool profiles, bool batches) {
-  return std::make_unique<CPUBackEnd>(module, target, prefix, profiles,
-                                      batches);
+void quantopt::linkCPURuntime(ModuleOp module, StringRef prefix) {
+  Runtime::link(module, prefix, kRuntime);
+}
+
+std::unique_ptr<BackEnd> quantopt::createCPUBackEnd(ModuleOp module,
+                                                    const Target &target,
+                                                    bool profiles) {
+  return std::make_unique<CPUBackEnd>(module, target, profiles);
 }

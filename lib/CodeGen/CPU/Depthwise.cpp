@@ -14,9 +14,9 @@
 // The kernel computes a strip of neighbouring positions at once. Their windows
 // overlap, so most of the interleaved bundles serve several of them.
 
-#include "DotProduct.h"
 #include "Emit/LayerFrame.h"
 #include "Kernels.h"
+#include "RegisterTile.h"
 
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -82,7 +82,7 @@ private:
 DepthwiseKernel::DepthwiseKernel(Emitter &e, LayerOpInterface layer,
                                  const Target &target,
                                  DotInstruction instruction)
-    : LayerFrame(e, layer, /*padsResult=*/true), instruction(instruction),
+    : LayerFrame(e, layer), instruction(instruction),
       operand(e.getIntegerType(instruction.operandBits)),
       parts(instruction.depth),
       blockSize(target.vectorBits / instruction.operandBits),

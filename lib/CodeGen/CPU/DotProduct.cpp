@@ -1,4 +1,4 @@
-//===- DotProduct.cpp - A tile of sums in registers -----------------------===//
+//===- DotProduct.cpp - Rows times a panel of packed weights --------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -8,7 +8,6 @@
 
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "mlir/IR/TypeUtilities.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 #include <numeric>
@@ -25,70 +24,10 @@ static constexpr int64_t kMaxUnroll = 8;
 static constexpr int64_t kJoinedUnroll = 4;
 /// Each row takes a general register for its address.
 static constexpr int64_t kMaxTileRows = 8;
-/// The 32-bit lanes of a register of 128 bits.
-static constexpr int64_t kIndexedLanes = 4;
 static constexpr int64_t kPassingRegisters = 4;
 /// One row takes the weights as fast as memory gives them. On Zen 3, which has
 /// no VNNI, it is a sixth slower if it prefetches a whole page ahead.
 static constexpr int64_t kSingleRowPrefetchBytes = 256;
-
-Value quantopt::multiplyAdd(Emitter &e, const DotInstruction &instruction,
-                            Value sums, Value inputs, Value weights) {
-  Type type = sums.getType();
-  if (instruction.takesSums && !instruction.intrinsic.empty())
-    return e.callIntrinsic(instruction.intrinsic, type,
-                           {sums, inputs, weights});
-  if (!instruction.intrinsic.empty())
-    return e.add(
-        sums, e.callIntrinsic(instruction.intrinsic, type, {inputs, weights}));
-
-  // Picks the same element from the `depth` that each lane has.
-  auto select = [&](Value values, int64_t element) -> Value {
-    if (instruction.depth == 1)
-      return values;
-    auto vector = dyn_cast<VectorType>(type);
-    if (!vector)
-      return vector::ExtractOp::create(e, values, element);
-    auto mask = llvm::map_to_vector(
-        llvm::seq(vector.getNumElements()),
-        [&](int64_t lane) { return lane * instruction.depth + element; });
-    return vector::ShuffleOp::create(e, values, values, mask);
-  };
-  if (instruction.isFloat) {
-    for (int64_t element = 0; element < instruction.depth; ++element) {
-      Value x = select(inputs, element);
-      sums = LLVM::FMulAddOp::create(e, x, select(weights, element), sums);
-    }
-    return sums;
-  }
-  inputs =
-      e.resize(inputs, getElementTypeOrSelf(type), !instruction.takesUnsigned);
-  Value products = e.mul(inputs, e.resize(weights, getElementTypeOrSelf(type)));
-  Value total = select(products, 0);
-  for (int64_t element = 1; element < instruction.depth; ++element)
-    total = e.add(total, select(products, element));
-  return e.add(sums, total);
-}
-
-Value quantopt::addPairs(Emitter &e, const DotInstruction &instruction,
-                         Value sums, Value pairs) {
-  return e.add(sums, e.callIntrinsic(instruction.widening, sums.getType(),
-                                     {pairs, e.constantLike(pairs, 1)}));
-}
-
-Value quantopt::broadcastLane(Emitter &e, Value pointer, int64_t index,
-                              int64_t count) {
-  int64_t first = index / kIndexedLanes * kIndexedLanes;
-  int64_t size = std::min(kIndexedLanes, count - first);
-  Value words = e.load(e.advance(pointer, e.getI32Type(), e.index(first)),
-                       e.getI32Type(), size);
-  words = size == 1 ? e.splat(words, kIndexedLanes)
-                    : vector::ShuffleOp::create(
-                          e, words, words,
-                          SmallVector<int64_t>(kIndexedLanes, index - first));
-  return vector::BitCastOp::create(
-      e, VectorType::get(4 * kIndexedLanes, e.getI8Type()), words);
-}
 
 DotProduct::DotProduct(Emitter &e, const Target &target,
                        DotInstruction instruction, Operands operands)
@@ -105,8 +44,8 @@ int64_t DotProduct::chooseTileRows(Value rows) const {
   if (instruction.saturates() && operands.runSteps == 1)
     ++others;
   int64_t most = (numRegisters - others) / vectorsPerRow;
-  // There the inputs stay in registers, and the weights pass through a few.
-  if (holdsInputs())
+  // On Arm the inputs stay in registers, and the weights pass through a few.
+  if (instruction.indexesLanes || instruction.rows > 1)
     most = (numRegisters - kPassingRegisters) / (vectorsPerRow + 1) *
            instruction.rows;
   most = std::clamp<int64_t>(most, 1, kMaxTileRows);
@@ -121,6 +60,14 @@ Values DotProduct::getZeros(int64_t rows) {
   Type type = Emitter::withLanes(operands.sums, lanes * instruction.rows);
   return Values(llvm::divideCeilSigned(rows, instruction.rows) * vectorsPerRow,
                 arith::ConstantOp::create(e, e.getZeroAttr(type)));
+}
+
+Values DotProduct::loadStarts(ArrayRef<Value> addresses) {
+  Values sums;
+  for (Value address : addresses)
+    sums.append(vectorsPerRow,
+                e.splat(e.load(address, operands.sums, 1), lanes));
+  return sums;
 }
 
 Value DotProduct::toOperands(Value values, bool isSigned) {
@@ -148,83 +95,34 @@ Values DotProduct::loadWeights(Value panel, int64_t step) {
     Value pointer = e.advance(panel, operands.weights, e.index(offset));
     if (prefetchBytes && offset * elementSize % kCacheLineBytes == 0)
       e.prefetch(pointer, prefetchBytes);
-    return toOperands(e.load(pointer, operands.weights, size),
-                      /*isSigned=*/true);
+    Value weights = toOperands(e.load(pointer, operands.weights, size),
+                               /*isSigned=*/true);
+    return operands.pairing ? operands.pairing->addOffset(e, weights, step)
+                            : weights;
   });
 }
 
-Values DotProduct::emitStep(ValueRange sums, ArrayRef<Value> rows, Value panel,
-                            int64_t step) {
-  Values columns = loadWeights(panel, step);
-  Values next;
-  for (Value row : rows) {
-    Value inputs = broadcast(row, step);
-    for (Value column : columns)
-      next.push_back(
-          multiplyAdd(e, instruction, sums[next.size()], inputs, column));
-  }
-  return next;
-}
-
-/// Puts one step of two rows side by side. A row without a partner repeats.
-Values DotProduct::joinRows(ArrayRef<Value> rows, int64_t step) {
-  auto load = [&](size_t row) {
-    return e.load(e.advance(rows[std::min(row, rows.size() - 1)],
+/// Puts one step of a `pair` of rows side by side. A row without a partner
+/// repeats.
+Value DotProduct::joinRows(ArrayRef<Value> rows, int64_t pair, int64_t step) {
+  auto load = [&](int64_t row) {
+    return e.load(e.advance(rows[std::min(row, std::ssize(rows) - 1)],
                             operands.input, e.index(step * instruction.depth)),
                   operands.input, instruction.depth);
   };
-  Values pairs;
-  for (size_t row = 0; row < rows.size(); row += 2)
-    pairs.push_back(e.concatenate({load(row), load(row + 1)}));
-  return pairs;
+  return e.concatenate({load(2 * pair), load(2 * pair + 1)});
 }
 
-Values DotProduct::emitStepByColumns(ValueRange sums, ArrayRef<Value> inputs,
-                                     Value panel, int64_t step) {
-  Values next = sums;
-  for (auto [vector, column] : llvm::enumerate(loadWeights(panel, step))) {
-    for (auto [row, own] : llvm::enumerate(inputs)) {
-      Value &sum = next[row * vectorsPerRow + vector];
-      sum = instruction.indexesLanes
-                ? multiplyAdd(e, instruction, sum, column, own)
-                : multiplyAdd(e, instruction, sum, own, column);
-    }
-  }
-  return next;
-}
-
-/// Adds the products of a run in 16 bits, and widens them by multiplying with
-/// ones.
-Values DotProduct::emitRun(ValueRange sums, ArrayRef<Value> rows, Value panel,
-                           int64_t firstStep) {
-  SmallVector<Values> weights;
-  for (int64_t step = 0; step < operands.runSteps; ++step)
-    weights.push_back(loadWeights(panel, firstStep + step));
-
-  Type words = Emitter::withLanes(e.getI16Type(), 2 * lanes);
-  Values next;
-  for (Value row : rows) {
-    // Registers are one short, and LLVM would spill a sum. Reading some weights
-    // anew for each row is cheaper.
-    if (operands.runSteps > 1) {
-      Value &last = weights.back().front();
-      auto load = cast<LLVM::LoadOp>(e.clone(*last.getDefiningOp()));
-      load.setVolatile_(true);
-      last = load;
-    }
-    Values partial(vectorsPerRow);
-    for (int64_t step = 0; step < operands.runSteps; ++step) {
-      Value inputs = broadcast(row, firstStep + step);
-      for (auto [sum, column] : llvm::zip_equal(partial, weights[step])) {
-        Value pairs =
-            e.callIntrinsic(instruction.intrinsic, words, {inputs, column});
-        sum = sum ? e.add(sum, pairs) : pairs;
-      }
-    }
-    for (Value sum : partial)
-      next.push_back(addPairs(e, instruction, sums[next.size()], sum));
-  }
-  return next;
+Values DotProduct::multiply(ValueRange sums, Value panel, int64_t numSteps,
+                            RegisterTile::RowFn loadRow) {
+  RegisterTile tile{.instruction = instruction,
+                    .areColumnsFirst = instruction.indexesLanes,
+                    .runSteps = operands.runSteps,
+                    .holdsRun = true,
+                    .isPaired = operands.pairing.has_value()};
+  return tile.multiply(
+      e, sums, numSteps, [&](int64_t step) { return loadWeights(panel, step); },
+      loadRow);
 }
 
 Values DotProduct::accumulate(ValueRange sums, ArrayRef<Value> rows,
@@ -237,8 +135,9 @@ Values DotProduct::accumulate(ValueRange sums, ArrayRef<Value> rows,
   if (instruction.indexesLanes)
     wanted = std::max(wanted, kIndexedLanes);
   int64_t unroll = std::max<int64_t>(
-      operands.runSteps, std::gcd(getConstantIntValue(numSteps).value_or(1),
-                                  llvm::bit_floor<uint64_t>(wanted)));
+      operands.pairing ? cpu::Pairing::kPeriod : operands.runSteps,
+      std::gcd(getConstantIntValue(numSteps).value_or(1),
+               llvm::bit_floor<uint64_t>(wanted)));
   return e.loop(
       e.index(0), numSteps, unroll, sums, [&](Value first, ValueRange carried) {
         Value offset = e.mul(first, instruction.depth);
@@ -247,20 +146,14 @@ Values DotProduct::accumulate(ValueRange sums, ArrayRef<Value> rows,
         });
         Value weights =
             e.advance(panel, operands.weights, e.mul(offset, operands.width));
-        auto hold = [&](int64_t step) -> Values {
-          if (!instruction.indexesLanes)
-            return joinRows(inputs, step);
-          return llvm::map_to_vector(inputs, [&](Value row) {
-            return broadcastLane(e, row, step, unroll);
-          });
-        };
-        Values next = carried;
-        for (int64_t step = 0; step < unroll; step += operands.runSteps)
-          next = instruction.saturates() ? emitRun(next, inputs, weights, step)
-                 : holdsInputs()
-                     ? emitStepByColumns(next, hold(step), weights, step)
-                     : emitStep(next, inputs, weights, step);
-        return next;
+        return multiply(
+            carried, weights, unroll, [&](int64_t step, int64_t row) {
+              if (instruction.rows > 1)
+                return joinRows(inputs, row, step);
+              return instruction.indexesLanes
+                         ? broadcastLane(e, inputs[row], step, unroll)
+                         : broadcast(inputs[row], step);
+            });
       });
 }
 
@@ -276,8 +169,8 @@ Value DotProduct::join(ArrayRef<Value> rows, Value numSteps, Value buffer) {
     Values inputs = llvm::map_to_vector(rows, [&](Value row) {
       return e.advance(row, operands.input, e.mul(step, instruction.depth));
     });
-    for (Value pair : joinRows(inputs, 0)) {
-      e.store(pair, next[0]);
+    for (int64_t pair = 0; 2 * pair < std::ssize(rows); ++pair) {
+      e.store(joinRows(inputs, pair, 0), next[0]);
       next[0] =
           e.advance(next[0], operands.input, e.index(2 * instruction.depth));
     }
@@ -294,22 +187,18 @@ Values DotProduct::accumulateJoined(ValueRange sums, Value buffer, Value panel,
           size = 2 * instruction.depth;
   return e.loop(
       e.index(0), e.index(numSteps), unroll, sums,
-      [&](Value first, Values next) {
+      [&](Value first, ValueRange carried) {
         Value inputs =
             e.advance(buffer, operands.input, e.mul(first, numPairs * size));
         Value weights =
             e.advance(panel, operands.weights,
                       e.mul(first, instruction.depth * operands.width));
-        for (int64_t step = 0; step < unroll; ++step) {
-          Values pairs =
-              llvm::map_to_vector(llvm::seq(numPairs), [&](int64_t pair) {
-                Value offset = e.index((step * numPairs + pair) * size);
-                return e.load(e.advance(inputs, operands.input, offset),
-                              operands.input, size);
-              });
-          next = emitStepByColumns(next, pairs, weights, step);
-        }
-        return next;
+        return multiply(
+            carried, weights, unroll, [&](int64_t step, int64_t pair) {
+              Value offset = e.index((step * numPairs + pair) * size);
+              return e.load(e.advance(inputs, operands.input, offset),
+                            operands.input, size);
+            });
       });
 }
 

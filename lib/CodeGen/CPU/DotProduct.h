@@ -1,4 +1,4 @@
-//===- DotProduct.h - A tile of sums in registers -------------------------===//
+//===- DotProduct.h - Rows times a panel of packed weights ----------------===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
@@ -7,9 +7,8 @@
 #ifndef QUANTOPT_LIB_CODEGEN_CPU_DOTPRODUCT_H
 #define QUANTOPT_LIB_CODEGEN_CPU_DOTPRODUCT_H
 
-#include "Emit/Emitter.h"
-
-#include "QuantOpt/CodeGen/Target.h"
+#include "Pairing.h"
+#include "RegisterTile.h"
 
 namespace mlir::quantopt {
 
@@ -17,30 +16,8 @@ inline constexpr int64_t kCacheLineBytes = 64;
 /// The hardware's prefetcher stops at each page, which starves few rows.
 inline constexpr int64_t kPrefetchBytes = 4096;
 
-/// Applies `instruction` to registers of operands, and adds to `sums`.
-Value multiplyAdd(Emitter &e, const DotInstruction &instruction, Value sums,
-                  Value inputs, Value weights);
-
-/// Adds the 16-bit sums of a saturating `instruction` to `sums`, two to each.
-Value addPairs(Emitter &e, const DotInstruction &instruction, Value sums,
-               Value pairs);
-
-/// Repeats the 32-bit word number `index` of the `count` at `pointer` across a
-/// register of 128 bits. Words that one load brings share it, which suits an
-/// instruction that `indexesLanes`.
-Value broadcastLane(Emitter &e, Value pointer, int64_t index, int64_t count);
-
-/// Multiplies a few rows by one panel. With AVX2, one step is:
-///
-///                   panel:  [w0 .. w7 ] [w8 .. w15]   each lane `depth` deep
-///   row 0: broadcast(x) ->  [  sums   ] [  sums   ]
-///    ...
-///   row 5: broadcast(x) ->  [  sums   ] [  sums   ]
-///
-/// An instruction on matrices takes the rows in pairs instead:
-///
-///                   panel:  [w0 w1] [w2 w3] ...
-///   rows 0 and 1: [x0 x1] ->  [2x2]   [2x2]
+/// Multiplies a few rows of a layer's input by one panel of its packed weights,
+/// in a `RegisterTile`.
 class DotProduct {
 public:
   using Values = Emitter::Values;
@@ -53,6 +30,7 @@ public:
     int64_t width;
     /// How many steps a saturating instruction may add up in 16 bits.
     int64_t runSteps = 1;
+    std::optional<cpu::Pairing> pairing = {};
   };
 
   DotProduct(Emitter &e, const Target &target, DotInstruction instruction,
@@ -63,6 +41,8 @@ public:
   int64_t chooseTileRows(Value rows) const;
   /// A tile's sums go row by row.
   Values getZeros(int64_t rows);
+  /// Starts all sums of each row from the value at its address.
+  Values loadStarts(ArrayRef<Value> addresses);
   /// Adds the products of `numSteps`, given the addresses of the first.
   Values accumulate(ValueRange sums, ArrayRef<Value> rows, Value panel,
                     Value numSteps);
@@ -80,19 +60,12 @@ public:
   void store(ValueRange sums, int64_t rows, Value buffer, int64_t pitch);
 
 private:
-  bool holdsInputs() const {
-    return instruction.indexesLanes || instruction.rows > 1;
-  }
   Value toOperands(Value values, bool isSigned);
   Value broadcast(Value row, int64_t step);
   Values loadWeights(Value panel, int64_t step);
-  Values emitStep(ValueRange sums, ArrayRef<Value> rows, Value panel,
-                  int64_t step);
-  Values joinRows(ArrayRef<Value> rows, int64_t step);
-  Values emitStepByColumns(ValueRange sums, ArrayRef<Value> inputs, Value panel,
-                           int64_t step);
-  Values emitRun(ValueRange sums, ArrayRef<Value> rows, Value panel,
-                 int64_t firstStep);
+  Value joinRows(ArrayRef<Value> rows, int64_t pair, int64_t step);
+  Values multiply(ValueRange sums, Value panel, int64_t numSteps,
+                  RegisterTile::RowFn loadRow);
 
   Emitter &e;
   int64_t numRegisters;

@@ -68,8 +68,8 @@ Value WeightDecoder::lookUp(Value codes) {
                           codes});
 }
 
-Values WeightDecoder::decode(Value bundle, int64_t step, int64_t column) {
-  Value bytes = readCodes(bundle, step, column);
+Value WeightDecoder::decode(Value bundle, int64_t step, int64_t column) {
+  Value bytes = readCodes(bundle, step / getPasses(), column);
   int32_t lowest = format.getLevelRange().first;
   bool isFP8 = !format.element.isInteger() && planes.bits == 8;
   if (format.element.isInteger())
@@ -78,19 +78,16 @@ Values WeightDecoder::decode(Value bundle, int64_t step, int64_t column) {
   else if (!isFP8)
     bytes = lookUp(bytes);
   if (instruction.isBytes())
-    return {bytes};
+    return bytes;
 
   Value wide = bitcast(bytes, instruction.operandBits);
-  return llvm::map_to_vector(
-      llvm::seq(getPasses()), [&](int64_t pass) -> Value {
-        Value own = e.createOrFold<arith::ShRUIOp>(
-            wide, e.constantLike(wide, 8 * pass));
-        if (!isFP8)
-          return arith::AndIOp::create(e, own, e.constantLike(own, UINT8_MAX));
-        own = BlockCodec(e, e.getLoc(), format)
-                  .toLevels(e.resize(own, e.getI8Type()));
-        return e.sub(own, e.constantLike(own, lowest));
-      });
+  wide = e.createOrFold<arith::ShRUIOp>(
+      wide, e.constantLike(wide, 8 * (step % getPasses())));
+  if (!isFP8)
+    return arith::AndIOp::create(e, wide, e.constantLike(wide, UINT8_MAX));
+  wide =
+      BlockCodec(e, e.getLoc(), format).toLevels(e.resize(wide, e.getI8Type()));
+  return e.sub(wide, e.constantLike(wide, lowest));
 }
 
 //===----------------------------------------------------------------------===//
@@ -170,10 +167,15 @@ static void fillWindow(Emitter &e, const StagedInput &layout, Value row,
         }
         Value own = vector::ReductionOp::create(
             e, vector::CombiningKind::ADD, e.resize(bytes, e.getI16Type()));
-        return {e.add(carried[0], e.resize(own, i32))};
+        own = e.mul(e.resize(own, i32), e.constantLike(zero, layout.sumFactor));
+        if (layout.pairing)
+          own = e.add(own, vector::ReductionOp::create(
+                               e, vector::CombiningKind::ADD,
+                               layout.pairing->getRowTerms(
+                                   e, bytes, /*areSigned=*/true)));
+        return {e.sub(carried[0], own)};
       })[0];
-  e.store(e.mul(sum, e.constantLike(sum, layout.sumFactor)),
-          e.advance(layout.sums, i32, e.add(position, rowInTile)));
+  e.store(sum, e.advance(layout.sums, i32, e.add(position, rowInTile)));
 }
 
 void StagedInput::fill(Emitter &e, Value numRows, Value input,

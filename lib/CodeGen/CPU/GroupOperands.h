@@ -8,6 +8,7 @@
 #define QUANTOPT_LIB_CODEGEN_CPU_GROUPOPERANDS_H
 
 #include "Emit/Emitter.h"
+#include "Pairing.h"
 #include "QuantOpt/CodeGen/Target.h"
 #include "QuantOpt/Numerics/BitPlanes.h"
 #include "QuantOpt/Numerics/BlockFormat.h"
@@ -19,8 +20,8 @@ inline constexpr int64_t kStep = BitPlanes::kStep, kBundle = BitPlanes::kBundle;
 /// Turns packed weights into registers for a dot instruction, which takes them
 /// as their levels less the lowest one.
 ///
-/// A 32-bit lane holds one step of one column. An instruction of depth 2 needs
-/// two *passes* for a step, with its channels 0 and 2, and then 1 and 3.
+/// A 32-bit lane holds four channels of one column. An instruction of depth 2
+/// takes two steps for them, or *passes*: channels 0 and 2, and then 1 and 3.
 class WeightDecoder {
 public:
   WeightDecoder(Emitter &e, const Target &target, DotInstruction instruction,
@@ -35,8 +36,8 @@ public:
     return planes.bits * BitPlanes::kStep * width;
   }
 
-  /// Gives a register for each pass, for the columns from `column` on.
-  Emitter::Values decode(Value bundle, int64_t step, int64_t column);
+  /// Gives the register for one step of the instruction, from `column` on.
+  Value decode(Value bundle, int64_t step, int64_t column);
 
 private:
   Value readCodes(Value bundle, int64_t step, int64_t column);
@@ -61,8 +62,11 @@ struct StagedInput {
   int64_t tileRows, granule;
   int64_t depth, groupSize;
   DotInstruction instruction;
-  /// The sums are multiplied by this, which saves the tiles doing so.
+  /// The sums are negated and multiplied by this, which saves the tiles doing
+  /// so.
   int64_t sumFactor;
+  /// With paired products, the sums also have the terms of the rows.
+  std::optional<cpu::Pairing> pairing = {};
   /// The codes, and then as `[tile][group][row]` the sum of each window and,
   /// unless it is null, its scale.
   Value codes = {}, sums = {}, scales = {};

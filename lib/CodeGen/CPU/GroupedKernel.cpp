@@ -49,7 +49,7 @@ namespace {
 class GroupedKernel : LayerFrame {
 public:
   GroupedKernel(Emitter &e, MatmulOp layer, const Target &target,
-                DotInstruction instruction);
+                const cpu::Strategy &strategy);
   void emit();
 
 private:
@@ -58,6 +58,8 @@ private:
     Value weights, scales, zeroPoints;
     /// Null if the weights are decoded in registers.
     Value decoded;
+    /// With paired products, the terms of the columns, as `[group][column]`.
+    Value terms;
   };
   /// One way to run the layer, for up to `maxRows` rows.
   struct Tiling {
@@ -65,17 +67,21 @@ private:
     int64_t maxRows;
     bool decodesIntoMemory = false;
   };
-  /// Gives, for a step and a register of columns, the weights of each pass.
-  using WeightsFn = function_ref<Values(int64_t step, int64_t vector)>;
 
   int64_t getRunSteps() const;
   int64_t getDecodedBytes(int64_t channels) const {
     return channels * layout.getWidth() * instruction.operandBits / 8;
   }
-  Values decode(Value bundle, int64_t step, int64_t vector);
-  void decodePanel(const Panel &panel);
-  Values emitSteps(const StagedInput &staged, int64_t steps, ValueRange sums,
-                   Value inputs, WeightsFn getWeights);
+  Value locateDecoded(Value first, int64_t step, int64_t vector) {
+    return e.advance(first, e.getI32Type(),
+                     e.index((step * vectors + vector) * lanes));
+  }
+  Value decode(Value bundle, int64_t step, int64_t vector);
+  void decodePanel(const StagedInput &staged, const Panel &panel);
+  Values getOffsets(const StagedInput &staged, const Panel &panel,
+                    Value position, Value group);
+  Value broadcast(const StagedInput &staged, Value inputs, int64_t step,
+                  int64_t row);
   Values emitWindow(const StagedInput &staged, const Panel &panel,
                     Value position, Value group);
   void emitTile(const StagedInput &staged, const Panel &panel, Value tile,
@@ -87,6 +93,7 @@ private:
 
   const Target &target;
   DotInstruction instruction;
+  bool isPaired;
   BlockFormat format;
   WeightDecoder decoder;
   int64_t depth, groupSize, lanes, vectors, bandPanels, pitch;
@@ -99,8 +106,9 @@ private:
 } // namespace
 
 GroupedKernel::GroupedKernel(Emitter &e, MatmulOp op, const Target &target,
-                             DotInstruction instruction)
-    : LayerFrame(e, op), target(target), instruction(instruction),
+                             const cpu::Strategy &strategy)
+    : LayerFrame(e, op), target(target), instruction(strategy.instruction),
+      isPaired(strategy.isPaired),
       format(op.getWeightParamsAttr().getBlockFormat()),
       decoder(e, target, instruction, format, layout.getWidth()),
       depth(op.getWeightMatrixShape()[0]),
@@ -124,10 +132,11 @@ int64_t GroupedKernel::getRunSteps() const {
       INT16_MAX / (2 * -INT8_MIN * (highest - lowest))));
 }
 
-Values GroupedKernel::decode(Value bundle, int64_t step, int64_t vector) {
+Value GroupedKernel::decode(Value bundle, int64_t step, int64_t vector) {
   // A burst of prefetches would overflow the queue of misses, so each register
   // of weights brings its share.
-  int64_t count = kBundle / kStep * vectors, number = step * vectors + vector;
+  int64_t count = kBundle / instruction.depth * vectors,
+          number = step * vectors + vector;
   int64_t lines =
       llvm::divideCeilSigned(decoder.getBundleBytes(), kCacheLineBytes);
   for (int64_t line = llvm::divideCeilSigned(number * lines, count);
@@ -136,72 +145,81 @@ Values GroupedKernel::decode(Value bundle, int64_t step, int64_t vector) {
   return decoder.decode(bundle, step, vector * lanes);
 }
 
-/// Writes `[step][pass][column]`.
-void GroupedKernel::decodePanel(const Panel &panel) {
-  Type byte = e.getI8Type();
+/// Writes `[step][column]`.
+void GroupedKernel::decodePanel(const StagedInput &staged, const Panel &panel) {
+  Type byte = e.getI8Type(), word = e.getI32Type();
+  if (staged.pairing)
+    e.loop(e.index(0), e.index(staged.getNumGroups() * layout.getWidth()),
+           lanes, [&](Value offset) {
+             e.store(e.splat(arith::ConstantIntOp::create(e, 0, 32), lanes),
+                     e.advance(panel.terms, word, offset));
+           });
   e.loop(e.index(0), e.ceilDiv(e.index(depth), kBundle), 1, [&](Value number) {
     Value bundle =
         e.advance(panel.weights, byte, e.mul(number, decoder.getBundleBytes()));
     Value first =
         e.advance(panel.decoded, byte, e.mul(number, getDecodedBytes(kBundle)));
-    for (int64_t step = 0; step < kBundle / kStep; ++step)
-      for (int64_t vector = 0; vector < vectors; ++vector)
-        for (auto [pass, weights] :
-             llvm::enumerate(decode(bundle, step, vector)))
-          e.store(weights, e.advance(first, e.getI32Type(),
-                                     e.index(((step * decoder.getPasses() +
-                                               static_cast<int64_t>(pass)) *
-                                                  vectors +
-                                              vector) *
-                                             lanes)));
+    for (int64_t vector = 0; vector < vectors; ++vector) {
+      Values steps;
+      for (int64_t step = 0; step < kBundle / instruction.depth; ++step) {
+        Value own = decode(bundle, step, vector);
+        steps.push_back(staged.pairing ? staged.pairing->addOffset(e, own, step)
+                                       : own);
+        e.store(steps.back(), locateDecoded(first, step, vector));
+      }
+      if (!staged.pairing)
+        continue;
+      Value group = e.div(e.mul(number, kBundle), groupSize);
+      Value address =
+          e.advance(panel.terms, word,
+                    e.add(e.mul(group, layout.getWidth()), vector * lanes));
+      Value terms = e.load(address, word, lanes);
+      for (size_t step = 0; step < steps.size(); step += cpu::Pairing::kPeriod)
+        terms =
+            multiplyAdd(e, instruction, terms, steps[step + 1], steps[step]);
+      e.store(terms, address);
+    }
   });
 }
 
-Values GroupedKernel::emitSteps(const StagedInput &staged, int64_t steps,
-                                ValueRange carried, Value inputs,
-                                WeightsFn getWeights) {
-  Type words = Emitter::withLanes(e.getI16Type(), 2 * lanes);
-  Values sums = carried, partial(sums.size());
-  for (int64_t step = 0; step < steps; ++step) {
-    auto weights = llvm::map_to_vector(llvm::seq(vectors), [&](int64_t vector) {
-      return getWeights(step, vector);
-    });
-    bool endsRun = instruction.saturates() &&
-                   (step + 1 == steps || (step + 1) % getRunSteps() == 0);
-    for (int64_t row = 0; row < staged.tileRows; ++row) {
-      for (int64_t pass = 0; pass < decoder.getPasses(); ++pass) {
-        int64_t offset =
-            (step * staged.tileRows + row) * decoder.getPasses() + pass;
-        // Each step has loads of its own, which are then soon dead.
-        Value x = instruction.indexesLanes
-                      ? broadcastLane(e,
-                                      e.advance(inputs, e.getI32Type(),
-                                                e.index(offset - row)),
-                                      row, staged.tileRows)
-                      : e.splat(e.load(e.advance(inputs, e.getI32Type(),
-                                                 e.index(offset)),
-                                       e.getI32Type(), 1),
-                                lanes);
-        x = e.createOrFold<vector::BitCastOp>(weights[0][0].getType(), x);
-        for (int64_t vector = 0; vector < vectors; ++vector) {
-          Value &sum = sums[row * vectors + vector],
-                &run = partial[row * vectors + vector];
-          if (!instruction.saturates()) {
-            sum = multiplyAdd(e, instruction, sum, weights[vector][pass], x);
-            continue;
-          }
-          Value pairs = e.callIntrinsic(instruction.intrinsic, words,
-                                        {weights[vector][pass], x});
-          // Without the freeze, LLVM would reorder the additions, and the
-          // products would pile up in memory.
-          run = run ? LLVM::FreezeOp::create(e, e.add(run, pairs)) : pairs;
-          if (endsRun)
-            sum = addPairs(e, instruction, sum, std::exchange(run, Value()));
-        }
-      }
-    }
+/// What to add to the products of one group, row by row. It takes off the
+/// offset that the weights are read with, and the terms of paired products.
+Values GroupedKernel::getOffsets(const StagedInput &staged, const Panel &panel,
+                                 Value position, Value group) {
+  Type word = e.getI32Type();
+  auto loadColumns = [&](Value table, Type type, int64_t vector) {
+    Value offset = e.add(e.mul(group, layout.getWidth()), vector * lanes);
+    return e.resize(e.load(e.advance(table, type, offset), type, lanes), word,
+                    /*isSigned=*/false);
+  };
+  Values offsets;
+  for (int64_t row = 0; row < staged.tileRows; ++row) {
+    Value own = e.splat(
+        e.load(e.advance(staged.sums, word, e.add(position, row)), word, 1),
+        lanes);
+    for (int64_t vector = 0; vector < vectors; ++vector)
+      offsets.push_back(
+          panel.zeroPoints
+              ? e.mul(own, loadColumns(panel.zeroPoints, e.getI8Type(), vector))
+          : staged.pairing ? e.sub(own, loadColumns(panel.terms, word, vector))
+                           : own);
   }
-  return sums;
+  return offsets;
+}
+
+Value GroupedKernel::broadcast(const StagedInput &staged, Value inputs,
+                               int64_t step, int64_t row) {
+  Type word = e.getI32Type();
+  int64_t passes = decoder.getPasses();
+  auto locate = [&](int64_t own) {
+    int64_t place = step / passes * staged.tileRows + own;
+    return e.advance(inputs, word, e.index(place * passes + step % passes));
+  };
+  if (instruction.indexesLanes)
+    return broadcastLane(e, locate(0), row, staged.tileRows);
+  return e.createOrFold<vector::BitCastOp>(
+      VectorType::get(lanes * instruction.depth, staged.getOperandType(e)),
+      e.splat(e.load(locate(row), word, 1), lanes));
 }
 
 /// Gives the sums of one group for a tile, row by row.
@@ -218,47 +236,61 @@ Values GroupedKernel::emitWindow(const StagedInput &staged, const Panel &panel,
     length = e.min(e.sub(e.index(depth), start), length);
   Value inputs =
       e.advance(staged.codes, operand, e.mul(position, staged.getWindow()));
-  Values zeros(staged.tileRows * vectors,
-               arith::ConstantOp::create(e, e.getZeroAttr(Emitter::withLanes(
-                                                e.getI32Type(), lanes))));
   // Only a run in 16 bits, or decoding, gains from a long body.
-  int64_t stride = panel.decoded && !instruction.saturates()
-                       ? std::min(staged.granule, kShortBodySteps * kStep)
-                       : staged.granule;
-  return e.loop(
-      e.index(0), length, stride, zeros, [&](Value offset, ValueRange sums) {
-        Value channel = e.add(start, offset);
-        Value source = panel.decoded
-                           ? e.advance(panel.decoded, byte,
-                                       e.mul(channel, getDecodedBytes(1)))
-                           : e.advance(panel.weights, byte,
-                                       e.mul(e.div(channel, kBundle),
-                                             decoder.getBundleBytes()));
-        return emitSteps(
-            staged, stride / kStep, sums,
-            e.advance(inputs, operand, e.mul(offset, staged.tileRows)),
-            [&](int64_t step, int64_t vector) -> Values {
-              if (!panel.decoded)
-                return decode(source, step, vector);
-              return llvm::map_to_vector(
-                  llvm::seq(decoder.getPasses()), [&](int64_t pass) {
-                    Value address = e.advance(
-                        source, e.getI32Type(),
-                        e.index(((step * decoder.getPasses() + pass) * vectors +
-                                 vector) *
-                                lanes));
-                    return e.load(address, operand, lanes * instruction.depth);
-                  });
+  int64_t stride =
+      panel.decoded && !instruction.saturates()
+          ? std::min(staged.granule, (staged.pairing ? cpu::Pairing::kPeriod
+                                                     : kShortBodySteps) *
+                                         kStep)
+          : staged.granule;
+  RegisterTile tile{.instruction = instruction,
+                    .areColumnsFirst = true,
+                    .runSteps = getRunSteps(),
+                    .isPaired = staged.pairing.has_value()};
+  auto addProducts = [&](ValueRange initial) {
+    return e.loop(
+        e.index(0), length, stride, initial,
+        [&](Value offset, ValueRange sums) {
+          Value channel = e.add(start, offset);
+          Value source = panel.decoded
+                             ? e.advance(panel.decoded, byte,
+                                         e.mul(channel, getDecodedBytes(1)))
+                             : e.advance(panel.weights, byte,
+                                         e.mul(e.div(channel, kBundle),
+                                               decoder.getBundleBytes()));
+          auto loadColumns = [&](int64_t step) {
+            return llvm::map_to_vector(llvm::seq(vectors), [&](int64_t vector) {
+              return panel.decoded ? e.load(locateDecoded(source, step, vector),
+                                            operand, lanes * instruction.depth)
+                                   : decode(source, step, vector);
             });
-      });
+          };
+          Value rows =
+              e.advance(inputs, operand, e.mul(offset, staged.tileRows));
+          return tile.multiply(e, sums, stride / instruction.depth, loadColumns,
+                               [&](int64_t step, int64_t row) {
+                                 return broadcast(staged, rows, step, row);
+                               });
+        });
+  };
+  // On Zen 5, a paired tile is faster if it starts from the offsets, and a
+  // plain one if it adds them last.
+  if (staged.pairing)
+    return addProducts(getOffsets(staged, panel, position, group));
+  Values sums = addProducts(
+      Values(staged.tileRows * vectors,
+             e.splat(arith::ConstantIntOp::create(e, 0, 32), lanes)));
+  for (auto [sum, offset] :
+       llvm::zip_equal(sums, getOffsets(staged, panel, position, group)))
+    sum = e.add(sum, offset);
+  return sums;
 }
 
 /// Adds the scaled sums of each group to `totals`, which stay in memory and so
 /// leave the registers to the products.
 void GroupedKernel::emitTile(const StagedInput &staged, const Panel &panel,
                              Value tile, Value totals) {
-  Type f32 = e.getF32Type(), i32 = e.getI32Type(),
-       floats = Emitter::withLanes(f32, lanes);
+  Type f32 = e.getF32Type(), floats = Emitter::withLanes(f32, lanes);
   auto locate = [&](int64_t row, int64_t vector) {
     return e.advance(totals, f32, e.index(row * pitch + vector * lanes));
   };
@@ -278,7 +310,7 @@ void GroupedKernel::emitTile(const StagedInput &staged, const Panel &panel,
         e.prefetch(address, kPrefetchBytes / 4);
       return e.load(address, type, lanes);
     };
-    Values scales, offsets;
+    Values scales;
     for (int64_t vector = 0; vector < vectors; ++vector) {
       Value scale = BlockCodec(e, e.getLoc(), format)
                         .decodeScale(loadTable(panel.scales,
@@ -287,26 +319,19 @@ void GroupedKernel::emitTile(const StagedInput &staged, const Panel &panel,
           scale, e.splat(arith::ConstantOp::create(
                              e, e.getF32FloatAttr(format.getUnit())),
                          lanes)));
-      offsets.push_back(
-          panel.zeroPoints
-              ? e.resize(loadTable(panel.zeroPoints, e.getI8Type(), vector),
-                         i32, /*isSigned=*/false)
-              : e.constantLike(sums[0], 1));
     }
     for (int64_t row = 0; row < staged.tileRows; ++row) {
-      auto loadOwn = [&](Value pointer, Type type) {
-        return e.splat(
-            e.load(e.advance(pointer, type, e.add(position, row)), type, 1),
-            lanes);
-      };
-      Value rowSum = loadOwn(staged.sums, i32);
       for (int64_t vector = 0; vector < vectors; ++vector) {
-        Value sum =
-            e.sub(sums[row * vectors + vector], e.mul(rowSum, offsets[vector]));
+        Value sum = sums[row * vectors + vector];
         Value term = arith::MulFOp::create(
             e, arith::SIToFPOp::create(e, floats, sum), scales[vector]);
         if (!isPerRow)
-          term = arith::MulFOp::create(e, term, loadOwn(staged.scales, f32));
+          term = arith::MulFOp::create(
+              e, term,
+              e.splat(
+                  e.load(e.advance(staged.scales, f32, e.add(position, row)),
+                         f32, 1),
+                  lanes));
         Value address = locate(row, vector);
         auto total = LLVM::LoadOp::create(e, floats, address, /*alignment=*/4,
                                           /*isVolatile=*/staged.tileRows > 1);
@@ -351,7 +376,10 @@ void GroupedKernel::emitTasks(const Tiling &tiling) {
                                                                  task) {
     Value totals =
               e.reserveInTask(e.getF32Type(), mostTiles * tileRows * pitch),
-          decoded;
+          decoded, terms;
+    if (staged.pairing)
+      terms = e.reserveInTask(e.getI32Type(),
+                              staged.getNumGroups() * layout.getWidth());
     if (tiling.decodesIntoMemory)
       decoded = e.reserveInTask(
           e.getI8Type(),
@@ -369,9 +397,9 @@ void GroupedKernel::emitTasks(const Tiling &tiling) {
                          e.getAddress(tables[0], indices),
                          tables.size() > 1 ? e.getAddress(tables[1], indices)
                                            : Value(),
-                         decoded};
+                         decoded, terms};
              if (decoded)
-               decodePanel(panel);
+               decodePanel(staged, panel);
              e.loop(tileBegin, tileEnd, 1, [&](Value tile) {
                Value offset =
                    e.add(e.mul(e.sub(tile, tileBegin), tileRows * pitch),
@@ -397,7 +425,7 @@ void GroupedKernel::emitChoice(ArrayRef<Tiling> tilings) {
 
 void GroupedKernel::emit() {
   // Beside the sums: the weights, an input, a product and two constants.
-  int64_t spare = target.numVectorRegisters - vectors * decoder.getPasses() - 4;
+  int64_t spare = target.numVectorRegisters - vectors - 4;
   StagedInput single{
       1,           kBundle,
       depth,       groupSize,
@@ -408,6 +436,11 @@ void GroupedKernel::emit() {
                           kStreamingRows / (instruction.saturates() ? 2 : 1));
   if (groupSize < depth)
     many.granule = std::max(std::gcd(groupSize, kBundle), kStep);
+  if (isPaired) {
+    many.pairing.emplace(layer);
+    // A pair holds the weights of two steps.
+    many.tileRows = std::min(kMaxGroupedRows, (spare - vectors) / vectors);
+  }
   SmallVector<Tiling> tilings = {{single, 1},
                                  {few, kMaxStreamingTiles * few.tileRows}};
   if (getDecodedBytes(depth) <= kMaxDecodedBytes)
@@ -429,5 +462,5 @@ void GroupedKernel::emit() {
 void cpu::emitGroupedLayer(LayerOpInterface layer, const Target &target,
                            const Strategy &strategy) {
   Emitter e(layer);
-  GroupedKernel(e, cast<MatmulOp>(*layer), target, strategy.instruction).emit();
+  GroupedKernel(e, cast<MatmulOp>(*layer), target, strategy).emit();
 }

@@ -15,6 +15,7 @@
 
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <numeric>
 
@@ -62,14 +63,17 @@ private:
   int64_t chooseBandPanels(int64_t depth) const;
   Value getStepOffset(Value step);
   View multiplyOutliers();
+  void subtractRowTerms(const Pairing &own);
   void emitTasks(int64_t tileRows);
   void emitSums(const Place &place, int64_t tileRows);
-
   void emitTile(const Place &place, int64_t tileRows);
   void prefetchEpilogue(const Place &place, int64_t tileRows);
   void emitEpilogue(const Place &place, int64_t tileRows);
   Value locateSum(const Place &place, Value rowInTile, Value column);
 
+  std::optional<Pairing> pairing;
+  /// For paired products, what the sums of each row start from.
+  Value rowStarts;
   DotProduct dot;
   Outliers &outliers;
   /// Has no pointer if the tiles add the outliers themselves.
@@ -87,10 +91,11 @@ private:
 LayerKernel::LayerKernel(Emitter &e, LayerOpInterface layer,
                          const Target &target, const Strategy &strategy,
                          Outliers &outliers)
-    : LayerFrame(e, layer, /*padsResult=*/true),
+    : LayerFrame(e, layer),
+      pairing(strategy.isPaired ? std::optional(Pairing(layer)) : std::nullopt),
       dot(e, target, strategy.instruction,
           {input.elementType, isInputSigned(), panels.elementType, sumType,
-           layout.getWidth(), strategy.runs.steps}),
+           layout.getWidth(), strategy.runs.steps, pairing}),
       outliers(outliers), epilogueLanes(getEpilogueLanes(layer, target)) {}
 
 Value LayerKernel::locateSum(const Place &place, Value rowInTile,
@@ -115,12 +120,48 @@ View LayerKernel::multiplyOutliers() {
                             [&](Value step) { return getStepOffset(step); }});
 }
 
+/// Fills `rowStarts` in tasks of its own, since all bands need the same.
+void LayerKernel::subtractRowTerms(const Pairing &own) {
+  rowStarts =
+      e.getView(e.allocate(RankedTensorType::get(ShapedType::kDynamic, sumType),
+                           {numRows}))
+          .pointer;
+  Value channels = e.mul(depthSizes.back(), layout.getDepth());
+  int64_t lanes = std::gcd(estimateSize(channels), kCacheLineBytes);
+  int64_t chunk = llvm::divideCeilSigned(kElementsPerTask,
+                                         estimateSize(e.product(depthSizes)) *
+                                             layout.getDepth());
+  e.chunks(numRows, chunk, 1, [&](Value row) {
+    Value first = getRowPointer({{}, e.index(0)}, row);
+    Value zeros = e.splat(arith::ConstantIntOp::create(e, 0, 32),
+                          lanes / Pairing::kPeriod);
+    Values sums = e.loopNest(
+        ArrayRef(depthSizes).drop_back(), zeros,
+        [&](ArrayRef<Value> tap, ValueRange outer) {
+          return e.loop(
+              e.index(0), channels, lanes, outer,
+              [&](Value channel, ValueRange inner) -> Values {
+                Value address =
+                    e.advance(first, input.elementType,
+                              e.add(e.dot(tap, inputSteps), channel));
+                Value codes = e.load(address, input.elementType, lanes);
+                return {e.sub(inner[0],
+                              own.getRowTerms(e, codes, /*areSigned=*/false))};
+              });
+        });
+    e.store(vector::ReductionOp::create(e, vector::CombiningKind::ADD, sums[0]),
+            e.advance(rowStarts, sumType, row));
+  });
+}
+
 void LayerKernel::emitSums(const Place &place, int64_t tileRows) {
-  Values rows;
+  Values rows, starts;
   for (int64_t i = 0; i < tileRows; ++i) {
     // Rows past the end repeat the last, so that a tail needs no code.
     Value row = e.min(e.add(place.row, i), e.add(place.rowEnd, -1));
     rows.push_back(getRowPointer(place.slice, row));
+    if (rowStarts)
+      starts.push_back(e.advance(rowStarts, sumType, row));
   }
   ArrayRef<Value> taps = ArrayRef(depthSizes).drop_back();
   auto getInputs = [&](ArrayRef<Value> tap) {
@@ -135,7 +176,7 @@ void LayerKernel::emitSums(const Place &place, int64_t tileRows) {
     });
   e.loop(place.panel, place.panelEnd, 1, [&](Value panel) {
     Value weights = getPanelPointer(place.slice, panel);
-    Values tile = dot.getZeros(tileRows);
+    Values tile = rowStarts ? dot.loadStarts(starts) : dot.getZeros(tileRows);
     if (joined)
       tile = dot.accumulateJoined(tile, joined, weights,
                                   estimateSize(e.product(depthSizes)));
@@ -273,11 +314,10 @@ void LayerKernel::emitTasks(int64_t tileRows) {
 }
 
 void LayerKernel::emit() {
+  if (pairing)
+    subtractRowTerms(*pairing);
   int64_t tileRows = dot.chooseTileRows(numRows);
-  int64_t fewestRows = 1;
-  for (Value size : rowSizes)
-    fewestRows *= getConstantIntValue(size).value_or(1);
-  if (getConstantIntValue(numRows) || 2 * fewestRows >= tileRows) {
+  if (getConstantIntValue(numRows) || 2 * countFewestRows(layer) >= tileRows) {
     emitTasks(tileRows);
   } else {
     // A dynamic batch of 1 should not pay for a full tile.

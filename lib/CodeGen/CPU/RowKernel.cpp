@@ -9,11 +9,13 @@
 // which writes to the result or to the stack. All others are computed in
 // registers, in the loop that reads them.
 
+#include "Emit/Destinations.h"
 #include "Emit/LoopNest.h"
 #include "Kernels.h"
 
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Conversion/ByteCodec.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -79,8 +81,6 @@ private:
     Value factor;
   };
 
-  Value getSize(Value tensor, size_t dim);
-  Values getSizes(Value tensor);
   ByteCodec getCodec(EncodeOp op) {
     return {e, op.getLoc(), op.getParams().getBlockFormat().element};
   }
@@ -109,8 +109,9 @@ private:
   Values row;
   /// Those of the inputs and of the kept tensors.
   DenseMap<Value, View> views;
-  /// These are read outside the tasks, which can see no tensor.
-  DenseMap<Value, Values> inputSizes;
+  /// The sizes of all tensors, computed ahead of the tasks, which see no
+  /// tensor.
+  DenseMap<Value, Values> shapes;
   DenseMap<Operation *, Encoding> encodings;
 };
 
@@ -119,6 +120,11 @@ private:
 RowKernel::RowKernel(RowsOp rows, const Target &target)
     : e(rows), rows(rows), body(rows.getBody().front()),
       maxLanes(target.getLoopLanes()) {
+  for (Operation &op : body)
+    for (Value tensor : llvm::concat<Value>(op.getOperands(), op.getResults()))
+      if (isa<TensorType>(tensor.getType()) && !shapes.contains(tensor))
+        shapes[tensor] = getValueOrCreateConstantIndexOp(
+            e, e.getLoc(), rows.buildSizes(e, tensor));
   for (auto [argument, input] :
        llvm::zip_equal(body.getArguments(), rows.getInputs())) {
     argument.replaceAllUsesWith(input);
@@ -126,42 +132,11 @@ RowKernel::RowKernel(RowsOp rows, const Target &target)
       continue;
     Value buffer = e.getBuffer(input);
     views[input] = e.getView(buffer);
-    inputSizes[input] = e.getSizes(buffer);
+    shapes[input] = e.getSizes(buffer);
   }
   for (Operation &op : llvm::make_early_inc_range(body))
     if (op.hasTrait<OpTrait::ConstantLike>())
       op.moveBefore(rows);
-}
-
-/// A size must not be read from a tensor that is never computed.
-Value RowKernel::getSize(Value tensor, size_t dim) {
-  auto toValue = [&](OpFoldResult size) {
-    return getValueOrCreateConstantIndexOp(e, e.getLoc(), size);
-  };
-  if (inputSizes.contains(tensor))
-    return inputSizes[tensor][dim];
-  if (ShapedType::isStatic(getShape(tensor)[dim]))
-    return e.index(getShape(tensor)[dim]);
-  return llvm::TypeSwitch<Operation *, Value>(tensor.getDefiningOp())
-      .Case<tensor::EmptyOp, tensor::ExtractSliceOp>(
-          [&](auto op) { return toValue(op.getMixedSizes()[dim]); })
-      .Case([&](tensor::ExpandShapeOp op) {
-        return toValue(op.getMixedOutputShape()[dim]);
-      })
-      .Case([&](tensor::CollapseShapeOp op) {
-        ReassociationIndices group = op.getReassociationIndices()[dim];
-        return e.product(ArrayRef<Value>(getSizes(op.getSrc()))
-                             .slice(group[0], group.size()));
-      })
-      .Case([&](linalg::LinalgOp op) {
-        return getSize(op.getDpsInits()[0], dim);
-      })
-      .Default([&](Operation *op) { return getSize(op->getOperand(0), dim); });
-}
-
-Values RowKernel::getSizes(Value tensor) {
-  return llvm::map_to_vector(llvm::seq(getShape(tensor).size()),
-                             [&](size_t dim) { return getSize(tensor, dim); });
 }
 
 //===----------------------------------------------------------------------===//
@@ -194,7 +169,7 @@ Value RowKernel::compute(Operation *op, Values indices, int64_t lanes) {
                        lanes);
       })
       .Case([&](tensor::ExpandShapeOp expand) {
-        Values sizes = getSizes(expand), merged;
+        Values sizes = shapes.at(expand), merged;
         for (ArrayRef<int64_t> group : expand.getReassociationIndices()) {
           Value &index = merged.emplace_back(e.index(0));
           for (int64_t dim : group)
@@ -203,7 +178,7 @@ Value RowKernel::compute(Operation *op, Values indices, int64_t lanes) {
         return read(expand.getSrc(), merged, lanes);
       })
       .Case([&](tensor::CollapseShapeOp collapse) {
-        Values sizes = getSizes(collapse.getSrc()), split;
+        Values sizes = shapes.at(collapse.getSrc()), split;
         for (auto [index, group] :
              llvm::zip_equal(indices, collapse.getReassociationIndices()))
           split.append(e.delinearize(
@@ -365,12 +340,12 @@ View RowKernel::reserveRow(Value tensor, Type elementType) {
 void RowKernel::emit() {
   ValueRange results = body.getTerminator()->getOperands();
   Values buffers;
-  for (Value result : results) {
-    buffers.push_back(e.allocate(cast<ShapedType>(result.getType()),
-                                 getAsOpFoldResult(getSizes(result))));
+  for (auto [result, outside] : llvm::zip_equal(results, rows.getResults())) {
+    buffers.push_back(
+        allocateResult(e, outside, getAsOpFoldResult(shapes.at(result))));
     views[result] = e.getView(buffers.back());
   }
-  Values rowSizes = getSizes(results[0]);
+  Values rowSizes = shapes.at(results[0]);
   rowSizes.pop_back();
   row.resize(rowSizes.size());
   Value numRows = e.product(rowSizes);

@@ -7,12 +7,16 @@
 #include "Strategy.h"
 
 #include "Outliers.h"
+#include "Pairing.h"
 #include "QuantOpt/Dialect/Constants.h"
+#include "QuantOpt/Numerics/BitPlanes.h"
 #include "QuantOpt/Numerics/Winograd.h"
 #include "QuantOpt/Support/Parallel.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/Support/FormatVariadic.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -53,6 +57,10 @@ static bool hasConstantWeights(LayerOpInterface layer) {
          (!layer.getBias() || ConstantData::isReadable(layer.getBias()));
 }
 
+static int64_t getChannels(LayerOpInterface layer) {
+  return layer.getInput().getType().getShape().back();
+}
+
 static int64_t getColumns(LayerOpInterface layer) {
   return layer.getOutput().getType().getShape().back();
 }
@@ -69,7 +77,7 @@ static DotInstruction getGeneralInstruction(LayerOpInterface layer,
 bool cpu::isDepthwise(LayerOpInterface layer, const Target &target) {
   LayerGeometry geometry = layer.getGeometry();
   return geometry.groups == getColumns(layer) &&
-         geometry.groups == layer.getInput().getType().getShape().back() &&
+         geometry.groups == getChannels(layer) &&
          geometry.groups >= target.getLoopLanes() &&
          llvm::product_of(geometry.taps) <= kMaxDepthwiseTaps &&
          getGeneralInstruction(layer, target).operandBits == 16 &&
@@ -125,7 +133,7 @@ static int64_t sumOverColumns(LayerOpInterface layer,
 }
 
 bool cpu::favoursWinograd(const LayerGeometry &geometry, int64_t channels,
-                          ArrayRef<int64_t> result) {
+                          ArrayRef<int64_t> result, bool hasVnni) {
   constexpr int64_t kOnes[] = {1, 1}, kTaps[] = {3, 3};
   if (geometry.groups != 1 || geometry.taps != ArrayRef(kTaps) ||
       geometry.strides != ArrayRef(kOnes) ||
@@ -133,29 +141,41 @@ bool cpu::favoursWinograd(const LayerGeometry &geometry, int64_t channels,
     return false;
   // The products saved have to outweigh the transforms, and the time to read
   // weights that are eight times the size.
-  constexpr int64_t kMinSide = 6, kMinPositions = 192, kMinChannels = 32;
-  auto side = [&](int dim) {
-    return ShapedType::isDynamic(result[dim]) ? kMinPositions : result[dim];
-  };
+  constexpr int64_t kMinSide = 6, kMinChannels = 32;
+  int64_t minPositions = hasVnni ? 512 : 192;
+  auto side = [&](int dim) { return estimateProduct(result[dim]); };
   return std::min(side(1), side(2)) >= kMinSide &&
-         std::max<int64_t>(1, result[0]) * side(1) * side(2) >= kMinPositions &&
+         std::max<int64_t>(1, result[0]) * side(1) * side(2) >= minPositions &&
          std::min(channels, result.back()) >= kMinChannels;
 }
 
 static bool suitsWinograd(LayerOpInterface layer, const Target &target) {
-  // VNNI multiplies bytes twice as fast as words, and Arm four times. So the
-  // larger weights take more positions to pay off, or never do.
-  constexpr int64_t kMinPositionsUnderVnni = 512;
-  ArrayRef<int64_t> result = layer.getOutput().getType().getShape();
-  if (!isByteLayer(layer) || !hasConstantWeights(layer) ||
-      !favoursWinograd(layer.getGeometry(),
-                       layer.getInput().getType().getShape().back(), result))
-    return false;
   const DotInstruction *bytes = target.getByteInstruction();
-  return !bytes || bytes->saturates() ||
-         (bytes->takesUnsigned && std::max<int64_t>(1, result[0]) *
-                                          estimateProduct(result.slice(1, 2)) >=
-                                      kMinPositionsUnderVnni);
+  // Arm multiplies bytes four times as fast as words.
+  if (bytes && !bytes->takesUnsigned)
+    return false;
+  return isByteLayer(layer) && hasConstantWeights(layer) &&
+         favoursWinograd(layer.getGeometry(), getChannels(layer),
+                         layer.getOutput().getType().getShape(),
+                         /*hasVnni=*/bytes && !bytes->saturates());
+}
+
+bool cpu::favoursPairing(const LayerGeometry &geometry, int64_t channels,
+                         int64_t columns) {
+  // In a smaller layer, the terms of the rows and the epilogue take the gain.
+  constexpr int64_t kMinSize = 128;
+  return geometry.groups == 1 && geometry.batchRank == 0 && channels > 0 &&
+         channels % Pairing::kPeriodChannels == 0 && columns >= kMinSize &&
+         channels * llvm::product_of(geometry.taps) >= kMinSize;
+}
+
+/// Leaves the range of the weights to the caller.
+static bool suitsPairing(LayerOpInterface layer, const Target &target) {
+  return target.hasSparePipes && ConstantData::isReadable(layer.getWeights()) &&
+         (layer.isGrouped() || hasConstantWeights(layer)) &&
+         Pairing(layer).allows(1) &&
+         favoursPairing(layer.getGeometry(), getChannels(layer),
+                        getColumns(layer));
 }
 
 /// Cycles for each weight and row, if `share` of the weights are outliers.
@@ -180,6 +200,13 @@ static double getOutlierCost(LayerOpInterface layer, double share) {
   return pass / rows + 1.5 / depth;
 }
 
+int64_t cpu::countFewestRows(LayerOpInterface layer) {
+  ArrayRef<int64_t> shape = layer.getOutput().getType().getShape();
+  return llvm::product_of(llvm::make_filter_range(
+      shape.drop_front(layer.getGeometry().batchRank).drop_back(),
+      ShapedType::isStatic));
+}
+
 /// A product that can have a single row, as when a model decodes, is taken to
 /// spend half of its time on such calls. If the weights outgrow the L2 cache,
 /// those slow down by the `excess` over reading a byte for each weight.
@@ -188,14 +215,8 @@ static double getSingleRowFactor(LayerOpInterface layer, double excess) {
   if (estimateProduct(layer.getWeights().getType().getShape()) <=
       kMaxCachedWeights)
     return 1;
-  LayerGeometry geometry = layer.getGeometry();
-  ArrayRef<int64_t> shape = layer.getOutput().getType().getShape();
-  auto canBeOne = [](int64_t size) {
-    return size == 1 || ShapedType::isDynamic(size);
-  };
   bool canBeSingle =
-      geometry.taps.empty() &&
-      llvm::all_of(shape.drop_front(geometry.batchRank).drop_back(), canBeOne);
+      layer.getGeometry().taps.empty() && countFewestRows(layer) == 1;
   return canBeSingle ? 1 + excess / 2 : 1;
 }
 
@@ -237,6 +258,15 @@ static void considerRuns(Strategy &strategy, LayerOpInterface layer,
   }
 }
 
+/// Whether the plain weights of `layer` allow paired products.
+static bool areNarrow(LayerOpInterface layer) {
+  Pairing pairing(layer);
+  return sumOverColumns(layer, [&](ArrayRef<int32_t> column) {
+           return llvm::count_if(
+               column, [&](int32_t weight) { return !pairing.allows(weight); });
+         }) == 0;
+}
+
 static void considerBytes(Strategy &strategy, LayerOpInterface layer,
                           const Target &target) {
   const DotInstruction *bytes = target.getByteInstruction();
@@ -250,12 +280,21 @@ static void considerBytes(Strategy &strategy, LayerOpInterface layer,
         layer.getWeights().getType().getShape().drop_back().back();
     const DotInstruction *matrix = target.getMatrixInstruction();
     strategy.instruction = matrix && channels > bytes->depth ? *matrix : *bytes;
-    strategy.reason = "the instruction never saturates";
+    strategy.isPaired = suitsPairing(layer, target) && areNarrow(layer);
+    strategy.reason = strategy.isPaired
+                          ? "an input plus a weight fits in a byte"
+                          : "the instruction never saturates";
   } else if (!hasConstantWeights(layer)) {
     strategy.reason = "a proof needs constant weights";
   } else {
     considerRuns(strategy, layer, *bytes);
   }
+}
+
+/// A pair holds the weights of two steps, which leaves no room for a wider
+/// tile.
+static int64_t getPairedWidth(const Target &target) {
+  return 2 * target.vectorBits / 32;
 }
 
 /// Tiles of a few registers across make the best use of their loads.
@@ -283,7 +322,7 @@ Strategy Strategy::choose(LayerOpInterface layer, const Target &target,
                     .denseBits = denseBits};
   EncodingAttr params = layer.getWeightParamsAttr();
   if (isDepthwise(layer, target) && PackOp::getPanelElementType(params)) {
-    strategy.kernel = Kernel::Depthwise;
+    strategy.kernel = KernelKind::Depthwise;
     if (const DotInstruction *bytes = getDepthwiseBytes(layer, target);
         bytes && hasByteOperands(layer))
       strategy.instruction = *bytes;
@@ -294,7 +333,7 @@ Strategy Strategy::choose(LayerOpInterface layer, const Target &target,
   int64_t groups = layer.getGeometry().groups;
   if (layer.isFP8() || (params ? !PackOp::getPanelElementType(params)
                                : groups > 1 && groups == getColumns(layer))) {
-    strategy.kernel = Kernel::Loops;
+    strategy.kernel = std::nullopt;
     strategy.reason = "no kernel takes these weights";
     return strategy;
   }
@@ -305,12 +344,14 @@ Strategy Strategy::choose(LayerOpInterface layer, const Target &target,
   };
   if (suitsWinograd(layer, target) && denseBits >= 8 &&
       sumOverColumns(layer, overflows) == 0) {
-    strategy.kernel = Kernel::Winograd;
+    strategy.kernel = KernelKind::Winograd;
     strategy.reason = "every sum fits in 26 bits";
   } else if (params) {
     considerBytes(strategy, layer, target);
   }
-  strategy.width = choosePanelWidth(layer, target, strategy.instruction);
+  strategy.width = strategy.isPaired
+                       ? getPairedWidth(target)
+                       : choosePanelWidth(layer, target, strategy.instruction);
   return strategy;
 }
 
@@ -320,7 +361,7 @@ Strategy Strategy::chooseForGroups(LayerOpInterface layer,
       layer.getWeightParamsAttr().getBlockFormat().getLevelRange();
   int64_t span = int64_t{highest} - lowest;
   Strategy strategy{
-      .kernel = Kernel::Groups,
+      .kernel = KernelKind::Groups,
       .instruction =
           target.selectInstruction(IntegerType::get(layer.getContext(), 32),
                                    span <= UINT8_MAX ? 16 : 32),
@@ -332,18 +373,28 @@ Strategy Strategy::chooseForGroups(LayerOpInterface layer,
                                                            : UINT8_MAX)) {
     strategy.instruction = *bytes;
     strategy.reason = "no input can overflow them";
+    // A bundle of weights must lie within one group.
+    int64_t depth = getChannels(layer);
+    int64_t groupSize = layer.getWeightParamsAttr().getBlockShape(
+        {depth, getColumns(layer)})[0];
+    strategy.isPaired =
+        std::gcd(depth, std::min(depth, groupSize)) % BitPlanes::kBundle == 0 &&
+        !layer.getWeightParamsAttr().getBlockFormat().hasZeroPoints() &&
+        suitsPairing(layer, target) && Pairing(layer).allows(span);
   }
   strategy.width = choosePanelWidth(layer, target, strategy.instruction);
   return strategy;
 }
 
 std::string Strategy::getName() const {
-  if (kernel == Kernel::Groups)
+  if (isPaired)
+    return kernel == KernelKind::Groups ? "paired groups" : "paired products";
+  if (kernel == KernelKind::Groups)
     return instruction.isBytes() ? "groups of bytes" : "widened groups";
-  if (kernel == Kernel::Loops)
+  if (!kernel)
     return "loops";
-  if (kernel != Kernel::Panels)
-    return kernel == Kernel::Depthwise ? "depthwise" : "Winograd";
+  if (kernel != KernelKind::Panels)
+    return kernel == KernelKind::Depthwise ? "depthwise" : "Winograd";
   if (instruction.saturates())
     return "16-bit runs of " + std::to_string(runs.getLength());
   if (instruction.isFloat)
@@ -354,31 +405,28 @@ std::string Strategy::getName() const {
 }
 
 void Strategy::write(LayerOpInterface layer) const {
-  KernelKind kind = kernel == Kernel::Winograd    ? KernelKind::Winograd
-                    : kernel == Kernel::Depthwise ? KernelKind::Depthwise
-                    : kernel == Kernel::Groups    ? KernelKind::Groups
-                                                  : KernelKind::Panels;
-  bool hasRuns = instruction.saturates() && kernel != Kernel::Groups;
-  layer->setAttr(QuantOptDialect::kKernelAttr,
-                 KernelAttr::get(layer.getContext(), kind,
-                                 instruction.operandBits,
-                                 hasRuns ? runs.steps : 0,
-                                 hasRuns ? denseBits : 8, products));
+  bool hasRuns = instruction.saturates() && kernel != KernelKind::Groups;
+  layer->setAttr(
+      QuantOptDialect::kKernelAttr,
+      KernelAttr::get(layer.getContext(), kernel.value_or(KernelKind::Panels),
+                      instruction.operandBits, hasRuns ? runs.steps : 0,
+                      hasRuns ? denseBits : 8, products, isPaired));
 }
 
 Strategy Strategy::read(LayerOpInterface layer, const Target &target) {
-  if (layer.isGrouped())
-    return chooseForGroups(layer, target);
   auto attr = layer->getAttrOfType<KernelAttr>(QuantOptDialect::kKernelAttr);
-  Strategy strategy{
-      .kernel = attr.getKind() == KernelKind::Winograd    ? Kernel::Winograd
-                : attr.getKind() == KernelKind::Depthwise ? Kernel::Depthwise
-                                                          : Kernel::Panels,
-      .instruction = target.selectInstruction(layer.getAccumulatorType(),
-                                              attr.getOperandBits()),
-      .runs = {std::max<int64_t>(attr.getRunSteps(), 1)},
-      .denseBits = attr.getDenseBits(),
-      .products = attr.getProducts()};
+  // The sums of each group are integers, and only their total is a float.
+  Type sums = layer.isGrouped() ? IntegerType::get(layer.getContext(), 32)
+                                : layer.getAccumulatorType();
+  Strategy strategy{.kernel = attr.getKind(),
+                    .instruction =
+                        target.selectInstruction(sums, attr.getOperandBits()),
+                    .runs = {std::max<int64_t>(attr.getRunSteps(), 1)},
+                    .denseBits = attr.getDenseBits(),
+                    .products = attr.getProducts(),
+                    .isPaired = attr.getPaired()};
+  if (layer.isGrouped())
+    return strategy;
   int64_t depth = layer.getWeights().getType().getShape().back();
   // Portable ops take panels of any depth.
   if (strategy.instruction.operandBits == strategy.instruction.sumBits)
@@ -413,7 +461,7 @@ Strategy Strategy::fitToPanels(LayerOpInterface layer, const Target &target) {
                     .products = claim ? claim.getProducts() : 0};
   if (isDepthwise(layer, target) && layout.getWidth() == 1 &&
       layout.getDepth() == 1) {
-    strategy.kernel = Kernel::Depthwise;
+    strategy.kernel = KernelKind::Depthwise;
     if (const DotInstruction *bytes = getDepthwiseBytes(layer, target);
         bytes && layout.type.getElementType().isInteger(8) &&
         layer.getInputParamsAttr().getIsSigned())
@@ -444,6 +492,14 @@ Strategy Strategy::fitToPanels(LayerOpInterface layer, const Target &target) {
   if (claim && claim.getKind() == KernelKind::Winograd && isUnsigned &&
       !instruction.isBytes() && suitsWinograd(layer, target) &&
       arePanelsExact(*ConstantData::get(layer.getWeights()), layout))
-    strategy.kernel = Kernel::Winograd;
+    strategy.kernel = KernelKind::Winograd;
+  if (claim && claim.getPaired() && instruction.isBytes() &&
+      suitsPairing(layer, target)) {
+    ConstantData panels = *ConstantData::get(layer.getWeights());
+    strategy.isPaired = llvm::all_of(
+        panels.getBytes(), [pairing = Pairing(layer)](char weight) {
+          return pairing.allows(static_cast<int8_t>(weight));
+        });
+  }
   return strategy;
 }

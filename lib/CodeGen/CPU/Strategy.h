@@ -16,9 +16,8 @@ namespace mlir::quantopt::cpu {
 /// How a layer runs on a CPU. Packing chooses it, and writes it on the layer as
 /// a `KernelAttr`.
 struct Strategy {
-  enum class Kernel : uint8_t { Loops, Panels, Depthwise, Winograd, Groups };
-
-  Kernel kernel = Kernel::Panels;
+  /// Nothing for a layer that is left to plain loops.
+  std::optional<KernelKind> kernel = KernelKind::Panels;
   DotInstruction instruction = {};
   /// That of the panels, for packing them.
   int64_t width = 0;
@@ -28,13 +27,14 @@ struct Strategy {
   unsigned denseBits = 8;
   /// As in `KernelAttr`.
   uint64_t products = 0;
+  bool isPaired = false;
   /// Why `choose` chose it.
   std::string reason = {};
 
   std::string getName() const;
   /// Whether the kernel would widen each byte of its input for each panel.
   bool readsWords() const {
-    return kernel == Kernel::Panels && !instruction.isBytes();
+    return kernel == KernelKind::Panels && !instruction.isBytes();
   }
 
   /// Takes a plain layer.
@@ -54,11 +54,20 @@ struct Strategy {
 };
 
 /// Whether Winograd's algorithm applies, and is the faster way to a result of
-/// this shape where bytes cannot simply be multiplied.
+/// this shape. VNNI multiplies bytes twice as fast as words, so there the
+/// larger weights take more positions to pay off.
 bool favoursWinograd(const LayerGeometry &geometry, int64_t channels,
-                     ArrayRef<int64_t> result);
+                     ArrayRef<int64_t> result, bool hasVnni = false);
+
+/// Whether a layer of this shape can pair its products, and is large enough to
+/// gain from that.
+bool favoursPairing(const LayerGeometry &geometry, int64_t channels,
+                    int64_t columns);
 
 bool isDepthwise(LayerOpInterface layer, const Target &target);
+
+/// The rows of the layer's matrix product when all dynamic sizes are 1.
+int64_t countFewestRows(LayerOpInterface layer);
 
 } // namespace mlir::quantopt::cpu
 

@@ -76,8 +76,8 @@ private:
 
 WinogradKernel::WinogradKernel(Emitter &e, LayerOpInterface layer,
                                const Target &target, DotInstruction instruction)
-    : LayerFrame(e, layer, /*padsResult=*/true), word(e.getI16Type()),
-      lanes(target.vectorBits / 32), width(layout.getWidth()),
+    : LayerFrame(e, layer), word(e.getI16Type()), lanes(target.vectorBits / 32),
+      width(layout.getWidth()),
       channels(layer.getInput().getType().getShape().back()),
       dot(e, target, instruction,
           {word, /*isInputSigned=*/true, word, sumType, width}),

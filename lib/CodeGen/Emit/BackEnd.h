@@ -54,26 +54,32 @@ public:
   virtual LogicalResult emitLoops(linalg::LinalgOp op) = 0;
   /// Moves the kernels of an entry point into functions of their own.
   virtual void outlineKernels(func::FuncOp function) = 0;
-  /// These two run once identical kernels have been merged.
-  virtual void finishEntryPoint(func::FuncOp function) {}
-  virtual void finish(ModuleOp module) {}
+  /// Runs once identical kernels have been merged.
+  virtual void finish(ModuleOp module) = 0;
 
   const Target target;
   Runtime runtime;
 
 protected:
-  /// Links the back end's runtime into `module`.
-  BackEnd(ModuleOp module, const Target &target, StringRef prefix,
-          StringRef runtimeSource)
-      : target(target), runtime(Runtime::link(module, prefix, runtimeSource)) {}
+  BackEnd(ModuleOp module, const Target &target)
+      : target(target), runtime(module) {}
 };
 
 /// `prefix` is that of the exported symbols.
+void linkCPURuntime(ModuleOp module, StringRef prefix);
+void linkGPURuntime(ModuleOp module, StringRef prefix);
+
+/// These take a module that has its runtime.
 std::unique_ptr<BackEnd> createCPUBackEnd(ModuleOp module, const Target &target,
-                                          StringRef prefix, bool profiles,
-                                          bool batches);
-std::unique_ptr<BackEnd> createGPUBackEnd(ModuleOp module, const Target &target,
-                                          StringRef prefix);
+                                          bool profiles);
+std::unique_ptr<BackEnd> createGPUBackEnd(ModuleOp module,
+                                          const Target &target);
+
+inline std::unique_ptr<BackEnd>
+createBackEnd(ModuleOp module, const Target &target, bool profiles = false) {
+  return target.isGPU() ? createGPUBackEnd(module, target)
+                        : createCPUBackEnd(module, target, profiles);
+}
 
 } // namespace mlir::quantopt
 

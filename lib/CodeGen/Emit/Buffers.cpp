@@ -4,11 +4,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Emitter.h"
+#include "Destinations.h"
+#include "EmitPass.h"
 #include "Runtime.h"
-#include "Steps.h"
 
-#include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Transforms/Patterns.h"
 #include "QuantOpt/Transforms/TensorBuilder.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
@@ -17,41 +16,13 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/TypeUtilities.h"
 
+namespace mlir::quantopt {
+#define GEN_PASS_DEF_BUFFERIZEPASS
+#include "QuantOpt/CodeGen/Passes.h.inc"
+} // namespace mlir::quantopt
+
 using namespace mlir;
 using namespace mlir::quantopt;
-
-/// Fills the padded tensor, and has an elementwise producer write the rest in
-/// place, which saves a copy.
-static void lowerPad(tensor::PadOp op) {
-  Value fill = op.getConstantPaddingValue();
-  IRRewriter rewriter(op);
-  ReifiedRankedShapedTypeDims padded;
-  if (!fill || failed(reifyResultShapes(rewriter, op, padded)))
-    return;
-  if (fill.getParentRegion() == &op.getRegion())
-    rewriter.moveOpBefore(fill.getDefiningOp(), op);
-  TensorBuilder b(rewriter, op.getLoc());
-  Value whole = b.fill(padded[0], fill);
-  if (llvm::is_contained(op.getSourceType().getShape(), 0))
-    return rewriter.replaceOp(op, b.castTo(whole, op.getType()));
-  Value source = op.getSource();
-  auto producer = source.getDefiningOp<linalg::GenericOp>();
-  bool inPlace = producer && isElementwise(producer) && producer->hasOneUse();
-
-  SmallVector<OpFoldResult> offsets = op.getMixedLowPad();
-  SmallVector<OpFoldResult> sizes =
-      b.getSizes(inPlace ? producer.getOutputs()[0] : source);
-  SmallVector<OpFoldResult> strides(sizes.size(), rewriter.getIndexAttr(1));
-  if (inPlace) {
-    producer.setDpsInitOperand(
-        0, b.create<tensor::ExtractSliceOp>(op.getSourceType(), whole, offsets,
-                                            sizes, strides));
-    rewriter.moveOpBefore(producer, op);
-  }
-  whole =
-      b.create<tensor::InsertSliceOp>(source, whole, offsets, sizes, strides);
-  rewriter.replaceOp(op, b.castTo(whole, op.getType()));
-}
 
 /// Bufferization lets an elementwise op overwrite a dead input, which a kernel
 /// that runs twice would then read. Such a kernel gets its own destination.
@@ -65,6 +36,18 @@ static void keepInputs(ToStepsOp op) {
     init.set(b.castTo(
         b.empty(b.getSizes(init.get()), getElementTypeOrSelf(init.get())),
         init.get().getType()));
+}
+
+/// The copy stays, and is erased once it has become one of a buffer to itself.
+static void writeToDestination(linalg::GenericOp op) {
+  CopyToBufferOp copy =
+      op.getNumResults() == 1 ? findDestination(op.getResult(0)) : nullptr;
+  if (!copy)
+    return;
+  Emitter e(op);
+  op.setDpsInitOperand(0,
+                       TensorBuilder(e, op.getLoc())
+                           .castTo(e.getTensor(copy.getDest()), op.getType(0)));
 }
 
 static void lowerObserver(CalibrateOp op, Runtime &runtime) {
@@ -131,9 +114,10 @@ static void carryInPlace(scf::ForOp loop) {
                   .getResult());
 }
 
-LogicalResult quantopt::bufferize(ModuleOp module, Runtime &runtime) {
+static LogicalResult bufferize(ModuleOp module) {
+  Runtime runtime(module);
   module.walk(keepInputs);
-  module.walk([](tensor::PadOp op) { lowerPad(op); });
+  module.walk(writeToDestination);
   module.walk(carryInPlace);
   module.walk([&](CalibrateOp op) { lowerObserver(op, runtime); });
   module.walk([&](arith::ConstantOp op) { lowerConstant(op, runtime); });
@@ -181,3 +165,16 @@ LogicalResult quantopt::bufferize(ModuleOp module, Runtime &runtime) {
   });
   return success();
 }
+
+namespace {
+
+struct BufferizePass
+    : EmitPass<quantopt::impl::BufferizePassBase<BufferizePass>> {
+  using EmitPass::EmitPass;
+
+  LogicalResult run(ModuleOp module, const Target &) override {
+    return bufferize(module);
+  }
+};
+
+} // namespace

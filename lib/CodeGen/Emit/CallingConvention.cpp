@@ -5,9 +5,15 @@
 //===----------------------------------------------------------------------===//
 
 #include "BackEnd.h"
-#include "Steps.h"
+#include "EmitPass.h"
 
+#include "QuantOpt/Analysis/Model.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+namespace mlir::quantopt {
+#define GEN_PASS_DEF_APPLYCALLINGCONVENTIONPASS
+#include "QuantOpt/CodeGen/Passes.h.inc"
+} // namespace mlir::quantopt
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -63,7 +69,7 @@ static void deliver(Emitter &e, BackEnd &backEnd, Value context, Value result,
   backEnd.unmapResult(e, context, pointer, mapped, bytes);
 }
 
-void quantopt::applyCallingConvention(func::FuncOp function, BackEnd &backEnd) {
+static void applyCallingConvention(func::FuncOp function, BackEnd &backEnd) {
   Block &entry = function.front();
   unsigned numInputs = entry.getNumArguments() - 1;
   Emitter e(&entry.front());
@@ -91,3 +97,20 @@ void quantopt::applyCallingConvention(func::FuncOp function, BackEnd &backEnd) {
   function.removeResAttrsAttr();
   function.setType(e.getFunctionType(entry.getArgumentTypes(), e.getI32Type()));
 }
+
+namespace {
+
+struct ApplyCallingConventionPass
+    : EmitPass<quantopt::impl::ApplyCallingConventionPassBase<
+          ApplyCallingConventionPass>> {
+  using EmitPass::EmitPass;
+
+  LogicalResult run(ModuleOp module, const Target &target) override {
+    std::unique_ptr<BackEnd> backEnd = createBackEnd(module, target);
+    for (func::FuncOp function : getEntryPoints(module))
+      applyCallingConvention(function, *backEnd);
+    return success();
+  }
+};
+
+} // namespace

@@ -15,7 +15,7 @@
 namespace mlir::quantopt {
 
 /// Marks an `scf.parallel` whose iterations the thread pool runs.
-inline constexpr StringLiteral kTasksAttr = "quantopt.tasks";
+inline constexpr StringLiteral kTasksAttr = "tasks";
 
 /// A buffer as a loop nest sees it. The element for some loop indices lies
 /// their dot product with `strides` past `pointer`.

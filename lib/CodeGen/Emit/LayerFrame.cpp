@@ -5,8 +5,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "LayerFrame.h"
+#include "Destinations.h"
 
-#include "QuantOpt/Analysis/Elementwise.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 
 using namespace mlir;
@@ -14,66 +14,16 @@ using namespace mlir::quantopt;
 
 using Values = Emitter::Values;
 
-/// The only user of `layer`, if it adds static amounts of a constant.
-static tensor::PadOp getPadding(LayerOpInterface layer) {
-  auto pad = layer->hasOneUse() ? dyn_cast<tensor::PadOp>(*layer->user_begin())
-                                : tensor::PadOp();
-  if (!pad ||
-      pad.getType() != tensor::PadOp::inferResultType(pad.getSourceType(),
-                                                      pad.getStaticLow(),
-                                                      pad.getStaticHigh()) ||
-      !pad.getConstantPaddingValue() ||
-      !getUniform(pad.getConstantPaddingValue()))
-    return {};
-  // A dynamic amount is negative too.
-  auto amounts =
-      llvm::concat<const int64_t>(pad.getStaticLow(), pad.getStaticHigh());
-  return llvm::all_of(amounts, [](int64_t amount) { return amount >= 0; })
-             ? pad
-             : tensor::PadOp();
-}
-
-Value LayerFrame::allocatePadded(ArrayRef<OpFoldResult> innerSizes) {
-  ArrayRef<int64_t> lows = padding.getStaticLow(),
-                    highs = padding.getStaticHigh();
-  auto offsetBy = [&](OpFoldResult size, int64_t amount) {
-    return getAsOpFoldResult(
-        e.add(getValueOrCreateConstantIndexOp(e, e.getLoc(), size), amount));
-  };
-  SmallVector<OpFoldResult> sizes;
-  for (auto [size, low, high] : llvm::zip_equal(innerSizes, lows, highs))
-    sizes.push_back(offsetBy(size, low + high));
-  result = e.allocate(padding.getType(), sizes);
-
-  SmallVector<OpFoldResult> offsets(sizes.size(), e.getIndexAttr(0)),
-      steps(sizes.size(), e.getIndexAttr(1));
-  auto select = [&](size_t dim, OpFoldResult offset,
-                    OpFoldResult size) -> Value {
-    offsets[dim] = offset;
-    sizes[dim] = size;
-    return memref::SubViewOp::create(e, result, offsets, sizes, steps);
-  };
-  Value inside = result;
-  for (auto [dim, size, low, high] : llvm::enumerate(innerSizes, lows, highs)) {
-    if (low > 0)
-      borders.push_back(select(dim, e.getIndexAttr(0), e.getIndexAttr(low)));
-    if (high > 0)
-      borders.push_back(select(dim, offsetBy(size, low), e.getIndexAttr(high)));
-    inside = select(dim, e.getIndexAttr(low), size);
-  }
-  return inside;
-}
-
-LayerFrame::LayerFrame(Emitter &e, LayerOpInterface layer, bool padsResult)
+LayerFrame::LayerFrame(Emitter &e, LayerOpInterface layer,
+                       bool needsContiguousResult)
     : e(e), layer(layer), geometry(layer.getGeometry()),
       layout{layer.getWeights().getType(), geometry.batchRank},
       sumType(layer.getAccumulatorType()) {
   RankedTensorType type = layer.getOutput().getType();
   SmallVector<OpFoldResult> mixedSizes = layer.buildOutputSizes(e);
-  if (padsResult)
-    padding = getPadding(layer);
-  if (!padding)
-    result = e.allocate(type, mixedSizes);
+  result = needsContiguousResult
+               ? e.allocate(type, mixedSizes)
+               : allocateResult(e, layer.getOutput(), mixedSizes);
   Values sizes = getValueOrCreateConstantIndexOp(e, e.getLoc(), mixedSizes);
   groupColumns = e.ceilDiv(sizes.pop_back_val(), geometry.groups);
   numPanels = e.ceilDiv(groupColumns, layout.getWidth());
@@ -81,7 +31,7 @@ LayerFrame::LayerFrame(Emitter &e, LayerOpInterface layer, bool padsResult)
   rowSizes.assign(ArrayRef(sizes).drop_front(geometry.batchRank));
   numRows = e.product(rowSizes);
 
-  output = e.getView(padding ? allocatePadded(mixedSizes) : result);
+  output = e.getView(result);
   auto biasAxes = llvm::to_vector(llvm::seq<unsigned>(geometry.batchRank));
   biasAxes.push_back(type.getRank() - 1);
   auto addEpilogueInput = [&](Value tensor, AffineMap map) {
@@ -174,14 +124,5 @@ void LayerFrame::finish(Value sums, Values epilogueValues,
 }
 
 void LayerFrame::replaceLayer() {
-  for (Value border : borders) {
-    Value fill = arith::ConstantOp::create(
-        e, getUniform(padding.getConstantPaddingValue()));
-    linalg::FillOp::create(e, fill, border);
-  }
-  IRRewriter rewriter(layer);
-  rewriter.replaceOp(padding ? padding.getOperation() : layer.getOperation(),
-                     e.getTensor(result));
-  if (padding)
-    rewriter.eraseOp(layer);
+  IRRewriter(layer).replaceOp(layer, e.getTensor(result));
 }

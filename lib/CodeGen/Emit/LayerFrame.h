@@ -27,9 +27,9 @@ protected:
     Value group;
   };
 
-  /// Allocates the result. With `padsResult`, a result that is only padded goes
-  /// straight into the padded tensor.
-  LayerFrame(Emitter &e, LayerOpInterface layer, bool padsResult = false);
+  /// Allocates the result, or takes its destination, which may be strided.
+  LayerFrame(Emitter &e, LayerOpInterface layer,
+             bool needsContiguousResult = false);
 
   bool isInputSigned();
   /// Counts the slices in the order in which their panels lie.
@@ -65,12 +65,8 @@ protected:
 
 private:
   void planReduction();
-  /// Allocates the result of `padding`, and returns what its borders enclose.
-  Value allocatePadded(ArrayRef<OpFoldResult> innerSizes);
 
   Value result;
-  tensor::PadOp padding;
-  Values borders;
 };
 
 } // namespace mlir::quantopt

@@ -4,9 +4,9 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "ExpandMath.h"
 #include "GPU/KernelEmitter.h"
 #include "Runtime.h"
-#include "Steps.h"
 
 #include "QuantOpt/CodeGen/Passes.h"
 #include "QuantOpt/CodeGen/Target.h"
@@ -146,7 +146,8 @@ struct LowerToLLVMPass : quantopt::impl::LowerToLLVMPassBase<LowerToLLVMPass> {
     FailureOr<Target> resolved = Target::get(target, &getContext());
     if (failed(resolved))
       return signalPassFailure();
-    if (!Runtime::isLinked(module)) {
+    if (!Runtime::isLinked(module) ||
+        module->hasAttr(QuantOptDialect::kNextPassAttr)) {
       emitError(module.getLoc(), "run --quantopt-emit-code first");
       return signalPassFailure();
     }

@@ -17,6 +17,9 @@ using namespace mlir;
 using namespace mlir::quantopt;
 
 static constexpr StringLiteral kNumSlots = "quantopt_num_slots";
+/// What the names of constants start with.
+static constexpr StringLiteral kTensorStem = "quantopt.data",
+                               kStringStem = "quantopt.text";
 /// What the exported names of the runtime start with in its source.
 static constexpr StringLiteral kSourcePrefix = "model_";
 
@@ -33,7 +36,7 @@ static void adopt(LLVM::LLVMFuncOp function, StringRef prefix) {
     function.setPrivate();
 }
 
-ModuleOp Runtime::link(ModuleOp module, StringRef prefix, StringRef source) {
+void Runtime::link(ModuleOp module, StringRef prefix, StringRef source) {
   OwningOpRef<ModuleOp> library =
       parseSourceString<ModuleOp>(source, module.getContext(), "runtime");
   for (Operation &op : llvm::make_early_inc_range(*library->getBody())) {
@@ -52,7 +55,6 @@ ModuleOp Runtime::link(ModuleOp module, StringRef prefix, StringRef source) {
   auto numSlots = module.lookupSymbol<LLVM::GlobalOp>(kNumSlots);
   numSlots.setLinkage(LLVM::Linkage::Internal);
   numSlots.setValueAttr(IntegerAttr::get(numSlots.getType(), 0));
-  return module;
 }
 
 bool Runtime::isLinked(ModuleOp module) {
@@ -89,11 +91,10 @@ Value Runtime::getAddress(Emitter &e, Attribute bytes, int64_t size,
     OpBuilder detached(e.getContext());
     global = LLVM::GlobalOp::create(
         detached, e.getLoc(), LLVM::LLVMArrayType::get(e.getI8Type(), size),
-        /*isConstant=*/true, LLVM::Linkage::Internal, "quantopt.data", bytes,
+        /*isConstant=*/true, LLVM::Linkage::Internal,
+        isTensor ? kTensorStem : kStringStem, bytes,
         /*alignment=*/64);
     symbols.insert(global);
-    if (isTensor)
-      tensors.insert(global);
   }
   return LLVM::AddressOfOp::create(e, global);
 }
@@ -125,7 +126,7 @@ Value Runtime::getString(Emitter &e, StringRef text) {
 
 std::optional<int64_t> Runtime::getTensorSize(LLVM::AddressOfOp address) {
   auto global = symbols.lookup<LLVM::GlobalOp>(address.getGlobalName());
-  if (!tensors.contains(global))
+  if (!address.getGlobalName().starts_with(kTensorStem))
     return std::nullopt;
   return static_cast<int64_t>(
       cast<LLVM::LLVMArrayType>(global.getType()).getNumElements());
@@ -146,13 +147,6 @@ int64_t Runtime::addSlot() {
   auto count = cast<IntegerAttr>(numSlots.getValueAttr());
   numSlots.setValueAttr(IntegerAttr::get(count.getType(), count.getInt() + 1));
   return count.getInt();
-}
-
-Value Runtime::getScratch(Emitter &e, Value context, size_t number,
-                          Value bytes) {
-  while (scratchSlots.size() <= number)
-    scratchSlots.push_back(addSlot());
-  return getMemory(e, context, scratchSlots[number], bytes);
 }
 
 Value Runtime::getMemory(Emitter &e, Value context, int64_t slot, Value bytes) {

@@ -19,14 +19,16 @@ namespace mlir::quantopt {
 /// `Runtime/CPU/Chains.h`.
 inline constexpr StringLiteral kBeginChainSymbol = "quantopt_begin_chain";
 inline constexpr StringLiteral kEndChainsSymbol = "quantopt_end_chains";
+/// Only a module whose calls can run in batches has this function.
+inline constexpr StringLiteral kRunBatchSymbol = "quantopt_run_batch";
 
 /// Builds a module's globals, and its calls into `lib/Runtime`. Entry points
 /// and tasks take the context first and return a `Status`.
 class Runtime {
 public:
   /// Adds the `source` of a back end's runtime to `module`, and exports it
-  /// under `prefix`. Returns the module.
-  static ModuleOp link(ModuleOp module, StringRef prefix, StringRef source);
+  /// under `prefix`.
+  static void link(ModuleOp module, StringRef prefix, StringRef source);
   static bool isLinked(ModuleOp module);
 
   explicit Runtime(ModuleOp linked) : module(linked), symbols(linked) {}
@@ -42,15 +44,13 @@ public:
   /// Adds an empty, private function, whose name starts with `stem`.
   func::FuncOp addFunction(Location loc, StringRef stem, FunctionType type);
 
+  bool hasSymbol(StringRef name) { return symbols.lookup(name); }
   void eraseSymbol(Operation *symbol) { symbols.erase(symbol); }
 
   /// Gives each context one more slot, and returns its index.
   int64_t addSlot();
   /// The address of at least `bytes` that `slot` owns.
   Value getMemory(Emitter &e, Value context, int64_t slot, Value bytes);
-  /// The address of at least `bytes` in a scratch buffer. All entry points
-  /// share the buffer with that `number`.
-  Value getScratch(Emitter &e, Value context, size_t number, Value bytes);
 
   static Value getStatus(Emitter &e, Status status);
   /// Has the call end with `status` unless `condition` holds.
@@ -67,8 +67,6 @@ private:
   SymbolTable symbols;
   /// By their bytes, and by whether they are tensors.
   DenseMap<std::pair<Attribute, unsigned>, LLVM::GlobalOp> globals;
-  DenseSet<Operation *> tensors;
-  SmallVector<int64_t> scratchSlots;
   int64_t numFunctions = 0;
 };
 

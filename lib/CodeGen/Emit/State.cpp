@@ -12,8 +12,9 @@
 // changed nothing, unless a loop was updating some state in place.
 
 #include "../../Runtime/StateKind.h"
+#include "Destinations.h"
+#include "EmitPass.h"
 #include "Runtime.h"
-#include "Steps.h"
 
 #include "QuantOpt/Analysis/State.h"
 #include "QuantOpt/Dialect/Constants.h"
@@ -24,6 +25,11 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/MapVector.h"
+
+namespace mlir::quantopt {
+#define GEN_PASS_DEF_LOWERSTATEPASS
+#include "QuantOpt/CodeGen/Passes.h.inc"
+} // namespace mlir::quantopt
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -55,7 +61,6 @@ public:
 
 private:
   Value getSlice(Value offset, OpFoldResult length);
-  void write(Value tensor, Value destination);
   void setFilled(Value count) {
     runtime.call(e, "quantopt_set_filled",
                  {context, e.index(home.slot), count});
@@ -100,12 +105,6 @@ StateLowering::StateLowering(func::FuncOp function, const Home &home,
       e, e.getIndexType(), runtime.call(e, "quantopt_open_state", arguments));
 }
 
-void StateLowering::write(Value tensor, Value destination) {
-  bufferization::MaterializeInDestinationOp::create(
-      e, TypeRange(), tensor, destination,
-      /*restrict=*/false, /*writable=*/true);
-}
-
 Value StateLowering::getSlice(Value offset, OpFoldResult length) {
   int64_t axis = AppendOp::getAxis(cast<ShapedType>(home.global.getType()));
   SmallVector<OpFoldResult> sizes =
@@ -131,7 +130,8 @@ void StateLowering::lowerCache(ArrayRef<Operation *> accesses) {
       Runtime::require(
           e, e.less(total, e.index(append.getCapacityAttr().getInt() + 1)),
           Status::InvalidInput, describeOverflow(append));
-      write(append.getInput(), getSlice(std::exchange(filled, total), added));
+      copyToBuffer(e, append.getInput(),
+                   getSlice(std::exchange(filled, total), added));
     }
     IRRewriter(e).replaceOpWithNewOp<bufferization::ToTensorOp>(
         access, home.global.getType(), getSlice(e.index(0), filled),
@@ -165,7 +165,7 @@ void StateLowering::lowerVariable(ArrayRef<Operation *> accesses) {
       cast<TypedAttr>(home.global.getValue().value_or(e.getZeroAttr(type)));
   Value constant = arith::ConstantOp::create(e, initial);
   e.branch(e.equal(filled, 0), [&] {
-    write(constant, buffer);
+    copyToBuffer(e, constant, buffer);
     setFilled(e.index(1));
   });
 
@@ -245,7 +245,8 @@ static StateKind getKind(ml_program::GlobalOp global,
              : kKeptState;
 }
 
-LogicalResult quantopt::lowerState(ModuleOp module, Runtime &runtime) {
+static LogicalResult lowerState(ModuleOp module) {
+  Runtime runtime(module);
   llvm::StringMap<SmallVector<Operation *>> accesses;
   module.walk([&](Operation *op) {
     if (isStateAccess(op))
@@ -275,3 +276,16 @@ LogicalResult quantopt::lowerState(ModuleOp module, Runtime &runtime) {
     runtime.eraseSymbol(global);
   return success();
 }
+
+namespace {
+
+struct LowerStatePass
+    : EmitPass<quantopt::impl::LowerStatePassBase<LowerStatePass>> {
+  using EmitPass::EmitPass;
+
+  LogicalResult run(ModuleOp module, const Target &) override {
+    return lowerState(module);
+  }
+};
+
+} // namespace

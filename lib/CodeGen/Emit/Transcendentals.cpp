@@ -9,7 +9,7 @@
 // leave the arguments that hardly occur to libm.
 
 #include "Emitter.h"
-#include "Steps.h"
+#include "ExpandMath.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"

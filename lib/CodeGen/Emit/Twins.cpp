@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Twins.h"
+#include "Destinations.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
@@ -55,34 +56,52 @@ static std::vector<const void *> describe(Operation *root) {
 
 void Twins::replace(Operation *op, function_ref<void()> emit,
                     function_ref<void(Operation *)> finish) {
-  auto [entry, isFirst] = known.try_emplace(describe(op));
+  Key key = describe(op);
+  SmallVector<OpOperand *> inputs;
+  for (OpOperand &operand : op->getOpOperands())
+    if (isInput(operand.get()))
+      inputs.push_back(&operand);
+  // A destination is one more input, and its result then has no other user.
+  SmallVector<Value> results;
+  SmallVector<CopyToBufferOp> copies;
+  for (Value result : op->getResults()) {
+    CopyToBufferOp copy = findDestination(result);
+    key.push_back(copy ? copy.getDest().getType().getAsOpaquePointer()
+                       : nullptr);
+    if (copy)
+      inputs.push_back(&copies.emplace_back(copy).getDestMutable());
+    else
+      results.push_back(result);
+  }
+
+  auto [entry, isFirst] = known.try_emplace(std::move(key));
   Code &code = entry->second;
   IRRewriter rewriter(op);
   if (!isFirst) {
     IRMapping mapping;
-    for (auto [cast, input] : llvm::zip_equal(
-             code.inputs, llvm::filter_to_vector(op->getOperands(), isInput)))
-      mapping.map(cast.getResult(0), input);
+    for (auto [cast, input] : llvm::zip_equal(code.inputs, inputs))
+      mapping.map(cast.getResult(0), input->get());
     for (Operation *step : code.ops)
       rewriter.clone(*step, mapping);
-    return rewriter.replaceOp(
-        op, llvm::map_to_vector(code.results.getInputs(), [&](Value result) {
-          return mapping.lookup(result);
-        }));
+    for (auto [result, own] :
+         llvm::zip_equal(results, code.results.getInputs()))
+      result.replaceAllUsesWith(mapping.lookup(own));
+    for (CopyToBufferOp copy : copies)
+      copy.erase();
+    return op->erase();
   }
 
   auto fence = [&](ValueRange values) {
     return UnrealizedConversionCastOp::create(rewriter, op->getLoc(),
                                               values.getTypes(), values);
   };
-  for (OpOperand &operand : op->getOpOperands())
-    if (isInput(operand.get()))
-      operand.set(code.inputs.emplace_back(fence(operand.get())).getResult(0));
+  for (OpOperand *input : inputs)
+    input->set(code.inputs.emplace_back(fence(input->get())).getResult(0));
   rewriter.setInsertionPointAfter(op);
-  code.results = fence(op->getResults());
-  rewriter.replaceOpUsesWithIf(
-      op, code.results.getResults(),
-      [&](OpOperand &use) { return use.getOwner() != code.results; });
+  code.results = fence(results);
+  for (auto [result, fenced] :
+       llvm::zip_equal(results, code.results.getResults()))
+    result.replaceAllUsesExcept(fenced, code.results);
   auto listOps = [&] {
     return llvm::to_vector(llvm::make_pointer_range(
         llvm::make_range(std::next(code.inputs.back()->getIterator()),

@@ -30,17 +30,7 @@ namespace {
 
 class GPUBackEnd : public BackEnd {
 public:
-  GPUBackEnd(ModuleOp module, const Target &target, StringRef prefix)
-      : BackEnd(module, target, prefix, kRuntime) {
-    auto builder =
-        ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
-    // Hopper's swizzled tiles repeat every 1,024 bytes.
-    LLVM::GlobalOp::create(
-        builder, LLVM::LLVMArrayType::get(builder.getI8Type(), 0),
-        /*isConstant=*/false, LLVM::Linkage::External, kSharedMemory,
-        Attribute(), /*alignment=*/1024,
-        static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
-  }
+  GPUBackEnd(ModuleOp module, const Target &target) : BackEnd(module, target) {}
 
   void emitLayer(LayerOpInterface layer) override {
     gpu_kernels::emitLayer(layer, target);
@@ -99,9 +89,15 @@ private:
   func::FuncOp createKernel(gpu::LaunchOp launch, const Closure &closure);
   void outline(gpu::LaunchOp launch, Value context);
 
-  DenseMap<Attribute, int64_t> constantSlots;
-  int64_t tableSlot = runtime.addSlot();
-  int64_t flagSlot = runtime.addSlot();
+  /// The slot that all buffers of one `name` share.
+  int64_t getSlot(StringRef name) {
+    auto [entry, isNew] = slots.try_emplace(name);
+    if (isNew)
+      entry->second = runtime.addSlot();
+    return entry->second;
+  }
+
+  llvm::StringMap<int64_t> slots;
 };
 
 } // namespace
@@ -126,12 +122,9 @@ Value GPUBackEnd::fetch(Emitter &e, Value context, Value address, Type type) {
 
 void GPUBackEnd::upload(LLVM::AddressOfOp constant, int64_t size,
                         Value context) {
-  auto [entry, isNew] = constantSlots.try_emplace(constant.getGlobalNameAttr());
-  if (isNew)
-    entry->second = runtime.addSlot();
   Emitter e(constant);
   Value host = e.clone(*constant)->getResult(0);
-  Value slot = e.index(entry->second);
+  Value slot = e.index(getSlot(constant.getGlobalName()));
   Value bytes = e.index(size);
   IRRewriter(constant).replaceOp(
       constant, call(e, "quantopt_upload", {context, slot, host, bytes}));
@@ -141,7 +134,8 @@ void GPUBackEnd::upload(LLVM::AddressOfOp constant, int64_t size,
 void GPUBackEnd::observe(LLVM::CallOp observer, Value context) {
   Emitter e(observer);
   Value bytes = e.index(Histogram::kTableSize * sizeof(uint64_t));
-  Value table = call(e, "quantopt_zeros", {context, e.index(tableSlot), bytes});
+  Value table = call(e, "quantopt_zeros",
+                     {context, e.index(getSlot("histogram")), bytes});
   Value count = e.createOrFold<arith::IndexCastOp>(e.getIndexType(),
                                                    observer.getOperand(2));
   gpu_kernels::emitHistogram(observer, observer.getOperand(1), count, table);
@@ -182,7 +176,7 @@ void GPUBackEnd::raiseAssertions(gpu::LaunchOp launch, Value context) {
   if (assertions.empty())
     return;
   Emitter e(launch);
-  Value slot = e.index(flagSlot);
+  Value slot = e.index(getSlot("assertion"));
   Value flag = call(e, "quantopt_zeros", {context, slot, e.index(8)});
   e.setInsertionPointAfter(launch);
   Value failed = fetch(e, context, flag, e.getIndexType());
@@ -317,8 +311,18 @@ void GPUBackEnd::finish(ModuleOp module) {
   }
 }
 
+void quantopt::linkGPURuntime(ModuleOp module, StringRef prefix) {
+  Runtime::link(module, prefix, kRuntime);
+  auto builder =
+      ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
+  // Hopper's swizzled tiles repeat every 1,024 bytes.
+  LLVM::GlobalOp::create(
+      builder, LLVM::LLVMArrayType::get(builder.getI8Type(), 0),
+      /*isConstant=*/false, LLVM::Linkage::External, kSharedMemory, Attribute(),
+      /*alignment=*/1024, static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
+}
+
 std::unique_ptr<BackEnd> quantopt::createGPUBackEnd(ModuleOp module,
-                                                    const Target &target,
-                                                    StringRef prefix) {
-  return std::make_unique<GPUBackEnd>(module, target, prefix);
+                                                    const Target &target) {
+  return std::make_unique<GPUBackEnd>(module, target);
 }

@@ -49,9 +49,9 @@ WarpTile::WarpTile(KernelEmitter &e, Value thread, int64_t rows,
 }
 
 TileFrame::TileFrame(KernelEmitter &e, LayerOpInterface layer)
-    : LayerFrame(e, layer), e(e), width(layout.getWidth()),
-      inputType(NVVM::WGMMATypes::e4m3), weightType(inputType),
-      numSteps(e.product(depthSizes)),
+    : LayerFrame(e, layer, /*needsContiguousResult=*/true), e(e),
+      width(layout.getWidth()), inputType(NVVM::WGMMATypes::e4m3),
+      weightType(inputType), numSteps(e.product(depthSizes)),
       numRounds(e.ceilDiv(numSteps, Stage::kChunks)), tileSizes(batchSizes) {
   if (!layer.isFP8()) {
     weightType = NVVM::WGMMATypes::s8;

@@ -178,11 +178,11 @@ static void setInputSign(LayerOpInterface layer, bool isSigned) {
   layer.getInputMutable().set(
       TensorBuilder(builder, layer.getLoc()).flipSigns(layer.getInput()));
   Grid grid = params.getGrid();
-  CodeType type{8, isSigned};
-  layer.setInputParamsAttr(EncodingAttr::get(
-      layer.getContext(), type,
-      Grid{grid.scale, grid.zeroPoint + (isSigned ? INT8_MIN : -INT8_MIN),
-           type.min(), type.max()}));
+  int64_t shift = isSigned ? INT8_MIN : -INT8_MIN;
+  layer.setInputParamsAttr(
+      EncodingAttr::get(layer.getContext(), CodeType{8, isSigned},
+                        Grid{grid.scale, grid.zeroPoint + shift,
+                             grid.min + shift, grid.max + shift}));
 }
 
 static void explain(LayerOpInterface layer, const cpu::Strategy &strategy,
@@ -209,11 +209,11 @@ static void packForCPU(LayerOpInterface layer, const Target &target,
   strategy.products =
       ShapedType::isStaticShape(terms) ? llvm::product_of(terms) : 0;
   explain(layer, strategy, options);
-  if (strategy.kernel == cpu::Strategy::Kernel::Loops)
+  if (!strategy.kernel)
     return;
   if (strategy.instruction.isBytes())
     setInputSign(layer, !strategy.instruction.takesUnsigned);
-  else if (strategy.kernel == cpu::Strategy::Kernel::Winograd)
+  else if (strategy.kernel == KernelKind::Winograd)
     setInputSign(layer, /*isSigned=*/false);
   pack(layer, getLayout(layer, strategy.width, strategy.instruction.depth));
   strategy.write(layer);

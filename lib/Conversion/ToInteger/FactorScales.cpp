@@ -21,8 +21,8 @@ using namespace mlir::quantopt;
 /// `dequantize(sum) * scale[row] + bias[column]`.
 static LogicalResult factorScales(MatmulOp op) {
   MLIRContext *context = op.getContext();
-  auto raw =
-      EncodingAttr::getRaw(context, op.getInputParamsAttr().getCodeType());
+  EncodingAttr input = op.getInputParamsAttr();
+  auto raw = EncodingAttr::getRaw(context, input.getCodeType());
   llvm::Expected<Sums> sums = Sums::choose(
       raw, op.getWeightParamsAttr(), op.getInput().getType().getShape().back());
   if (!sums)
@@ -32,7 +32,7 @@ static LogicalResult factorScales(MatmulOp op) {
   Value rowScales = op.getScales()[0], bias = op.getBias();
   op.getScalesMutable().clear();
   op.getBiasMutable().clear();
-  op.setInputParamsAttr(raw);
+  op.setInputParamsAttr(raw.withRange(input.getMin(), input.getMax()));
 
   OpBuilder builder(op.getEpilogue());
   TensorBuilder b(builder, op.getLoc());

@@ -22,15 +22,18 @@ using namespace mlir::quantopt;
 static EncodingAttr getInputParams(const Contraction &contraction,
                                    DecodeOp cast, int64_t groupSize) {
   MLIRContext *context = cast.getContext();
+  int64_t max = std::min<int64_t>(cast.getParams().getMax(), INT8_MAX);
   for (int64_t size : {EncodingAttr::kWholeAxis, groupSize}) {
     SmallVector<int64_t> block(cast.getType().getRank(), 1);
     block[contraction.input.getChannelAxes()[0]] = size;
     if (cast.getColumnMajor() ||
         cast.getParams() !=
-            EncodingAttr::getForBlocks(context, ElementKind::Integer, block))
+            EncodingAttr::getForBlocks(context, ElementKind::Integer, block)
+                .withRange(-max, max))
       continue;
     return EncodingAttr::getForRows(context, std::ssize(contraction.input.dims),
-                                    size);
+                                    size)
+        .withRange(-max, max);
   }
   return {};
 }

@@ -137,8 +137,11 @@ matchOperands(const Contraction &contraction) {
     return std::nullopt;
   operands.input = cast.getCodes();
   operands.scales = {cast.getScales()};
-  operands.inputParams = EncodingAttr::getForRows(
-      cast.getContext(), std::ssize(contraction.input.dims));
+  int64_t max = cast.getParams().getMax();
+  operands.inputParams =
+      EncodingAttr::getForRows(cast.getContext(),
+                               std::ssize(contraction.input.dims))
+          .withRange(-max, max);
   return operands;
 }
 

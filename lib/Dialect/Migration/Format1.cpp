@@ -89,7 +89,7 @@ static void upgradeKernel(LayerOpInterface layer) {
                       isWinograd ? KernelKind::Winograd : KernelKind::Panels,
                       steps > 0 ? 8 : 16, steps,
                       static_cast<unsigned>(getNumber(kDenseBits, 8, 8)),
-                      getNumber(kDepth, INT64_MAX, 0)));
+                      getNumber(kDepth, INT64_MAX, 0), /*paired=*/false));
 }
 
 /// Format 1 noted the divisors of an input, and a plan has their reciprocals.

@@ -67,7 +67,15 @@ void quantopt::buildSelectKernels(OpPassManager &pm,
 }
 
 void quantopt::buildEmitCode(OpPassManager &pm, const BackEndOptions &options) {
-  buildSelectKernels(pm, options);
-  pm.addPass(createEmitCodePass(
-      {options.target, options.name, options.profile, options.batches}));
+  pm.addPass(
+      createLinkRuntimePass({options.target, options.name, options.batches}));
+  pm.addPass(createLowerStatePass());
+  pm.addPass(createPlaceResultsPass());
+  pm.addPass(createEmitKernelsPass({options.profile}));
+  pm.addPass(createBufferizePass());
+  pm.addPass(createApplyCallingConventionPass());
+  pm.addPass(createAssignScratchPass());
+  pm.addPass(createEmitLoopsPass({options.profile}));
+  pm.addPass(createMergeKernelsPass());
+  pm.addPass(createFinishModulePass());
 }

@@ -40,13 +40,15 @@ EncodingAttr quantopt::chooseActivationParams(CalibrateOp op,
 }
 
 Value quantopt::buildPerTokenCast(OpBuilder &builder, Value input,
-                                  const Contraction &layer, int64_t groupSize) {
+                                  const Contraction &layer, int64_t groupSize,
+                                  int64_t max) {
   RankedTensorType type = layer.input.getType();
   SmallVector<int64_t> block(type.getRank(), 1);
   for (int64_t axis : layer.input.getChannelAxes())
     block[axis] = groupSize;
   auto params = EncodingAttr::getForBlocks(builder.getContext(),
-                                           ElementKind::Integer, block);
+                                           ElementKind::Integer, block)
+                    .withRange(-max, max);
   Location loc = layer.op->getLoc();
   auto cast = EncodeOp::create(builder, loc, input, params);
   return DecodeOp::create(builder, loc, type, cast.getCodes(), cast.getScales(),

@@ -362,8 +362,10 @@ Value Layer::apply(LayerPlanAttr plan, Value flag) const {
     scaled = transformInput(b, scaled, axes[0], plan);
   Value rounded = scaled;
   if (plan.isPerToken())
-    rounded = buildPerTokenCast(builder, scaled, contraction,
-                                getGroupSize(contraction, plan.getInput()));
+    rounded = buildPerTokenCast(
+        builder, scaled, contraction,
+        getGroupSize(contraction, plan.getInput()),
+        std::min<int64_t>(plan.getInput().getMax(), INT8_MAX));
   else if (plan.getInput() && !fitsInput)
     rounded = b.create<FakeQuantOp>(scaled, plan.getInput(), Rounding::HalfEven,
                                     inputMark.getNameAttr());

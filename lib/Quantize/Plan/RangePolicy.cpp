@@ -17,7 +17,8 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-static constexpr StringLiteral kDynamic = "dynamic", kAutomatic = "auto";
+static constexpr StringLiteral kDynamic = "dynamic", kAutomatic = "auto",
+                               kPairs = "pairs";
 
 RangeOptions AutomaticRange::resolve(const Precision &precision) const {
   RangeOptions range = precision.range;
@@ -142,13 +143,14 @@ static llvm::Error parseGroups(const QuantizeOptions &options,
 /// Turns a list of targets into `auto` if any of them sums products in 16 bits,
 /// and otherwise into `none`.
 static llvm::Error resolveHeadroom(std::string &headroom) {
-  if (headroom == kAutomatic || headroom == "none")
+  if (headroom == kAutomatic || headroom == kPairs || headroom == "none")
     return llvm::Error::success();
   llvm::Expected<SmallVector<std::string>> names = Target::getList(headroom);
   if (!names)
     return llvm::createStringError(
         "unknown headroom '" + headroom +
-        "'; expected auto, none or targets: " + toString(names.takeError()));
+        "'; expected auto, none, pairs or targets: " +
+        toString(names.takeError()));
   bool saturates = llvm::any_of(*names, [](StringRef name) {
     const DotInstruction *bytes =
         cantFail(Target::get(name)).getByteInstruction();
@@ -347,6 +349,11 @@ RangePolicy::getWeightBound(const Contraction &layer, const Precision &input,
     return std::nullopt;
   return getProfile().getWeightBound(layer, input.range.type,
                                      weights.range.type);
+}
+
+bool RangePolicy::offersPairs(const Contraction &layer, bool hasGroups) const {
+  return profile.getWordSums() == WordSums::runs && canPairProducts(layer) &&
+         (hasGroups || options.headroom == kPairs);
 }
 
 ArrayRef<int64_t> RangePolicy::getScaleAxes(CalibrateOp mark) const {

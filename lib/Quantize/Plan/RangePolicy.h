@@ -58,6 +58,9 @@ public:
   std::optional<Runs> getWeightBound(const Contraction &layer,
                                      const Precision &input,
                                      const Precision &weights) const;
+  /// Whether `layer` may narrow its codes to pair its products. For weights in
+  /// groups that costs next to nothing, and for int8 the user has to ask.
+  bool offersPairs(const Contraction &layer, bool hasGroups) const;
   bool allowsScaling(const Contraction &layer) const {
     return profile.has(layer.isConv() ? Features::image_scaling
                                       : Features::input_scaling) &&

@@ -15,9 +15,11 @@ namespace mlir::quantopt {
 
 /// Rounds each row of `input`, which is laid out as that of `layer`, to int8
 /// with a scale of its own, or with one for each group of so many channels.
+/// The codes reach `max`.
 Value buildPerTokenCast(OpBuilder &builder, Value input,
                         const Contraction &layer,
-                        int64_t groupSize = EncodingAttr::kWholeAxis);
+                        int64_t groupSize = EncodingAttr::kWholeAxis,
+                        int64_t max = INT8_MAX);
 
 /// Reports a mark that has no histogram, and returns null.
 EncodingAttr chooseActivationParams(CalibrateOp op,

@@ -107,6 +107,11 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
                            ? Precision::Kind::PerToken
                            : Precision::Kind::Float;
   }
+  // A skip connection would lose a bit too.
+  tuner.pairs = policy.offersPairs(layer.contraction, tuner.wantsGroups()) &&
+                (tuner.wantsGroups() ||
+                 (tuner.weightBound && !keepsInput && !sharesCodes(layer) &&
+                  !tuner.input.isPinned && !tuner.weights.isPinned));
   tuner.firstLevel = tuner.weightBound ? Level::Headroom : Level::FullRange;
   if (tuner.profile->has(Features::float_results) &&
       !tuner.profile->runs(getOperatorKind(layer.contraction)))
@@ -177,7 +182,9 @@ double LayerTuner::getTotal(Noise noise, Level at) const {
   double ofInput = perBit(getInputType(at).bits);
   return noise.input * ofInput +
          noise.weights * perBit(weights.range.type.bits) *
-             (at == Level::Headroom ? kHeadroomNoise : 1) *
+             (at != Level::Headroom ? 1
+              : pairs               ? perBit(7)
+                                    : kHeadroomNoise) *
              (layer.contraction.groups == 1 ? kCompensatedNoise : 1);
 }
 
@@ -369,6 +376,10 @@ void LayerTuner::study(const HostTensor &tensor, size_t number, double share) {
 }
 
 void LayerTuner::finishStudy() {
+  // A layer that gets a row at a time waits for its weights, not for products.
+  if (!wantsGroups() && work.weightsRead > 0 &&
+      work.products < 2 * work.weightsRead)
+    pairs = false;
   if (covariance && ownsCovariance)
     covariance->finish();
 }
@@ -380,7 +391,7 @@ void LayerTuner::transfer(Archive &archive, ArrayRef<LayerTuner> earlier) {
                                  return other.covariance == covariance;
                                }) -
                  earlier.begin();
-  archive(firstLevel, weightBound, sharesWeights, room, work, means,
+  archive(firstLevel, weightBound, pairs, sharesWeights, room, work, means,
           scaling.shift, scaling.scale, scaling.isPerToken, scaling.rotation,
           plainNoise, scaledNoise, fixedNoise, histogram, plainPeaks,
           scaledPeaks, hasCovariance, owner);

@@ -126,7 +126,12 @@ private:
   bool prefersTokens() const;
   CodeType getInputType(Level at) const {
     return at == Level::Wide ? *profile->getWideType(layer.contraction)
-                             : input.range.type;
+                             : narrow(input.range.type, at);
+  }
+  /// The range of codes that an operand of `type` has. Paired products need a
+  /// spare bit in each.
+  CodeType narrow(CodeType type, Level at) const {
+    return pairs && at == Level::Headroom ? CodeType{7, type.isSigned} : type;
   }
   double getTotal(Noise noise, Level at) const;
   void chooseScaling(const NoiseModel &model, Caution caution);
@@ -148,6 +153,9 @@ private:
   /// Whether the layer may rise to float although its input's type is pinned.
   bool mayWidenWeights = false;
   bool fits = false;
+  /// Whether the codes leave room for paired products, while they have
+  /// headroom.
+  bool pairs = false;
   /// Whether another layer has the same constant weights.
   bool sharesWeights = false;
   double room = 1;

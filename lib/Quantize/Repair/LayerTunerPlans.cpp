@@ -18,6 +18,8 @@ using namespace mlir::quantopt;
 
 /// Bounds the memory of the codes that have been rounded but not yet stored.
 static constexpr double kWeightsAtOnce = 64e6;
+/// An input code up to this, plus a weight of up to 5 bits, fits in a byte.
+static constexpr int64_t kPairedInputMax = 112;
 
 EncodingAttr LayerTuner::fitRange(Draft &draft, CalibrateOp mark,
                                   const Peaks &seen, CodeType type) const {
@@ -56,9 +58,9 @@ LogicalResult LayerTuner::writeInput(Draft &draft, Level level,
     draft.scaling = scaling;
   draft.scaling.isPerToken |= input.kind == Precision::Kind::PerToken;
   RangeOptions options = repairs.range.resolve(input);
+  options.type = getInputType(level);
   if (level == Level::Wide) {
     draft.scaling.isPerToken = false;
-    options.type = getInputType(level);
     options.method = RangeMethod::MinMax;
     // The samples are few, and wide codes can spare a bit for what they missed.
     options.room = 2;
@@ -106,16 +108,16 @@ LayerTuner::Weights LayerTuner::roundWeights(const InputScaling &chosen,
   });
   chosen.undoIn(matrix);
 
+  RangeOptions range = weights.range;
+  range.type = narrow(range.type, level);
   SmallVector<Grid> grids = chooseWeightGrids(
       matrix.weights,
-      countChannels(layer.contraction.weights.getType(), scaleAxes),
-      weights.range);
+      countChannels(layer.contraction.weights.getType(), scaleAxes), range);
   std::optional<Runs> runs;
   if (level == Level::Headroom)
     runs = leaveHeadroom(matrix.weights, channels, *weightBound, grids);
   std::vector<int32_t> codes = roundWithinSums(
-      depth, profile->getMaxWeightSum(getInputType(level)), weights.range,
-      grids, [&] {
+      depth, profile->getMaxWeightSum(getInputType(level)), range, grids, [&] {
         return corrects && covariance
                    ? covariance->round(matrix, chosen, grids, runs)
                    : roundToNearest(matrix.weights, grids);
@@ -206,9 +208,18 @@ LayerPlan LayerTuner::writeInGroups() {
   int64_t size = scaling.rotation > 0 || format->size >= depth
                      ? EncodingAttr::kWholeAxis
                      : format->size;
+  // Under a budget all formats take one range, so that layers share their
+  // input.
+  auto [lowest, highest] = format->getBlockFormat().getLevelRange();
+  bool isNarrow =
+      pairs &&
+      (sharesBudget() ||
+       (lowest < 0 && highest - lowest + 2 * kPairedInputMax <= UINT8_MAX));
+  int64_t max = isNarrow ? kPairedInputMax : INT8_MAX;
   if (input.kind != Precision::Kind::Float)
     plan.input = EncodingAttr::getForRows(
-        context, std::ssize(layer.contraction.input.dims), size);
+                     context, std::ssize(layer.contraction.input.dims), size)
+                     .withRange(-max, max);
   return plan;
 }
 
@@ -292,9 +303,14 @@ FailureOr<LayerPlanAttr> LayerTuner::write(Level level, Repairs repairs) {
       failed(writeWeights(draft, level, repairs)))
     return failure();
 
-  if (draft.scaling.isPerToken)
+  if (int64_t max = narrow({8, /*isSigned=*/true}, level).max();
+      draft.scaling.isPerToken)
     draft.input = EncodingAttr::getForRows(
-        context, std::ssize(layer.contraction.input.dims));
+                      context, std::ssize(layer.contraction.input.dims))
+                      .withRange(-max, max);
+  else if (pairs && level == Level::Headroom)
+    draft.input =
+        EncodingAttr::get(context, input.range.type, draft.input.getGrid());
   return LayerPlanAttr::get(
       {.name = name,
        .input = draft.input,

@@ -97,8 +97,8 @@ void abandonCall(Context *context) {
 
 /// Only code for x86 calls this.
 bool quantopt_has_features(Context *context, uint32_t ebx, uint32_t ecx,
-                           uint32_t eax, uint32_t savedState) {
+                           uint32_t eax, uint32_t savedState, uint32_t edx) {
   if (!context->backEnd->hasFeatures)
-    context->backEnd->hasFeatures = quantopt_cpu_has(ebx, ecx, eax, savedState);
+    context->backEnd->hasFeatures = quantopt_cpu_has(ebx, ecx, eax, savedState, edx);
   return context->backEnd->hasFeatures;
 }

@@ -26,7 +26,7 @@ static bool hasAllBits(uint64_t actual, uint64_t wanted) {
 }
 
 bool quantopt_cpu_has(uint32_t ebx, uint32_t ecx, uint32_t eax,
-                      uint32_t savedState) {
+                      uint32_t savedState, uint32_t edx) {
   // FMA (12), OSXSAVE (27), AVX (28) and F16C (29). `xgetbv` needs the second.
   if (!hasAllBits(askCPU(1, 0).ecx, 0x38001000))
     return false;
@@ -34,7 +34,7 @@ bool quantopt_cpu_has(uint32_t ebx, uint32_t ecx, uint32_t eax,
   __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
   // A subleaf that does not exist reads as zeros.
   Registers extended = askCPU(7, 0);
-  return hasAllBits(extended.ebx, ebx) && hasAllBits(extended.ecx, ecx) &&
+  return hasAllBits(extended.ebx, ebx) && hasAllBits(extended.ecx, ecx) && hasAllBits(extended.edx, edx) &&
          hasAllBits(askCPU(7, 1).eax, eax) && hasAllBits(saved, savedState);
 }
 

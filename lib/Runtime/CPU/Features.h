@@ -12,7 +12,7 @@
 
 /// For x86; takes the fields of `CPUIDBits`.
 bool quantopt_cpu_has(uint32_t ebx, uint32_t ecx, uint32_t eax,
-                      uint32_t savedState);
+                      uint32_t savedState, uint32_t edx);
 /// For Arm; takes those of `CapabilityBits`.
 bool quantopt_has_capabilities(uint64_t first, uint64_t second);
 

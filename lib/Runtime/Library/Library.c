@@ -73,7 +73,7 @@ static void mapWeights() {
   int32_t chosen = 0;
   for (; chosen + 1 < quantopt_manifest.numVariants; ++chosen) {
     Variant own = quantopt_manifest.variants[chosen];
-    if (quantopt_cpu_has(own.ebx, own.ecx, own.eax, own.savedState))
+    if (quantopt_cpu_has(own.ebx, own.ecx, own.eax, own.savedState, own.edx))
       break;
   }
   variant = chosen;

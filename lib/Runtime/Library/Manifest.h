@@ -12,12 +12,12 @@
 /// The code for one target.
 typedef struct {
   /// The fields of `CPUIDBits`.
-  uint32_t ebx, ecx, eax, savedState;
+  uint32_t ebx, ecx, eax, savedState, edx, unused;
   /// Its recipes, among the stored bytes.
   int64_t recipes, numRecipes;
 } Variant;
 
-enum { kMaxVariants = 4, kMaxFileName = 256 };
+enum { kMaxVariants = 5, kMaxFileName = 256 };
 
 typedef struct {
   /// From the fastest to the most portable.

@@ -8,7 +8,7 @@
 // RUN: not quant-opt %s --quantopt-select-kernels=target=generic --quantopt-emit-code=target=avx2 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=ORDER
 
-// ORDER: error: run --quantopt-select-kernels first, for the same target
+// ORDER: error: run --quantopt-select-kernels first
 
 // The layer becomes a kernel of dot products, which the entry point hands to the threads.
 // CHECK-LABEL: func.func @model_layer(

@@ -1,34 +1,28 @@
-//===- EmitCode.cpp - From selected kernels to loops and calls ------------===//
+//===- EmitKernels.cpp - From selected ops to functions that threads run --===//
 //
 // SPDX-License-Identifier: Apache-2.0 WITH LLVM-exception
 //
 //===----------------------------------------------------------------------===//
 
 #include "BackEnd.h"
-#include "Steps.h"
+#include "EmitPass.h"
 
 #include "QuantOpt/Analysis/Model.h"
-#include "QuantOpt/Analysis/State.h"
-#include "QuantOpt/CodeGen/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 
 namespace mlir::quantopt {
-#define GEN_PASS_DEF_EMITCODEPASS
+#define GEN_PASS_DEF_EMITKERNELSPASS
+#define GEN_PASS_DEF_EMITLOOPSPASS
+#define GEN_PASS_DEF_FINISHMODULEPASS
+#define GEN_PASS_DEF_MERGEKERNELSPASS
 #include "QuantOpt/CodeGen/Passes.h.inc"
 } // namespace mlir::quantopt
 
 using namespace mlir;
 using namespace mlir::quantopt;
-
-template <typename OpTy>
-static SmallVector<OpTy> collect(ModuleOp module) {
-  SmallVector<OpTy> ops;
-  module.walk([&](OpTy op) { ops.push_back(op); });
-  return ops;
-}
 
 static LogicalResult emitLoops(func::FuncOp function, BackEnd &backEnd) {
   WalkResult result = function.walk([&](linalg::LinalgOp op) -> WalkResult {
@@ -48,41 +42,14 @@ static void eraseRepeatedAssertions(func::FuncOp function) {
       op.erase();
 }
 
-static LogicalResult checkSelected(ModuleOp module, const Target &target) {
-  if (module->removeAttr(QuantOptDialect::kTargetAttr) ==
-      TargetAttr::get(module.getContext(), target.name))
-    return success();
-  return emitError(module.getLoc(),
-                   "run --quantopt-select-kernels first, for the same target");
-}
-
 namespace {
 
-struct EmitCodePass : quantopt::impl::EmitCodePassBase<EmitCodePass> {
-  using Base::Base;
+struct EmitKernelsPass
+    : EmitPass<quantopt::impl::EmitKernelsPassBase<EmitKernelsPass>> {
+  using EmitPass::EmitPass;
 
-  void runOnOperation() override {
-    FailureOr<Target> resolved = Target::get(target, &getContext());
-    if (failed(resolved) || failed(checkSelected(getOperation(), *resolved)) ||
-        failed(emitCode(getOperation(), *resolved)))
-      signalPassFailure();
-  }
-
-  LogicalResult emitCode(ModuleOp module, const Target &target) {
-    SmallVector<func::FuncOp> entryPoints = getEntryPoints(module);
-    std::string prefix = getSymbolPrefix(name);
-    bool hasCaches =
-        llvm::any_of(module.getOps<ml_program::GlobalOp>(), isCache);
-    std::unique_ptr<BackEnd> backEnd =
-        target.isGPU() ? createGPUBackEnd(module, target, prefix)
-                       : createCPUBackEnd(module, target, prefix, profile,
-                                          batches && hasCaches);
-    for (func::FuncOp function : entryPoints)
-      (void)function.insertArgument(function.getNumArguments(),
-                                    LLVM::LLVMPointerType::get(&getContext()),
-                                    {}, function.getLoc());
-    if (failed(lowerState(module, backEnd->runtime)))
-      return failure();
+  LogicalResult run(ModuleOp module, const Target &target) override {
+    std::unique_ptr<BackEnd> backEnd = createBackEnd(module, target, profile);
     for (auto op : collect<GuessScalesOp>(module))
       backEnd->emitGuess(op);
     // These come first, as they hold casts and rotations.
@@ -99,17 +66,30 @@ struct EmitCodePass : quantopt::impl::EmitCodePassBase<EmitCodePass> {
     for (auto op : collect<RotateOp>(module))
       backEnd->emitRotation(op);
     backEnd->finishTensorOps();
-    if (failed(bufferize(module, backEnd->runtime)))
-      return failure();
+    return success();
+  }
+};
 
-    for (func::FuncOp function : entryPoints) {
-      applyCallingConvention(function, *backEnd);
-      assignScratch(function, backEnd->runtime);
+struct EmitLoopsPass
+    : EmitPass<quantopt::impl::EmitLoopsPassBase<EmitLoopsPass>> {
+  using EmitPass::EmitPass;
+
+  LogicalResult run(ModuleOp module, const Target &target) override {
+    std::unique_ptr<BackEnd> backEnd = createBackEnd(module, target, profile);
+    for (func::FuncOp function : getEntryPoints(module)) {
       if (failed(emitLoops(function, *backEnd)))
         return failure();
       backEnd->outlineKernels(function);
     }
+    return success();
+  }
+};
 
+struct MergeKernelsPass
+    : EmitPass<quantopt::impl::MergeKernelsPassBase<MergeKernelsPass>> {
+  using EmitPass::EmitPass;
+
+  LogicalResult run(ModuleOp module, const Target &) override {
     // Entry points must all stay, even if they do the same.
     for (func::FuncOp function : getEntryPoints(module))
       function->setAttr(QuantOptDialect::kNameAttr, function.getSymNameAttr());
@@ -122,9 +102,17 @@ struct EmitCodePass : quantopt::impl::EmitCodePassBase<EmitCodePass> {
     for (func::FuncOp function : getEntryPoints(module)) {
       function->removeAttr(QuantOptDialect::kNameAttr);
       eraseRepeatedAssertions(function);
-      backEnd->finishEntryPoint(function);
     }
-    backEnd->finish(module);
+    return success();
+  }
+};
+
+struct FinishModulePass
+    : EmitPass<quantopt::impl::FinishModulePassBase<FinishModulePass>> {
+  using EmitPass::EmitPass;
+
+  LogicalResult run(ModuleOp module, const Target &target) override {
+    createBackEnd(module, target)->finish(module);
     return success();
   }
 };
