@@ -74,9 +74,7 @@ def connect(g):
 def squash(g):
     if g.pick(0, 0, 1):
         return g.move("SOFTMAX", [g.x], "Softmax", beta=g.pick(1.0, 0.25, 3.0))
-    # A single channel normalizes to its sign, which a rounding can flip.
-    normalize = "L2_NORMALIZATION" if g.shape[-1] > 1 else "TANH"
-    kind = g.pick("LOGISTIC", "TANH", "LOG_SOFTMAX", normalize)
+    kind = g.pick("LOGISTIC", "TANH", "LOG_SOFTMAX", "L2_NORMALIZATION")
     return g.move(kind, [g.x], "L2Norm" * (kind[:2] == "L2"))
 
 
@@ -228,10 +226,19 @@ def test_graphs_that_have_failed(number, tmp_path):
     assert try_graph(number, tmp_path)["XNNPACK"] or SEED
 
 
+@pytest.mark.parametrize(
+    ("seed", "number"),
+    [
+        pytest.param(9000, 335, id="a result that a softmax could overwrite"),
+        pytest.param(10001, 165, id="a size that only one operand fixes"),
+        pytest.param(11000, 366, id="a rounding ahead of a float sign"),
+        pytest.param(12000, 112, id="a clamp between two float layers"),
+    ],
+)
 @may_miss_budget
-def test_a_result_that_a_softmax_could_overwrite(tmp_path, monkeypatch):
-    monkeypatch.setitem(globals(), "SEED", 9000)
-    assert try_graph(335, tmp_path)["XNNPACK"]
+def test_graphs_of_other_seeds_that_have_failed(seed, number, tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "SEED", seed)
+    assert try_graph(number, tmp_path)["XNNPACK"]
 
 
 @pytest.mark.large

@@ -39,6 +39,8 @@ class Writer:
         self.operators: list[Any] = []
         #: The twin of each tensor that has been written as codes.
         self.twins: dict[int, int] = {}
+        #: The tensors whose floats, if they have any, come from their codes.
+        self.defined_as_codes: set[int] = set()
         #: Those of them that have not been written as floats.
         self.only_codes: set[int] = set()
 
@@ -54,6 +56,7 @@ class Writer:
         return twin
 
     def define_codes(self, tensor: int) -> int:
+        self.defined_as_codes.add(tensor)
         self.only_codes.add(tensor)
         return self.add_twin(tensor)
 
@@ -129,6 +132,25 @@ class Writer:
         operator.outputs = list(map(self.define_codes, operator.outputs))
         return True
 
+    def get_rounded(self, tensor: int) -> int:
+        """The floats that the codes of an activation stand for."""
+        is_constant = tensor in self.grids and self.graph.read(tensor) is not None
+        if tensor not in self.grids or tensor in self.defined_as_codes or is_constant:
+            return self.get_float(tensor)
+        rounded = self.graph.add_tensor(tensor, ".rounded")
+        self.cast("DEQUANTIZE", self.get_codes(tensor), rounded, self.grids[tensor])
+        return rounded
+
+    def write_between_casts(self, operator: Any) -> None:
+        """The plan's error was measured with these roundings, even among float operators."""
+        operator.inputs = list(map(self.get_rounded, operator.inputs))
+        self.operators.append(operator)
+        operator.outputs = list(operator.outputs)
+        for position, result in enumerate(operator.outputs):
+            if result in self.grids:
+                exact = operator.outputs[position] = self.graph.add_tensor(result, ".exact")
+                self.cast("QUANTIZE", exact, self.define_codes(result), self.grids[result])
+
     def write(self, operator: Any, may_be_integer: bool) -> None:
         kind = self.graph.get_kind(operator)
         if kind == "SHAPE" and operator.inputs[0] in self.only_codes:
@@ -139,6 +161,9 @@ class Writer:
                     f"TFLite's kernels cannot compute {kind} '{self.graph.get_name(operator)}' "
                     "on the ranges of its operands and its result; leave integer_only out"
                 )
+            if may_be_integer:
+                self.write_between_casts(operator)
+                return
             operator.inputs = list(map(self.get_float, operator.inputs))
         self.operators.append(operator)
 
