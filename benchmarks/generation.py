@@ -32,6 +32,7 @@ DECODED = 32
 #: For each work, the tokens that are in the cache, in the prompt and decoded one by one.
 WORK = {
     "prompt of 512": (0, 512, 0),
+    "prompt of 2,048": (0, 2048, 0),
     "decoding after 16": (16, 0, DECODED),
     "decoding after 1,024": (1024, 0, DECODED),
 }

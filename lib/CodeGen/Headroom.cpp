@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "CPU/Strategy.h"
+#include "Emit/Emitter.h"
 
 #include "QuantOpt/Analysis/Contraction.h"
 #include "QuantOpt/CodeGen/Target.h"
@@ -38,6 +39,9 @@ bool quantopt::needsHeadroom(const Contraction &layer) {
 
 bool quantopt::canPairProducts(const Contraction &layer) {
   SmallVector<int64_t> shape = layer.weights.getLayerShape();
-  return cpu::favoursPairing(getGeometry(layer, shape),
+  // A single row waits for the weights, and not for their products.
+  SmallVector<int64_t> result = layer.init.getLayerShape();
+  return estimateProduct(ArrayRef(result).drop_back()) > 1 &&
+         cpu::favoursPairing(getGeometry(layer, shape),
                              layer.getGroupChannels(), shape.back());
 }

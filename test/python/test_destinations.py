@@ -40,6 +40,9 @@ JOINS = {
     "padded channels": lambda a, b, c, x, y: F.pad(torch.cat([a(x), b(y)], 1), (3, 1), value=7),
     "padded parts": lambda a, b, c, x, y: torch.cat([F.pad(a(x), (1, 2)), F.pad(b(y), (3, 0))], 1),
     "padded twice": lambda a, b, c, x, y: F.pad(F.pad(a(x), (1, 0), value=2), (0, 1), value=3),
+    "empty parts": lambda a, b, c, x, y: torch.cat(
+        [a(x), b(y)[..., :0], F.pad(x[..., :0], (1, 1))], -1
+    ),
     "a part with another user": reuse,
     "one part twice": lambda a, b, c, x, y: torch.cat([a(x)] * 2, -1),
 }

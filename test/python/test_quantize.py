@@ -242,3 +242,18 @@ def test_only_avx2_makes_the_weights_leave_headroom():
     assert "nf4" in str(wide)
     errors = [relative_error(each.compile()(unseen), unseen @ w.T) for each in (wide, plain)]
     assert errors[0] < errors[1]
+
+
+@pytest.mark.parametrize("scheme", ["int8", "dynamic"])
+def test_headroom_for_pairs(scheme):
+    rng = np.random.default_rng(0)
+    w, x = rng.standard_normal((256, 128)), rng.standard_normal((320, 256), np.float32)
+
+    def is_paired(rows=None, most_error=0.04, **options):
+        quantized = quantopt.parse(linear(w, rows=rows)).quantize(x, scheme=scheme, **options)
+        assert relative_error(quantized.compile()(x[:rows]), x[:rows] @ w) < most_error
+        return "paired = true" in str(quantized.transform("quantopt-pack{target=zen5}"))
+
+    assert is_paired(headroom="pairs") and is_paired(bits=4.8, most_error=0.15)
+    assert not is_paired() and not is_paired(rows=1, headroom="pairs")
+    assert not is_paired(headroom="pairs", min_sqnr=37)

@@ -148,22 +148,43 @@ public:
       : op(op), e(op), sizes(sizes), offsets(sizes.size(), e.getIndexAttr(0)),
         whole(allocateResult(e, op->getResult(0), sizes)) {}
 
-  /// Narrows the current part along `dim`, and returns it.
-  Value select(size_t dim, OpFoldResult offset, OpFoldResult size) {
+  /// Narrows the current part, which starts as the whole buffer, along `dim`.
+  void select(size_t dim, OpFoldResult offset, OpFoldResult size) {
     offsets[dim] = offset;
     sizes[dim] = size;
-    return getPart();
   }
+  linalg::FillOp fillAll(Value scalar) {
+    return linalg::FillOp::create(e, scalar, whole);
+  }
+  /// These two write the current part.
+  void fill(Value scalar) {
+    if (Value part = getPart())
+      linalg::FillOp::create(e, scalar, part);
+  }
+  void copy(Value tensor) {
+    if (Value part = getPart())
+      copies.push_back(copyToBuffer(e, tensor, part));
+  }
+
+  void finish() {
+    IRRewriter(op).replaceOp(op, e.getTensor(whole));
+    llvm::for_each(copies, makeDestination);
+  }
+
+private:
+  /// Null for an empty part, whose subview would count as out of bounds.
   Value getPart() {
+    if (llvm::any_of(sizes, isZeroInteger))
+      return {};
     return memref::SubViewOp::create(e, whole, offsets, sizes,
                                      Sizes(sizes.size(), e.getIndexAttr(1)));
   }
-  void finish() { IRRewriter(op).replaceOp(op, e.getTensor(whole)); }
 
   Operation *op;
   Emitter e;
   Sizes sizes, offsets;
   Value whole;
+  SmallVector<CopyToBufferOp> copies;
 };
 
 } // namespace
@@ -196,13 +217,12 @@ static void assembleConcat(tensor::ConcatOp op) {
   }
   sizes[dim] = offsets.back();
   Assembly assembly(op, refine(op, sizes));
-  SmallVector<CopyToBufferOp> copies;
   for (auto [input, offset, length] :
-       llvm::zip(op.getInputs(), offsets, lengths))
-    copies.push_back(
-        copyToBuffer(e, input, assembly.select(dim, offset, length)));
+       llvm::zip(op.getInputs(), offsets, lengths)) {
+    assembly.select(dim, offset, length);
+    assembly.copy(input);
+  }
   assembly.finish();
-  llvm::for_each(copies, makeDestination);
 }
 
 /// Returns a fill that has to move ahead of all other writes to its buffer, or
@@ -228,19 +248,18 @@ static linalg::FillOp assemblePad(tensor::PadOp op, const Target &target) {
   if (matchPattern(fill, m_Constant()) && !inner.empty() &&
       (target.isGPU() || !isZeroInteger(lows.back()) ||
        !isZeroInteger(highs.back())))
-    fillAll = linalg::FillOp::create(e, fill, assembly.whole);
+    fillAll = assembly.fillAll(fill);
   for (size_t dim : llvm::seq(inner.size())) {
-    for (auto [offset, size] :
-         {std::pair<OpFoldResult, OpFoldResult>(e.getIndexAttr(0), lows[dim]),
-          std::pair(ends[dim], highs[dim])})
-      if (!fillAll && !isZeroInteger(size))
-        linalg::FillOp::create(e, fill, assembly.select(dim, offset, size));
-    assembly.offsets[dim] = lows[dim];
-    assembly.sizes[dim] = inner[dim];
+    if (!fillAll) {
+      assembly.select(dim, e.getIndexAttr(0), lows[dim]);
+      assembly.fill(fill);
+      assembly.select(dim, ends[dim], highs[dim]);
+      assembly.fill(fill);
+    }
+    assembly.select(dim, lows[dim], inner[dim]);
   }
-  CopyToBufferOp copy = copyToBuffer(e, op.getSource(), assembly.getPart());
+  assembly.copy(op.getSource());
   assembly.finish();
-  makeDestination(copy);
   return fillAll;
 }
 

@@ -218,7 +218,8 @@ static FailureOr<MemRefType> getStorageType(ml_program::GlobalOp global,
                      "is a cache, empty";
   SmallVector<int64_t> shape(type.getShape());
   if (isCache(global)) {
-    int64_t &capacity = shape[AppendOp::getAxis(type)] = 0;
+    // No subview of an empty buffer is valid.
+    int64_t &capacity = shape[AppendOp::getAxis(type)] = 1;
     for (Operation *access : accesses) {
       if (isa<ml_program::GlobalStoreOp>(access))
         return fail()

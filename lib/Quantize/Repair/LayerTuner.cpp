@@ -376,10 +376,6 @@ void LayerTuner::study(const HostTensor &tensor, size_t number, double share) {
 }
 
 void LayerTuner::finishStudy() {
-  // A layer that gets a row at a time waits for its weights, not for products.
-  if (!wantsGroups() && work.weightsRead > 0 &&
-      work.products < 2 * work.weightsRead)
-    pairs = false;
   if (covariance && ownsCovariance)
     covariance->finish();
 }
@@ -391,7 +387,7 @@ void LayerTuner::transfer(Archive &archive, ArrayRef<LayerTuner> earlier) {
                                  return other.covariance == covariance;
                                }) -
                  earlier.begin();
-  archive(firstLevel, weightBound, pairs, sharesWeights, room, work, means,
+  archive(firstLevel, weightBound, sharesWeights, room, work, means,
           scaling.shift, scaling.scale, scaling.isPerToken, scaling.rotation,
           plainNoise, scaledNoise, fixedNoise, histogram, plainPeaks,
           scaledPeaks, hasCovariance, owner);
