@@ -99,6 +99,7 @@ void abandonCall(Context *context) {
 bool quantopt_has_features(Context *context, uint32_t ebx, uint32_t ecx,
                            uint32_t eax, uint32_t savedState, uint32_t edx) {
   if (!context->backEnd->hasFeatures)
-    context->backEnd->hasFeatures = quantopt_cpu_has(ebx, ecx, eax, savedState, edx);
+    context->backEnd->hasFeatures =
+        quantopt_cpu_has(ebx, ecx, eax, savedState, edx);
   return context->backEnd->hasFeatures;
 }

@@ -34,8 +34,9 @@ bool quantopt_cpu_has(uint32_t ebx, uint32_t ecx, uint32_t eax,
   __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
   // A subleaf that does not exist reads as zeros.
   Registers extended = askCPU(7, 0);
-  return hasAllBits(extended.ebx, ebx) && hasAllBits(extended.ecx, ecx) && hasAllBits(extended.edx, edx) &&
-         hasAllBits(askCPU(7, 1).eax, eax) && hasAllBits(saved, savedState);
+  return hasAllBits(extended.ebx, ebx) && hasAllBits(extended.ecx, ecx) &&
+         hasAllBits(extended.edx, edx) && hasAllBits(askCPU(7, 1).eax, eax) &&
+         hasAllBits(saved, savedState);
 }
 
 bool quantopt_has_capabilities(uint64_t first, uint64_t second) {
