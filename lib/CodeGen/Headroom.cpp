@@ -37,11 +37,11 @@ bool quantopt::needsHeadroom(const Contraction &layer) {
                                layer.init.getLayerShape());
 }
 
-bool quantopt::canPairProducts(const Contraction &layer) {
+bool quantopt::canPairProducts(const Contraction &layer, int64_t columns) {
   SmallVector<int64_t> shape = layer.weights.getLayerShape();
   // A single row waits for the weights, and not for their products.
   SmallVector<int64_t> result = layer.init.getLayerShape();
   return estimateProduct(ArrayRef(result).drop_back()) > 1 &&
          cpu::favoursPairing(getGeometry(layer, shape),
-                             layer.getGroupChannels(), shape.back());
+                             layer.getGroupChannels(), columns);
 }

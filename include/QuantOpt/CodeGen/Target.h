@@ -129,9 +129,9 @@ struct Contraction;
 /// Whether the fastest AVX2 kernel for `layer` in int8 sums its products in 16
 /// bits, and so needs weights that leave headroom.
 bool needsHeadroom(const Contraction &layer);
-/// Whether `layer` in int8 would pair its products on a target with spare
-/// pipes, given codes of 7 bits.
-bool canPairProducts(const Contraction &layer);
+/// Whether `layer`, with narrow codes and so many output `columns`, would pair
+/// its products on a target with spare pipes.
+bool canPairProducts(const Contraction &layer, int64_t columns);
 
 /// Any thread may call this, and any number of times.
 void initializeLLVMTargets();

@@ -352,7 +352,12 @@ RangePolicy::getWeightBound(const Contraction &layer, const Precision &input,
 }
 
 bool RangePolicy::offersPairs(const Contraction &layer, bool hasGroups) const {
-  return profile.getWordSums() == WordSums::runs && canPairProducts(layer) &&
+  // Weights in groups go by their input alone, so that a small projection for
+  // the keys still shares the codes of the one for the queries.
+  int64_t columns =
+      hasGroups ? INT64_MAX : layer.weights.getLayerShape().back();
+  return profile.getWordSums() == WordSums::runs &&
+         canPairProducts(layer, columns) &&
          (hasGroups || options.headroom == kPairs);
 }
 
