@@ -7,6 +7,7 @@ add_executable(quantopt-unit-tests
   Numerics/GroupRoundingTest.cpp
   Numerics/HistogramTest.cpp
   Numerics/LikenessTest.cpp
+  Numerics/ObjectiveTest.cpp
   Numerics/OutputErrorTest.cpp
   Numerics/RangeSearchTest.cpp
   Numerics/RoundingTest.cpp

@@ -14,6 +14,7 @@ quantopt_add_library(QuantOptNumerics
   Lanes.cpp
   LayerNoise.cpp
   Likeness.cpp
+  Objective.cpp
   OutputError.cpp
   RangeSearch.cpp
   Rotation.cpp

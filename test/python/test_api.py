@@ -197,8 +197,8 @@ def test_verbose_logs_each_candidate(model, capfd):
     sqnr = model.quantize([X], verbose=True).sqnr
     log = capfd.readouterr().err
     assert f"repair: all repairs: {sqnr:.2f} dB" in log
-    model.quantize([X], verbose=True, method="l2")
-    assert "repair: no repairs: " in capfd.readouterr().err
+    model.quantize([X], verbose=True, symmetric=True)
+    assert "repair: ranges that clip nothing: " in capfd.readouterr().err
 
 
 def test_the_command_has_every_option_of_the_pipeline():

@@ -17,6 +17,21 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
+/// The factor on a candidate's cost for each step that takes space: untying its
+/// tables, keeping them in float, and keeping its caches in f32.
+static constexpr double kSpaceCost = 1.5;
+/// The factor on the error of fixed ranges that leave no room for their tails.
+static constexpr double kTailRisk = 1.5;
+
+SmallVector<Operation *> quantopt::findOpenCaches(Operation *module) {
+  SmallVector<Operation *> caches;
+  for (Operation &op : module->getRegion(0).front())
+    if (op.getAttr(QuantOptDialect::kCacheTypeAttr) ==
+        StringAttr::get(op.getContext(), "auto"))
+      caches.push_back(&op);
+  return caches;
+}
+
 FailureOr<PlanAttr> Repairer::write(const Candidate &candidate,
                                     MeasurementAttr error) {
   // Exported weights that give up their headroom become unsigned, which the
@@ -65,10 +80,13 @@ MeasurementAttr Repairer::describeError() const {
       toAttr(best.verdict.perplexity), toAttr(best.verdict.floatPerplexity));
 }
 
-FailureOr<Verdict> Repairer::compileAndJudge(PlanAttr plan) {
+FailureOr<Verdict> Repairer::compileAndJudge(const Candidate &candidate) {
   TemporaryResources resources;
   FunctionCopy copy = copyFunction(function);
-  copy.function->setAttr(QuantOptDialect::kPlanAttr, plan);
+  copy.function->setAttr(QuantOptDialect::kPlanAttr, candidate.plan);
+  if (!candidate.narrowsCaches)
+    for (Operation *cache : findOpenCaches(*copy.module))
+      cache->removeAttr(QuantOptDialect::kCacheTypeAttr);
   auto convert = [&](OpPassManager &pm) {
     pm.addPass(createApplyPlanPass());
     pm.addPass(createFoldQParamsPass(options));
@@ -86,65 +104,85 @@ FailureOr<Verdict> Repairer::compileAndJudge(PlanAttr plan) {
                             blocks.getCache());
 }
 
+/// The error to expect on new data.
+double Repairer::predictError(const Candidate &candidate) const {
+  // The error ratio discounts rare large values, and the energy shows if they
+  // are clipped.
+  const Verdict &verdict = candidate.verdict;
+  double error = study->wild.exist ? verdict.error
+                                   : std::sqrt(verdict.error * verdict.energy);
+  const AutomaticRange &range = candidate.repairs.range;
+  error *= range.extrapolates ? 1 : kTailRisk;
+  // The samples that judge have also set the fixed ranges, so they cannot show
+  // what new data will lose to clipping.
+  double risk = 0;
+  for (auto [tuner, level] : llvm::zip_equal(study->tuners, candidate.levels))
+    if (level != Level::Float && tuner.hasAutomaticRange(candidate.repairs))
+      risk = std::max(risk, tuner.predictRisk(candidate.repairs));
+  if (risk == 0)
+    return error;
+  double room = study->evidence.getRoom();
+  return error * risk * room / range.room *
+         (study->evidence.areAlike() ? room * room : 1);
+}
+
+double Repairer::predictCost(const Candidate &candidate) const {
+  double time = 1;
+  for (auto [tuner, level] : llvm::zip_equal(study->tuners, candidate.levels))
+    time += tuner.predictCost(level);
+  auto isTied = [](LayerPlanAttr layer) { return layer.getTied(); };
+  int numWidened =
+      llvm::none_of(candidate.plan.getLayers().getAsRange<LayerPlanAttr>(),
+                    isTied) +
+      !candidate.hasTables + !candidate.narrowsCaches;
+  return time * std::pow(kSpaceCost, numWidened);
+}
+
 LogicalResult Repairer::measure(Candidate &candidate, StringRef idea) {
   // The tuners keep the rounded weights, so the plan is written outside of any
   // scope of temporary resources.
   FailureOr<PlanAttr> plan = write(candidate);
   if (failed(plan))
     return failure();
-  if (!verdicts.contains(*plan)) {
-    FailureOr<Verdict> verdict = compileAndJudge(*plan);
+  // A copy of `best` whose change has had no effect keeps its verdict.
+  if (std::exchange(candidate.plan, *plan) != *plan ||
+      candidate.narrowsCaches != best.narrowsCaches) {
+    FailureOr<Verdict> verdict = compileAndJudge(candidate);
     if (failed(verdict))
       return failure();
-    verdicts[*plan] = *verdict;
+    candidate.verdict = std::move(*verdict);
+    if (options.verbose)
+      llvm::errs() << llvm::formatv(
+          "repair: {0}: {1:F2} dB, with {2} of {3} layers in bytes\n", idea,
+          toDecibels(candidate.verdict.error),
+          llvm::count_if(candidate.levels,
+                         [](Level level) { return level < Level::Wide; }),
+          study->tuners.size());
   }
-  candidate.verdict = verdicts[*plan];
-  if (options.verbose)
-    llvm::errs() << llvm::formatv(
-        "repair: {0}: {1:F2} dB, with {2} of {3} layers in bytes\n", idea,
-        toDecibels(candidate.verdict.error),
-        llvm::count_if(candidate.levels,
-                       [](Level level) { return level < Level::Wide; }),
-        study->tuners.size());
+  candidate.objective = {predictError(candidate), predictCost(candidate),
+                         candidate.verdict.sampleErrors};
   return success();
 }
 
-void Repairer::keep(Candidate candidate) {
+bool Repairer::keepIfBetter(Candidate candidate, double price) {
+  bool differs = candidate.plan != best.plan ||
+                 candidate.narrowsCaches != best.narrowsCaches;
+  // The further both are within the budget, the less their errors matter.
+  price *= std::max(
+      1.0, getBudget() / std::max(candidate.verdict.error, best.verdict.error));
+  if (!differs || !candidate.objective.beats(best.objective, price))
+    return false;
   if (options.verbose)
     llvm::errs() << "repair:   kept\n";
   best = std::move(candidate);
+  return true;
 }
 
-double Repairer::getError(const Candidate &candidate) const {
-  // The error ratio discounts rare large values, and the energy shows if they
-  // are clipped.
-  const Verdict &verdict = candidate.verdict;
-  return study->wild.exist ? verdict.error
-                           : std::sqrt(verdict.error * verdict.energy);
-}
-
-double Repairer::getScore(const Candidate &candidate) const {
-  double score = getError(candidate);
-  // The samples that judge have also set the fixed ranges, so they cannot show
-  // what new data will lose to clipping. The score charges for the prediction.
-  double risk = 0;
-  for (auto [tuner, level] : llvm::zip_equal(study->tuners, candidate.levels))
-    if (level != Level::Float && tuner.hasAutomaticRange(candidate.repairs))
-      risk = std::max(risk, tuner.predictRisk(candidate.repairs));
-  if (risk == 0)
-    return score;
-  double room = study->evidence.getRoom();
-  return score * risk * room / candidate.repairs.range.room *
-         (study->evidence.areAlike() ? room * room : 1);
-}
-
-LogicalResult Repairer::consider(Candidate candidate, StringRef idea,
-                                 double gain) {
+LogicalResult Repairer::consider(StringRef idea, Change change, double price) {
+  Candidate candidate = best;
+  change(candidate);
   if (failed(measure(candidate, idea)))
     return failure();
-  if (getScore(candidate) * gain < getScore(best))
-    keep(std::move(candidate));
+  keepIfBetter(std::move(candidate), price);
   return success();
 }
-
-//===----------------------------------------------------------------------===//

@@ -235,22 +235,18 @@ double Judge::getRatio(const Sums &sums) const {
   return worst;
 }
 
-/// Finds the typical and the worst sample's error in the worst output. `totals`
-/// has each output's running total after each sample.
-void Judge::describeSamples(Verdict &verdict, const Sums &sums,
-                            ArrayRef<std::vector<double>> totals) const {
-  auto getError = [&](size_t i) { return outputs[i].error->getRatio(sums[i]); };
-  size_t worst = std::ranges::max(llvm::to_vector(llvm::seq(outputs.size())),
-                                  {}, getError);
-  std::vector<double> shares = totals[worst];
-  double mean = shares.back() / static_cast<double>(shares.size());
-  std::adjacent_difference(shares.begin(), shares.end(), shares.begin());
-  if (!(mean > 0))
-    return;
-  verdict.typicalError =
-      boundRatio(getError(worst) * getQuantile(shares, 0.5) / mean);
-  verdict.worstError =
-      boundRatio(getError(worst) * getQuantile(shares, 1) / mean);
+/// Each sample's part of the error of the worst result. `totals` has each
+/// result's running total after each sample.
+std::vector<double>
+Judge::getSampleErrors(const Sums &sums,
+                       ArrayRef<std::vector<double>> totals) const {
+  if (outputs.empty())
+    return {};
+  std::vector<double> parts = totals[std::ranges::max(
+      llvm::to_vector(llvm::seq(outputs.size())), {},
+      [&](size_t i) { return outputs[i].error->getRatio(sums[i]); })];
+  std::adjacent_difference(parts.begin(), parts.end(), parts.begin());
+  return parts;
 }
 
 FailureOr<Verdict> Judge::judge(const Blocks &blocks,
@@ -263,9 +259,16 @@ FailureOr<Verdict> Judge::judge(const Blocks &blocks,
       return failure();
     for (auto [total, own, output] : llvm::zip_equal(totals, sums, outputs))
       total.push_back(output.error->getTotal(own));
-    if (number + 1 == numHeldOut && !outputs.empty())
-      describeSamples(verdict, sums, totals);
     if (number + 1 == numHeldOut || number + 1 == samples.size()) {
+      verdict.sampleErrors = getSampleErrors(sums, totals);
+      if (double total = llvm::sum_of(verdict.sampleErrors);
+          number + 1 == numHeldOut && total > 0) {
+        double unit = getRatio(sums) * static_cast<double>(numHeldOut) / total;
+        verdict.typicalError =
+            boundRatio(unit * getQuantile(verdict.sampleErrors, 0.5));
+        verdict.worstError =
+            boundRatio(unit * getQuantile(verdict.sampleErrors, 1));
+      }
       verdict.error = std::max(verdict.error, getRatio(sums));
       verdict.bulkError = std::max(verdict.bulkError, getRatio(bulk));
       for (const OutputError::Sums &own : sums)

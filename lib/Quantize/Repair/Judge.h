@@ -26,6 +26,8 @@ struct Verdict {
   /// The geometric mean of the results' mean squared errors, in which the rare
   /// large values have their full weight.
   double energy = 1;
+  /// Each sample's part of the worst result's error, in any unit.
+  std::vector<double> sampleErrors = {};
   /// The error ratios of the median and of the worst sample that was held out.
   std::optional<double> typicalError = {}, worstError = {};
   /// The perplexities of a language model, and of its float form.
@@ -75,8 +77,8 @@ private:
     bool makesChoices = false;
   };
 
-  void describeSamples(Verdict &verdict, const Sums &sums,
-                       ArrayRef<std::vector<double>> totals) const;
+  std::vector<double>
+  getSampleErrors(const Sums &sums, ArrayRef<std::vector<double>> totals) const;
 
   std::vector<Output> outputs;
   std::vector<Sample> samples;

@@ -140,8 +140,15 @@ bool LayerTuner::isTunable() const {
 }
 
 bool LayerTuner::needsHistograms() const {
-  return !wantsGroups() &&
-         !(fits && (layer.hasConstantWeights() || firstLevel == Level::Float));
+  using enum Precision::Kind;
+  if (wantsGroups() ||
+      (fits && (layer.hasConstantWeights() || firstLevel == Level::Float)))
+    return false;
+  // A promotion to wide codes gives all tokens one range.
+  return input.kind == Static ||
+         (weights.kind == Static && !layer.hasConstantWeights()) ||
+         (input.kind == PerToken && !input.isPinned &&
+          profile->getWideType(layer.contraction));
 }
 
 bool LayerTuner::canHoldTable() const {
@@ -317,12 +324,6 @@ void LayerTuner::shareCovariance(const LayerTuner &other) {
     return;
   covariance = other.covariance;
   ownsCovariance = false;
-}
-
-bool LayerTuner::wantsScaling() const {
-  return !format &&
-         (!scaling.isIdentity() ||
-          (scaling.isPerToken && input.kind != Precision::Kind::PerToken));
 }
 
 bool LayerTuner::hasAutomaticRange(Repairs repairs) const {

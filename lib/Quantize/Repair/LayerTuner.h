@@ -75,8 +75,6 @@ public:
   /// The bits that the layer stores whatever the budget chooses.
   double countFixedBits(Level level) const;
 
-  /// Whether `Repairs::scales` changes the layer.
-  bool wantsScaling() const;
   /// Whether `Repairs::range` changes the layer, given the other `repairs`.
   bool hasAutomaticRange(Repairs repairs) const;
   /// The layer's expected noise on new data, over its noise on the samples.

@@ -29,47 +29,20 @@ static constexpr double kRareFactor = 2;
 /// dB, for the sake of speed.
 static constexpr double kMaxLossForSpeed = 3.16;
 
-//===----------------------------------------------------------------------===//
-/// Reading a table from equal weights saves space, but the weights have been
-/// rounded to suit their layer alone.
-LogicalResult Repairer::tryUntiedTables() {
-  Candidate candidate = best;
-  candidate.repairs.tiesTables = false;
-  return consider(candidate, "tables of their own", kMinTableGain);
+LogicalResult Repairer::tryFloatTables(double price) {
+  auto widen = [](Candidate &next) {
+    next.hasTables = next.repairs.tiesTables = false;
+  };
+  return isMet() || !best.hasTables ? success()
+                                    : consider("tables in float", widen, price);
 }
 
-LogicalResult Repairer::tryFloatTables(double gain) {
-  Candidate candidate = best;
-  candidate.hasTables = candidate.repairs.tiesTables = false;
-  return best.hasTables ? consider(candidate, "tables in float", gain)
-                        : success();
-}
-
-/// Tries the KV caches in f32. Keys that share a large offset lose too much in
-/// f16.
+/// Keys that share a large offset lose too much in f16.
 LogicalResult Repairer::tryFloatCaches() {
-  constexpr StringRef kMark = QuantOptDialect::kCacheTypeAttr;
-  auto automatic = StringAttr::get(function.getContext(), "auto");
-  auto caches = llvm::filter_to_vector(
-      function->getParentOfType<ModuleOp>().getOps<ml_program::GlobalOp>(),
-      [&](Operation *global) { return global->getAttr(kMark) == automatic; });
-  if (caches.empty() || isMet())
+  if (isMet() || findOpenCaches(function->getParentOp()).empty())
     return success();
-  for (Operation *global : caches)
-    global->removeAttr(kMark);
-  DenseMap<Attribute, Verdict> narrowVerdicts;
-  narrowVerdicts.swap(verdicts);
-  Candidate candidate = best;
-  if (failed(measure(candidate, "caches in f32")))
-    return failure();
-  if (candidate.verdict.error * kMinTableGain < best.verdict.error) {
-    keep(std::move(candidate));
-    return success();
-  }
-  for (Operation *global : caches)
-    global->setAttr(kMark, automatic);
-  verdicts = std::move(narrowVerdicts);
-  return success();
+  return consider("caches in f32",
+                  [](Candidate &next) { next.narrowsCaches = false; });
 }
 
 /// Raises some levels of the best candidate. Returns whether it could.
@@ -95,10 +68,8 @@ bool Repairer::promote(double minInt8, bool sparesConvs, bool isLast) {
 }
 
 LogicalResult Repairer::createPromoter() {
-  FailureOr<PlanAttr> plan = write(best);
-  if (failed(plan))
-    return failure();
-  auto plans = llvm::to_vector(plan->getLayers().getAsRange<LayerPlanAttr>());
+  auto plans =
+      llvm::to_vector(best.plan.getLayers().getAsRange<LayerPlanAttr>());
   FailureOr<std::vector<OutputEffect>> effects = measureOutputEffects(
       blocks, study->judge, plans, study->products, kSecondsForEffects, [&] {
         return measureOwnEffects(blocks, plans,
@@ -131,9 +102,8 @@ LogicalResult Repairer::promoteHarmfulLayers(double minInt8) {
     if (failed(measure(best, "more precision for harmful layers")))
       return failure();
   // Where the convolutions make the error, the other layers have risen in vain.
-  if (sparesConvs && !isMet() &&
-      before.verdict.error < kTolerance * best.verdict.error)
-    best = std::move(before);
+  if (sparesConvs && !isMet())
+    keepIfBetter(std::exchange(best, before));
   return success();
 }
 
@@ -143,14 +113,14 @@ LogicalResult Repairer::tryWideLastLayers() {
   DenseMap<Operation *, size_t> numbers;
   for (auto [number, tuner] : llvm::enumerate(study->tuners))
     numbers[tuner.layer.contraction.op] = number;
-  Candidate candidate = best;
+  std::vector<Level> levels = best.levels;
   // Each op comes with whether a mark lies between it and the results.
   SetVector<std::pair<Operation *, unsigned>> ops;
   ops.insert({function.front().getTerminator(), false});
   for (size_t next = 0; next < ops.size(); ++next) {
     auto [op, isRounded] = ops[next];
     if (auto layer = numbers.find(op); layer != numbers.end()) {
-      Level &level = candidate.levels[layer->second];
+      Level &level = levels[layer->second];
       for (Level to : study->tuners[layer->second].listPromotions(level))
         if (isRounded && level < Level::Wide)
           level = to;
@@ -161,7 +131,8 @@ LogicalResult Repairer::tryWideLastLayers() {
       if (Operation *producer = operand.getDefiningOp())
         ops.insert({producer, isRounded || isa<CalibrateOp>(op)});
   }
-  return consider(candidate, "unrounded results", kMaxLossForSpeed);
+  return consider("unrounded results",
+                  [&](Candidate &next) { next.levels = levels; });
 }
 
 /// The ops that lie between a load of some state and its next store.
@@ -185,17 +156,16 @@ static DenseSet<Operation *> findFeedback(func::FuncOp function) {
 /// part of the state, which a quieter input does not shrink. The samples cannot
 /// bound either, so a margin to the budget has to.
 LogicalResult Repairer::tryFloatFeedback() {
-  if (best.verdict.error * kFeedbackMargin <= getBudget())
-    return success();
   DenseSet<Operation *> feedback = findFeedback(function);
-  Candidate candidate = best;
-  for (auto [tuner, level] : llvm::zip_equal(study->tuners, candidate.levels))
-    if (feedback.contains(tuner.layer.contraction.op) &&
-        llvm::is_contained(tuner.listPromotions(level), Level::Float))
-      level = Level::Float;
-  return candidate.levels == best.levels
-             ? success()
-             : consider(candidate, "feedback in float", /*gain=*/2);
+  if (feedback.empty() || best.verdict.error * kFeedbackMargin <= getBudget())
+    return success();
+  auto widen = [&](Candidate &next) {
+    for (auto [tuner, level] : llvm::zip_equal(study->tuners, next.levels))
+      if (feedback.contains(tuner.layer.contraction.op) &&
+          llvm::is_contained(tuner.listPromotions(level), Level::Float))
+        level = Level::Float;
+  };
+  return consider("feedback in float", widen, /*price=*/1 / kFeedbackMargin);
 }
 
 LogicalResult Repairer::meetBudget() {
@@ -205,12 +175,10 @@ LogicalResult Repairer::meetBudget() {
   if (options.bits > 0)
     return success();
   double firstError = best.verdict.error;
-  if (!isMet() &&
-      llvm::any_of(study->tuners, std::mem_fn(&LayerTuner::tiedTable)) &&
-      failed(tryUntiedTables()))
-    return failure();
-  if (failed(tryFloatFeedback()) ||
-      (!isMet() && failed(tryFloatTables(kMinTableGain))))
+  // Weights that serve as a table have been rounded to suit their layer alone.
+  auto untie = [](Candidate &next) { next.repairs.tiesTables = false; };
+  if ((!isMet() && failed(consider("tables of their own", untie))) ||
+      failed(tryFloatFeedback()) || failed(tryFloatTables(/*price=*/1)))
     return failure();
   if (options.minInt8 > 0 && failed(promoteHarmfulLayers(options.minInt8)))
     return failure();
@@ -224,5 +192,5 @@ LogicalResult Repairer::meetBudget() {
   // The layers' error may have hidden that of the caches.
   if (best.verdict.error < firstError && failed(tryFloatCaches()))
     return failure();
-  return isMet() ? success() : tryFloatTables(1);
+  return tryFloatTables(/*price=*/0);
 }

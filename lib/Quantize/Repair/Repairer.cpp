@@ -17,16 +17,10 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-/// Scaling takes a little time when the model runs, so it has to gain.
-static constexpr double kMinScalingGain = 1.03;
-/// Up to this share of a model's time, attention is as good as free in float.
-static constexpr double kMaxAttentionShare = 0.2;
-
 // Studying the float model
 
 LogicalResult Repairer::startStudy(Study::WildValues wild) {
   study.reset();
-  verdicts.clear();
   study = Study::create(blocks, policy, options, std::move(wild));
   return success(study.has_value());
 }
@@ -83,9 +77,10 @@ LogicalResult Repairer::setWildValuesAside() {
   if (!policy.hasAutomaticRanges() || tame.none())
     return runStudy({.exist = true});
 
+  study->wild.exist = true;
   if (failed(measure(best, "ranges with the wild samples")))
     return failure();
-  double errorWithAll = best.verdict.error;
+  Candidate withAll = best;
   SmallVector<CalibrateOp> marks = getActivations(function->getParentOp());
   auto histograms =
       llvm::map_to_vector(marks, std::mem_fn(&CalibrateOp::getHistogramAttr));
@@ -94,10 +89,8 @@ LogicalResult Repairer::setWildValuesAside() {
           {.exist = true, .setAside = llvm::BitVector(tame).flip()})) ||
       failed(measure(best, "ranges without the wild samples")))
     return failure();
-  if (best.verdict.error < errorWithAll) {
-    keep(best);
+  if (keepIfBetter(std::exchange(best, withAll)))
     return success();
-  }
   for (auto [mark, histogram] : llvm::zip_equal(marks, histograms))
     mark.setHistogramAttr(histogram);
   return runStudy({.exist = true});
@@ -128,108 +121,55 @@ bool Repairer::trustsPredictions() const {
                                 !evidence.areAlike() && !study->wild.exist));
 }
 
-LogicalResult Repairer::tryRepairs() {
-  // The error of attention in 8 bits can drown all else, so it comes last.
-  Candidate candidate = best;
-  std::vector<Level> levels = best.levels;
-  for (auto [tuner, level] : llvm::zip_equal(study->tuners, candidate.levels))
-    if (!tuner.layer.hasConstantWeights() && !options.integerOnly &&
-        llvm::is_contained(tuner.listPromotions(level), Level::Float))
-      level = Level::Float;
-
-  candidate.repairs.compensates = true;
-  if (study->evidence.areAlike())
-    candidate.repairs.range.room = study->evidence.getRoom();
-  if (failed(measure(candidate, "compensated rounding, and float attention")))
-    return failure();
-  if (getScore(candidate) < getScore(best))
-    keep(candidate);
-
-  // A poor range can hide the gain of GPTQ, so GPTQ is given up only if it did
-  // harm.
-  candidate.repairs.compensates =
-      getScore(candidate) < kTolerance * getScore(best);
-  candidate.repairs.scales = true;
-  if ((llvm::any_of(study->tuners, std::mem_fn(&LayerTuner::wantsScaling)) &&
-       failed(consider(candidate, "scaled inputs, or a range for each token",
-                       kMinScalingGain))) ||
-      failed(tryIntegerAttention(levels)))
-    return failure();
-
-  bool hasRanges = false;
-  for (auto [tuner, level] : llvm::zip_equal(study->tuners, best.levels))
-    hasRanges |= level != Level::Float && tuner.hasAutomaticRange(best.repairs);
-  candidate = best;
-  candidate.repairs.range.method = RangeMethod::MinMax;
-  candidate.repairs.range.room = study->evidence.getRoom();
-  return hasRanges ? consider(candidate, "ranges that clip nothing")
-                   : success();
-}
-
-/// Widens fixed ranges for values that the samples have not shown. The samples
-/// show only what this costs, so it may cost what the other repairs have gained
-/// over `plainError`.
-LogicalResult Repairer::tryRoomForTails(double plainError) {
-  Candidate candidate = best;
-  candidate.repairs.range.extrapolates = true;
-  FailureOr<PlanAttr> before = write(best), after = write(candidate);
-  if (failed(before) || failed(after))
-    return failure();
-  bool changesPlan = *before != *after;
-  if (changesPlan && failed(measure(candidate, "room for the tails")))
-    return failure();
-  if (!study->evidence.areAlike() &&
-      !(getError(candidate) < kTolerance * plainError))
-    return success();
-  // The log must not call a step kept that it has not shown.
-  if (changesPlan)
-    keep(std::move(candidate));
-  else
-    best = std::move(candidate);
-  return success();
-}
-
-/// Takes attention back from float to its `levels`, if the error hardly grows,
-/// or if time is saved within the budget.
-LogicalResult Repairer::tryIntegerAttention(ArrayRef<Level> levels) {
-  double total = 0, attention = 0;
-  for (auto [tuner, from, to] :
-       llvm::zip_equal(study->tuners, best.levels, levels)) {
-    total += tuner.predictCost(to);
-    attention += from != to ? tuner.predictCost(to) : 0;
-  }
-  if (llvm::equal(levels, best.levels))
-    return success();
-  Candidate candidate = best;
-  candidate.levels = levels;
-  if (failed(measure(candidate, "attention in int8")))
-    return failure();
-  if (getScore(candidate) < kTolerance * getScore(best) ||
-      (attention > kMaxAttentionShare * total && options.bits == 0 &&
-       candidate.verdict.error <= getBudget()))
-    keep(std::move(candidate));
-  return success();
-}
-
 LogicalResult Repairer::step(StringRef name,
                              function_ref<LogicalResult()> body) {
   Storage::returnIdleMemory();
   return StepScope::runStep(function.getContext(), name, body);
 }
 
+/// Starts from all repairs. Where their gains are in doubt, it then tries each
+/// alternative once.
 LogicalResult Repairer::chooseRepairs() {
-  best.repairs.tiesTables = options.repair && best.hasTables;
-  if (options.repair && trustsPredictions()) {
-    best.repairs.scales = best.repairs.compensates = true;
-    best.repairs.range.extrapolates = true;
-    return measure(best, "all repairs");
-  }
-  if (failed(measure(best, "no repairs")))
+  if (!options.repair)
+    return measure(best, "no repairs");
+  const Evidence &evidence = study->evidence;
+  best.repairs = {
+      .scales = true,
+      .compensates = true,
+      .range = {.room = evidence.areAlike() ? evidence.getRoom() : 1,
+                .extrapolates = true},
+      .tiesTables = best.hasTables};
+  // The error of attention in 8 bits can drown all else, so it comes last.
+  std::vector<Level> firstLevels = best.levels;
+  for (auto [tuner, level] : llvm::zip_equal(study->tuners, best.levels))
+    if (!tuner.layer.hasConstantWeights() && !options.integerOnly &&
+        tuner.needsHistograms() &&
+        llvm::is_contained(tuner.listPromotions(level), Level::Float))
+      level = Level::Float;
+  if (failed(measure(best, "all repairs")))
     return failure();
-  double plainError = getError(best);
-  return success(
-      !options.repair || study->tuners.empty() ||
-      (succeeded(tryRepairs()) && succeeded(tryRoomForTails(plainError))));
+  if (trustsPredictions())
+    return success();
+
+  std::pair<StringRef, std::function<void(Candidate &)>> alternatives[] = {
+      {"ranges that clip nothing",
+       [&](Candidate &next) {
+         next.repairs.range.method = RangeMethod::MinMax;
+         next.repairs.range.room = evidence.getRoom();
+       }},
+      {"no room for the tails",
+       [&](Candidate &next) {
+         next.repairs.range.extrapolates = evidence.areAlike();
+       }},
+      {"unscaled inputs", [](Candidate &next) { next.repairs.scales = false; }},
+      {"weights rounded to the nearest code",
+       [](Candidate &next) { next.repairs.compensates = false; }},
+      {"attention in int8",
+       [&](Candidate &next) { next.levels = firstLevels; }}};
+  for (auto &[idea, change] : alternatives)
+    if (failed(consider(idea, change)))
+      return failure();
+  return success();
 }
 
 LogicalResult Repairer::search() {
@@ -258,5 +198,8 @@ FailureOr<PlanAttr> Repairer::run() {
   if (options.repair &&
       failed(step("MeetBudget", [&] { return meetBudget(); })))
     return failure();
+  if (!best.narrowsCaches)
+    for (Operation *cache : findOpenCaches(function->getParentOp()))
+      cache->removeAttr(QuantOptDialect::kCacheTypeAttr);
   return write(best, describeError());
 }

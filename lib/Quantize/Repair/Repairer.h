@@ -10,6 +10,7 @@
 #include "Promoter.h"
 #include "Study.h"
 
+#include "QuantOpt/Numerics/Objective.h"
 #include "QuantOpt/Quantize/Passes.h"
 
 namespace mlir::quantopt {
@@ -24,7 +25,7 @@ public:
         options(std::move(options)), blocks(function, getBlockBytes()),
         aim(this->options.minSQNR) {}
 
-  /// See `Planner` for these three.
+  /// These three implement the `Planner` methods of the same names.
   FailureOr<Planner::Job> cutJob();
   LogicalResult addJobResult(StringRef result);
   void aimAt(double sqnr);
@@ -40,14 +41,14 @@ private:
     Repairs repairs = {};
     std::vector<Level> levels = {};
     bool hasTables = true;
+    /// Whether the KV caches whose type is left open are in f16.
+    bool narrowsCaches = true;
+    /// `measure` fills in the last three.
+    PlanAttr plan = {};
     Verdict verdict = {};
+    Objective objective = {};
   };
-
-  /// Errors that differ by less than this factor, half a decibel, are alike.
-  static constexpr double kTolerance = 1.12;
-  /// A table or a cache gets more space, before any layer is promoted, only if
-  /// the error then falls by this factor.
-  static constexpr double kMinTableGain = 1.5;
+  using Change = function_ref<void(Candidate &)>;
 
   LogicalResult startStudy(Study::WildValues wild);
   /// Leaves a candidate that has no repairs.
@@ -62,26 +63,22 @@ private:
   FailureOr<PlanAttr> write(const Candidate &candidate,
                             MeasurementAttr error = {});
   MeasurementAttr describeError() const;
-  FailureOr<Verdict> compileAndJudge(PlanAttr plan);
+  FailureOr<Verdict> compileAndJudge(const Candidate &candidate);
+  double predictError(const Candidate &candidate) const;
+  double predictCost(const Candidate &candidate) const;
   /// `idea` says what is new about the candidate, for the log.
   LogicalResult measure(Candidate &candidate, StringRef idea);
-  /// Makes `candidate` the best.
-  void keep(Candidate candidate);
-  /// A candidate's error on the samples, and its expected error on new data.
-  double getError(const Candidate &candidate) const;
-  double getScore(const Candidate &candidate) const;
-  /// Makes `candidate` the best, if it has `gain` times less error.
-  LogicalResult consider(Candidate candidate, StringRef idea, double gain = 1);
+  /// Replaces `best` if `candidate` beats it, and returns whether it did. The
+  /// `price` on cost is for a model at its budget, and rises below that.
+  bool keepIfBetter(Candidate candidate, double price = 1);
+  /// Measures `best` with one `change`, and keeps the better of the two.
+  LogicalResult consider(StringRef idea, Change change, double price = 1);
 
   LogicalResult search();
   LogicalResult chooseFormats();
   LogicalResult chooseRepairs();
   bool trustsPredictions() const;
-  LogicalResult tryRepairs();
-  LogicalResult tryIntegerAttention(ArrayRef<Level> levels);
-  LogicalResult tryRoomForTails(double plainError);
-  LogicalResult tryUntiedTables();
-  LogicalResult tryFloatTables(double gain);
+  LogicalResult tryFloatTables(double price);
   LogicalResult tryFloatCaches();
   LogicalResult tryFloatFeedback();
   bool promote(double minInt8, bool sparesConvs, bool isLast);
@@ -113,9 +110,10 @@ private:
   /// Made when the budget is first missed.
   std::optional<Promoter> promoter;
   EncodingAttr tableEncoding;
-  /// Several ideas can come to the same plan.
-  DenseMap<Attribute, Verdict> verdicts;
 };
+
+/// The KV caches of `module` whose type the planner chooses.
+SmallVector<Operation *> findOpenCaches(Operation *module);
 
 } // namespace mlir::quantopt
 

@@ -21,9 +21,9 @@ static void flagMarks(func::FuncOp function, ArrayRef<LayerTuner> tuners,
                       bool isForExport) {
   DenseSet<OpOperand *> withoutHistogram;
   for (const LayerTuner &tuner : tuners) {
-    // An exported file has a fixed range for every tensor that it rounds.
+    // A file without scales for rows has a fixed range for all that it rounds.
     if (tuner.needsHistograms() || tuner.layer.isHidden() ||
-        (isForExport &&
+        (isForExport && !tuner.getProfile().has(Features::row_scales) &&
          tuner.getInputPrecision().kind != Precision::Kind::Float))
       continue;
     withoutHistogram.insert_range(

@@ -1,6 +1,9 @@
 // RUN: quant-opt %s --quantopt-skip-histograms | FileCheck %s
 // RUN: quant-opt %s --quantopt-skip-histograms=method=l2 | FileCheck %s --check-prefix=FIXED
 
+// A range for each token needs no histogram either.
+// RUN: quant-opt %s "--quantopt-skip-histograms=activations=dynamic deploy=safetensors" | FileCheck %s
+
 // The first layer's range will follow each row. The second has its own type,
 // and so a fixed range.
 // RUN: quant-opt %s --quantopt-skip-histograms=overrides=second.input:i16 | FileCheck %s --check-prefix=MIXED
