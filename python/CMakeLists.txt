@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 # The stable ABI takes effect in a wheel for Python 3.12 and later.
 nanobind_add_module(_core STABLE_ABI NB_DOMAIN quantopt NB_SUPPRESS_WARNINGS
-  Core.cpp)
+  Core.cpp DirectCall.cpp)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(_core PRIVATE QuantOptCAPI)
 # Other extensions in the process carry an MLIR of their own.

@@ -7,7 +7,7 @@
 // This layer only manages handles and the GIL. The package checks its
 // arguments.
 
-#include "QuantOpt/CAPI/QuantOpt.h"
+#include "Handles.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -16,31 +16,10 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <memory>
-#include <stdexcept>
-
 namespace nb = nanobind;
+using namespace quantopt::python;
 
 namespace {
-
-struct Error : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-template <typename T, void (*Destroy)(T *)>
-struct Handle {
-  explicit Handle(T *raw) : owner(raw, Destroy) {}
-  operator T *() const { return owner.get(); }
-  std::shared_ptr<T> owner;
-};
-
-using Module = Handle<QuantOptModule, quantoptModuleDestroy>;
-using Function = Handle<QuantOptFunction, quantoptFunctionDestroy>;
-using Session = Handle<QuantOptSession, quantoptSessionDestroy>;
-using Calibrator = Handle<QuantOptCalibrator, quantoptCalibratorDestroy>;
-using Planner = Handle<QuantOptPlanner, quantoptPlannerDestroy>;
-using Samples = Handle<QuantOptSamples, quantoptSamplesDestroy>;
-using Statistics = Handle<QuantOptStatistics, quantoptStatisticsDestroy>;
 
 using Inputs = std::vector<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>;
 using Results = std::vector<nb::ndarray<nb::c_contig, nb::device::cpu>>;
@@ -53,18 +32,6 @@ using Ports =
 using WithoutGIL = nb::call_guard<nb::gil_scoped_release>;
 
 } // namespace
-
-/// What the progress callback has raised, such as `KeyboardInterrupt`. It stops
-/// the call that is under way, and is raised in place of that call's error.
-static thread_local std::exception_ptr interruption;
-
-static void check(QuantOptError *error) {
-  Handle<QuantOptError, quantoptErrorDestroy> owner(error);
-  if (interruption)
-    std::rethrow_exception(std::exchange(interruption, nullptr));
-  if (error)
-    throw Error(quantoptErrorGetMessage(error));
-}
 
 /// Calls a function whose last parameter receives a new handle.
 template <typename T, typename Callee, typename... Args>
@@ -605,6 +572,7 @@ NB_MODULE(_core, m) {
       errorType.release().ptr());
   bindModule(m);
   bindExecution(m);
+  bindDirectCall(m);
   bindSamples(m);
   bindProgress(m);
   bindPlanner(m);

@@ -27,8 +27,7 @@ static constexpr DotInstruction kAvx2Instructions[] = {
     {/*isFloat=*/false, 16, 32, 2, kMultiplyWords},
 };
 
-// LLVM has one name for both encodings, and fuses `vpmaddwd` with its addition
-// where it expects a gain.
+// LLVM has one name for both encodings, and fuses `vpmaddwd` with its addition.
 static constexpr DotInstruction kAvxVnniInstructions[] = {
     {/*isFloat=*/false, 8, 32, 4, "llvm.x86.avx512.vpdpbusd.256",
      /*takesSums=*/true, /*widening=*/{}, /*takesUnsigned=*/true},

@@ -163,7 +163,8 @@ JIT::JIT() = default;
 JIT::~JIT() = default;
 
 void JIT::invoke(StringRef name, ArrayRef<void *> arguments) const {
-  const void *caller = functions.at((kCallerPrefix + name).str());
+  SmallString<64> symbol;
+  const void *caller = functions.at((kCallerPrefix + name).toStringRef(symbol));
   reinterpret_cast<void (*)(void *const *)>(const_cast<void *>(caller))(
       arguments.data());
 }

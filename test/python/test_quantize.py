@@ -245,7 +245,7 @@ def test_only_avx2_makes_the_weights_leave_headroom():
 
 
 @pytest.mark.parametrize("scheme", ["int8", "dynamic"])
-def test_headroom_for_pairs(scheme):
+def test_spare_accuracy_goes_into_paired_products(scheme):
     rng = np.random.default_rng(0)
     w, x = rng.standard_normal((256, 128)), rng.standard_normal((320, 256), np.float32)
 
@@ -254,6 +254,7 @@ def test_headroom_for_pairs(scheme):
         assert relative_error(quantized.compile()(x[:rows]), x[:rows] @ w) < most_error
         return "paired = true" in str(quantized.transform("quantopt-pack{target=zen5}"))
 
-    assert is_paired(headroom="pairs") and is_paired(bits=4.8, most_error=0.15)
-    assert not is_paired() and not is_paired(rows=1, headroom="pairs")
-    assert not is_paired(headroom="pairs", min_sqnr=37)
+    assert is_paired() and is_paired(headroom="zen5") and is_paired(bits=4.8, most_error=0.15)
+    assert not is_paired(headroom="avx2") and not is_paired(rows=1)
+    # Near its budget, a model has no accuracy to spend.
+    assert not is_paired(min_sqnr=33)

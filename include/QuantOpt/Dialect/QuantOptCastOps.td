@@ -277,7 +277,8 @@ def QuantOpt_ToStepsOp : QuantOpt_Op<"to_steps", [
     The back end forms this op, in an epilogue or a generic. `scale` is an element
     of a `guess_scales`. The kernel keeps the extremes of the values that pass
     through the op. If a sample then needs another scale, as `fit` defines that, the
-    kernel computes the sample again.
+    kernel computes the sample again. `is_magnitude` promises that no value but a NaN
+    has its sign bit set, so that one maximum finds both extremes.
 
     ```mlir
     %steps = quantopt.to_steps %x, %scale <u8, scale = 0.02> least_fill 0.25 : f32
@@ -285,7 +286,7 @@ def QuantOpt_ToStepsOp : QuantOpt_Op<"to_steps", [
   }];
   defvar Lanes = AnyTypeOf<[F32, FixedVectorOfAnyRank<[F32]>]>;
   let arguments = (ins Lanes:$value, Lanes:$scale, QuantOpt_EncodingAttr:$params,
-                       LeastFill:$least_fill);
+                       LeastFill:$least_fill, UnitAttr:$is_magnitude);
   let results = (outs Lanes:$steps);
   let assemblyFormat = [{
     $value `,` $scale $params `least_fill` $least_fill attr-dict `:` type($steps)

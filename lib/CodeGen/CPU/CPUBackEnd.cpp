@@ -294,9 +294,13 @@ void CPUBackEnd::outline(scf::ParallelOp tasks, Value context) {
       e.getLoc(), kTaskPrefix,
       e.getFunctionType({pointer, e.getIndexType(), pointer, pointer},
                         e.getI32Type()));
+  // Untuned, LLVM splits most `vpdpwssd` in two to shorten a chain of sums. The
+  // kernels have enough chains.
+  StringRef tuning = target.features.contains("vnni") ? ",+fast-dpwssd" : "";
   if (!target.features.empty())
-    task->setAttr("target_features", LLVM::TargetFeaturesAttr::get(
-                                         e.getContext(), target.features));
+    task->setAttr("target_features",
+                  LLVM::TargetFeaturesAttr::get(
+                      e.getContext(), (target.features + tuning).str()));
   Block *entry = &task.front();
   e.setInsertionPointToStart(entry);
   Value fields =

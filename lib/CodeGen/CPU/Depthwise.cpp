@@ -30,9 +30,9 @@ using namespace mlir::quantopt::cpu;
 
 using Values = Emitter::Values;
 
-/// Each position takes a register of sums for each part. With more, the
-/// interleaved inputs would not stay in registers.
-static constexpr int64_t kMaxSums = 8;
+/// Each position takes a register of sums for each part. Fewer sums would wait
+/// for each other.
+static constexpr int64_t kMinSums = 8;
 /// Enough work to hide the cost of handing out a task.
 static constexpr int64_t kResultsPerTask = 1 << 14;
 /// CPUs interleave each 128 bits on their own, which hold this many sums.
@@ -90,8 +90,11 @@ DepthwiseKernel::DepthwiseKernel(Emitter &e, LayerOpInterface layer,
       inputStrides(e.getView(e.getBuffer(layer.getInput())).strides) {
   int64_t width =
       std::max<int64_t>(1, getConstantIntValue(rowSizes.back()).value_or(1));
-  strip = llvm::divideCeilSigned(
-      width, llvm::divideCeilSigned(width, kMaxSums / parts));
+  // The other registers hold interleaved inputs, of which a stride needs more.
+  int64_t sums = std::max(kMinSums, target.numVectorRegisters /
+                                        (2 * geometry.strides.back()));
+  strip = llvm::divideCeilSigned(width,
+                                 llvm::divideCeilSigned(width, sums / parts));
   bundleTaps();
 }
 

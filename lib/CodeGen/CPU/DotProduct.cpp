@@ -126,7 +126,7 @@ Values DotProduct::multiply(ValueRange sums, Value panel, int64_t numSteps,
 }
 
 Values DotProduct::accumulate(ValueRange sums, ArrayRef<Value> rows,
-                              Value panel, Value numSteps) {
+                              Value panel, Value numSteps, Value upcoming) {
   llvm::SaveAndRestore distance(prefetchBytes);
   if (rows.size() == 1 && instruction.saturates())
     prefetchBytes = kSingleRowPrefetchBytes;
@@ -138,8 +138,17 @@ Values DotProduct::accumulate(ValueRange sums, ArrayRef<Value> rows,
       operands.pairing ? cpu::Pairing::kPeriod : operands.runSteps,
       std::gcd(getConstantIntValue(numSteps).value_or(1),
                llvm::bit_floor<uint64_t>(wanted)));
+  int64_t fetchedPerStep = llvm::divideCeilSigned(
+      instruction.depth * operands.width *
+          static_cast<int64_t>(getElementSize(operands.weights)),
+      kFetchingTiles);
   return e.loop(
       e.index(0), numSteps, unroll, sums, [&](Value first, ValueRange carried) {
+        for (int64_t byte = 0; upcoming && byte < unroll * fetchedPerStep;
+             byte += kCacheLineBytes)
+          e.prefetch(
+              e.advance(upcoming, e.getI8Type(), e.mul(first, fetchedPerStep)),
+              byte, /*level=*/2);
         Value offset = e.mul(first, instruction.depth);
         Values inputs = llvm::map_to_vector(rows, [&](Value row) {
           return e.advance(row, operands.input, offset);

@@ -15,6 +15,8 @@ namespace mlir::quantopt {
 inline constexpr int64_t kCacheLineBytes = 64;
 /// The hardware's prefetcher stops at each page, which starves few rows.
 inline constexpr int64_t kPrefetchBytes = 4096;
+/// So many tiles of rows share the work of fetching the next task's weights.
+inline constexpr int64_t kFetchingTiles = 8;
 
 /// Multiplies a few rows of a layer's input by one panel of its packed weights,
 /// in a `RegisterTile`.
@@ -43,9 +45,11 @@ public:
   Values getZeros(int64_t rows);
   /// Starts all sums of each row from the value at its address.
   Values loadStarts(ArrayRef<Value> addresses);
-  /// Adds the products of `numSteps`, given the addresses of the first.
+  /// Adds the products of `numSteps`, given the addresses of the first. For
+  /// each `kFetchingTiles` bytes that it reads of the panel, it brings one from
+  /// `upcoming` on into the L2 cache.
   Values accumulate(ValueRange sums, ArrayRef<Value> rows, Value panel,
-                    Value numSteps);
+                    Value numSteps, Value upcoming = {});
 
   /// An instruction on matrices does better if the pairs of rows are put side
   /// by side once, for several panels. This is the room that a step then takes,

@@ -65,6 +65,7 @@ private:
   View multiplyOutliers();
   void subtractRowTerms(const Pairing &own);
   void emitTasks(int64_t tileRows);
+  Value locateUpcoming(const Place &place, int64_t tileRows, Value offset);
   void emitSums(const Place &place, int64_t tileRows);
   void emitTile(const Place &place, int64_t tileRows);
   void prefetchEpilogue(const Place &place, int64_t tileRows);
@@ -154,6 +155,21 @@ void LayerKernel::subtractRowTerms(const Pairing &own) {
   });
 }
 
+/// The first tile of a task would wait for the band's weights to come from
+/// memory. So each tile fetches a part of the next band while it computes. This
+/// is how far it has come at an `offset` into its own band.
+Value LayerKernel::locateUpcoming(const Place &place, int64_t tileRows,
+                                  Value offset) {
+  if (tileRows == 1)
+    return {};
+  Value part = e.rem(e.div(place.row, tileRows), kFetchingTiles);
+  Value band =
+      e.mul(panels.strides[layout.getPanelDim()], pitch / layout.getWidth());
+  return e.advance(getPanelPointer(place.slice, place.panelEnd),
+                   panels.elementType,
+                   e.div(e.add(e.mul(part, band), offset), kFetchingTiles));
+}
+
 void LayerKernel::emitSums(const Place &place, int64_t tileRows) {
   Values rows, starts;
   for (int64_t i = 0; i < tileRows; ++i) {
@@ -176,6 +192,8 @@ void LayerKernel::emitSums(const Place &place, int64_t tileRows) {
     });
   e.loop(place.panel, place.panelEnd, 1, [&](Value panel) {
     Value weights = getPanelPointer(place.slice, panel);
+    Value inBand =
+        e.mul(e.sub(panel, place.panel), panels.strides[layout.getPanelDim()]);
     Values tile = rowStarts ? dot.loadStarts(starts) : dot.getZeros(tileRows);
     if (joined)
       tile = dot.accumulateJoined(tile, joined, weights,
@@ -184,10 +202,11 @@ void LayerKernel::emitSums(const Place &place, int64_t tileRows) {
       tile =
           e.loopNest(taps, tile, [&](ArrayRef<Value> tap, ValueRange carried) {
             Values inputs = getInputs(tap);
+            Value offset = e.dot(tap, panelSteps);
+            Value first = e.advance(weights, panels.elementType, offset);
             return dot.accumulate(
-                carried, inputs,
-                e.advance(weights, panels.elementType, e.dot(tap, panelSteps)),
-                depthSizes.back());
+                carried, inputs, first, depthSizes.back(),
+                locateUpcoming(place, tileRows, e.add(inBand, offset)));
           });
     Value column = e.mul(panel, layout.getWidth());
     Value own = locateSum(place, e.index(0), column);

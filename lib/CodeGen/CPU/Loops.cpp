@@ -69,19 +69,20 @@ Value VectorLoops::reduceAlongLanes(Values indices, Value result,
 }
 
 /// Where the results of `loop` lie side by side, they are interleaved in
-/// registers.
+/// registers. A mask spares any small gaps, such as a padded channel.
 void VectorLoops::emitUnrolled(Values indices, Lanes lanes, size_t loop) {
   int64_t count = estimateSize(sizes[loop]);
   const View &output = views.back();
+  int64_t pitch = getConstantIntValue(output.strides[lanes.loop]).value_or(0);
   bool interleaves = lanes.count > 1 && numResults == 1 &&
-                     isOneInteger(output.strides[loop]) &&
-                     getConstantIntValue(output.strides[lanes.loop]) == count;
+                     isOneInteger(output.strides[loop]) && pitch >= count &&
+                     pitch <= kMaxUnrolled;
   Value address = e.getAddress(output, indices);
   Value joined;
   if (interleaves)
     joined = arith::ConstantOp::create(
         e, e.getZeroAttr(
-               Emitter::withLanes(output.elementType, count * lanes.count)));
+               Emitter::withLanes(output.elementType, pitch * lanes.count)));
   for (int64_t i = 0; i < count; ++i) {
     indices[loop] = e.index(i);
     Values results = compute(indices, lanes);
@@ -93,11 +94,19 @@ void VectorLoops::emitUnrolled(Values indices, Lanes lanes, size_t loop) {
   }
   if (!interleaves)
     return;
-  auto mask =
-      llvm::map_to_vector(llvm::seq(count * lanes.count), [&](int64_t i) {
-        return i % count * lanes.count + i / count;
-      });
-  e.store(vector::ShuffleOp::create(e, joined, joined, mask), address);
+  SmallVector<int64_t> order;
+  SmallVector<bool> isStored;
+  for (int64_t i = 0; i < pitch * lanes.count; ++i) {
+    order.push_back(i % pitch * lanes.count + i / pitch);
+    isStored.push_back(i % pitch < count);
+  }
+  Value values = vector::ShuffleOp::create(e, joined, joined, order);
+  if (pitch == count)
+    return e.store(values, address);
+  LLVM::MaskedStoreOp::create(
+      e, values, address,
+      arith::ConstantOp::create(e, e.getBoolVectorAttr(isStored)),
+      /*alignment=*/1);
 }
 
 void VectorLoops::emitPoint(ArrayRef<Value> indices, Lanes lanes) {

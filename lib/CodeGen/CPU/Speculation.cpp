@@ -44,7 +44,7 @@ class Tracker {
 public:
   /// `scales` has `count` elements, and `task` is the number of the task.
   Tracker(Emitter &e, const Target &target, Value scales, Value count,
-          Value task);
+          Value task, bool takesMagnitudes);
 
   void lower(ToStepsOp op);
   /// Adds the extremes to the record of the current sample.
@@ -61,7 +61,7 @@ private:
   Emitter &e;
   int64_t lanes;
   Value scales, count, task;
-  bool isSingle;
+  bool isSingle, takesMagnitudes;
   /// By `Highest` and `Lowest`.
   Value extremes[2];
   /// The address of the current sample's scale, and the reciprocal of that.
@@ -71,9 +71,10 @@ private:
 } // namespace
 
 Tracker::Tracker(Emitter &e, const Target &target, Value scales, Value count,
-                 Value task)
+                 Value task, bool takesMagnitudes)
     : e(e), lanes(target.vectorBits / 32), scales(scales), count(count),
       task(task), isSingle(isOneInteger(count)),
+      takesMagnitudes(takesMagnitudes),
       extremes{e.reserveInTask(e.getI32Type(), lanes),
                e.reserveInTask(e.getI32Type(), lanes)},
       current(e.reserveInTask(e.getI64Type(), 1)),
@@ -108,8 +109,9 @@ void Tracker::note(Value floats) {
     });
     Value part = type ? vector::ShuffleOp::create(e, bits, bits, mask)
                       : e.splat(bits, lanes);
-    highest = arith::MaxSIOp::create(e, highest, part);
     lowest = arith::MaxUIOp::create(e, lowest, part);
+    highest =
+        takesMagnitudes ? lowest : arith::MaxSIOp::create(e, highest, part);
   }
   e.store(highest, extremes[Highest]);
   e.store(lowest, extremes[Lowest]);
@@ -213,6 +215,7 @@ void cpu::emitSpeculatively(Operation *op, const Target &target,
     return emit();
   FitRule rule(original.getParams().getGrid(),
                original.getLeastFill().convertToFloat());
+  bool takesMagnitudes = original.getIsMagnitude();
   Emitter e(op);
   Value buffer = getScaleBuffer(e, op, original.getScale());
   Value scales = e.getView(buffer).pointer;
@@ -256,7 +259,7 @@ void cpu::emitSpeculatively(Operation *op, const Target &target,
         Value own = tasks.getInductionVars()[0];
         Value task = e.add(own, offset);
         own.replaceAllUsesExcept(task, task.getDefiningOp());
-        Tracker tracker(e, target, scales, count, task);
+        Tracker tracker(e, target, scales, count, task, takesMagnitudes);
         for (ToStepsOp use : uses)
           tracker.lower(use);
         e.setInsertionPoint(tasks.getBody()->getTerminator());

@@ -505,9 +505,9 @@ void Emitter::store(Value value, Value pointer) {
                         getElementSize(elementType));
 }
 
-void Emitter::prefetch(Value pointer, int64_t bytes) {
+void Emitter::prefetch(Value pointer, int64_t bytes, int level) {
   LLVM::Prefetch::create(*this, advance(pointer, getI8Type(), index(bytes)),
-                         /*rw=*/0, /*hint=*/3, /*cache=*/1);
+                         /*rw=*/0, /*hint=*/4 - level, /*cache=*/1);
 }
 
 Value Emitter::load(const View &view, ArrayRef<Value> indices, Lanes lanes) {

@@ -152,8 +152,9 @@ public:
   /// Accesses consecutive elements.
   Value load(Value pointer, Type elementType, int64_t lanes);
   void store(Value value, Value pointer);
-  /// Hints at a read some `bytes` ahead. Any address is safe.
-  void prefetch(Value pointer, int64_t bytes);
+  /// Brings what lies some `bytes` ahead into the cache of this `level`. Any
+  /// address is safe.
+  void prefetch(Value pointer, int64_t bytes, int level = 1);
   /// Accesses a view, whatever its stride along the lanes.
   Value load(const View &view, ArrayRef<Value> indices, Lanes lanes);
   void store(Value value, const View &view, ArrayRef<Value> indices,

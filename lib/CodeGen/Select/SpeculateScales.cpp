@@ -65,27 +65,46 @@ static Value getElement(Value tensor) {
   return producer->getRegion(0).front().getTerminator()->getOperand(0);
 }
 
+/// Whether `scalar` is a constant, or an element of one, and always passes
+/// `test`.
+static bool isConstantThat(Value scalar, function_ref<bool(double)> test) {
+  auto argument = dyn_cast<BlockArgument>(scalar);
+  if (FloatAttr constant; !argument)
+    return matchPattern(scalar, m_Constant(&constant)) &&
+           test(constant.getValueAsDouble());
+  Operation *owner = argument.getOwner()->getParentOp();
+  unsigned number = argument.getArgNumber();
+  auto layer = dyn_cast<LayerOpInterface>(owner);
+  if (layer ? number == 0 : !isa<linalg::GenericOp>(owner))
+    return false;
+  std::optional<ConstantData> data = ConstantData::get(
+      layer ? layer.getExtras()[number - 1] : owner->getOperand(number));
+  return data && llvm::all_of(llvm::seq(data->size()), [&](int64_t i) {
+           return test(data->getFloat(i));
+         });
+}
+
+/// A sum is -0 only if both of its terms are.
+static bool avoidsNegativeZero(Value scalar) {
+  if (auto sum = scalar.getDefiningOp<arith::AddFOp>())
+    return avoidsNegativeZero(sum.getRhs()) || avoidsNegativeZero(sum.getLhs());
+  return isConstantThat(
+      scalar, [](double value) { return value != 0 || !std::signbit(value); });
+}
+
 /// Whether `scalar` is never below zero, as after a ReLU and positive factors.
-static bool isNonNegative(Value scalar) {
-  if (auto argument = dyn_cast<BlockArgument>(scalar)) {
-    Operation *owner = argument.getOwner()->getParentOp();
-    unsigned number = argument.getArgNumber();
-    auto layer = dyn_cast<LayerOpInterface>(owner);
-    if (layer ? number == 0 : !isa<linalg::GenericOp>(owner))
-      return false;
-    std::optional<ConstantData> data = ConstantData::get(
-        layer ? layer.getExtras()[number - 1] : owner->getOperand(number));
-    return data && llvm::all_of(llvm::seq(data->size()), [&](int64_t i) {
-             return data->getFloat(i) >= 0;
-           });
-  }
-  if (FloatAttr constant; matchPattern(scalar, m_Constant(&constant)))
-    return constant.getValueAsDouble() >= 0;
+/// If `isStrict`, -0 counts as below zero, even on its way into the ReLU.
+static bool isNonNegative(Value scalar, bool isStrict) {
   Operation *op = scalar.getDefiningOp();
-  if (isa<arith::MaximumFOp>(op))
-    return isNonNegative(op->getOperand(1));
-  return isa<arith::MinimumFOp, arith::MulFOp>(op) &&
-         isNonNegative(op->getOperand(1)) && isNonNegative(op->getOperand(0));
+  if (isa_and_present<arith::MaximumFOp>(op))
+    return isNonNegative(op->getOperand(1), isStrict) &&
+           (!isStrict || avoidsNegativeZero(op->getOperand(0)));
+  if (isa_and_present<arith::MinimumFOp, arith::MulFOp>(op))
+    return isNonNegative(op->getOperand(1), isStrict) &&
+           isNonNegative(op->getOperand(0), isStrict);
+  return isConstantThat(scalar, [&](double value) {
+    return value >= 0 && !(isStrict && std::signbit(value));
+  });
 }
 
 /// Both zeros round to one code. A maximum that need not tell them apart is one
@@ -140,7 +159,8 @@ static void speculate(FitOp op) {
   TensorBuilder b(rewriter, op.getLoc());
   EncodingAttr params = op.getParams();
   Value element = getElement(op.getFloats());
-  bool mayBeNegative = !element || !isNonNegative(element);
+  bool mayBeNegative = !element || !isNonNegative(element, /*isStrict=*/false);
+  bool isMagnitude = element && isNonNegative(element, /*isStrict=*/true);
   if (element && op.getFloats().hasOneUse())
     ignoreSignsOfZeros(element);
   RankedTensorType type = op.getScales().getType();
@@ -154,7 +174,8 @@ static void speculate(FitOp op) {
   Value codes = b.map(op.getFloats(), {{scales, op.getScaleMap()}},
                       params.getStorageType(), [&](ValueRange args) {
                         Value steps = b.create<ToStepsOp>(
-                            args[0], args[1], params, op.getLeastFillAttr());
+                            args[0], args[1], params, op.getLeastFillAttr(),
+                            isMagnitude ? rewriter.getUnitAttr() : UnitAttr());
                         return buildCode(b, steps, params, mayBeNegative);
                       });
   b.replace(rewriter, op, {codes, scales});

@@ -17,8 +17,7 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
-static constexpr StringLiteral kDynamic = "dynamic", kAutomatic = "auto",
-                               kPairs = "pairs";
+static constexpr StringLiteral kDynamic = "dynamic", kAutomatic = "auto";
 
 RangeOptions AutomaticRange::resolve(const Precision &precision) const {
   RangeOptions range = precision.range;
@@ -140,24 +139,18 @@ static llvm::Error parseGroups(const QuantizeOptions &options,
   return llvm::Error::success();
 }
 
-/// Turns a list of targets into `auto` if any of them sums products in 16 bits,
-/// and otherwise into `none`.
-static llvm::Error resolveHeadroom(std::string &headroom) {
-  if (headroom == kAutomatic || headroom == kPairs || headroom == "none")
-    return llvm::Error::success();
-  llvm::Expected<SmallVector<std::string>> names = Target::getList(headroom);
+/// The targets that `headroom` leaves room for.
+static llvm::Expected<SmallVector<Target>> parseHeadroom(StringRef headroom) {
+  if (headroom == "none")
+    return SmallVector<Target>();
+  llvm::Expected<SmallVector<std::string>> names = Target::getList(
+      headroom == kAutomatic ? StringRef(kAllX86Targets) : headroom);
   if (!names)
     return llvm::createStringError(
         "unknown headroom '" + headroom +
-        "'; expected auto, none, pairs or targets: " +
-        toString(names.takeError()));
-  bool saturates = llvm::any_of(*names, [](StringRef name) {
-    const DotInstruction *bytes =
-        cantFail(Target::get(name)).getByteInstruction();
-    return bytes && bytes->saturates();
-  });
-  headroom = saturates ? kAutomatic : "none";
-  return llvm::Error::success();
+        "'; expected auto, none or targets: " + toString(names.takeError()));
+  return llvm::map_to_vector(
+      *names, [](StringRef name) { return cantFail(Target::get(name)); });
 }
 
 /// Narrows the `options` to what the `profile` allows. A type that the user has
@@ -216,8 +209,15 @@ llvm::Error RangePolicy::parseOptions() {
     return llvm::createStringError("unknown granularity '" +
                                    options.granularity +
                                    "'; expected channel, group or tensor");
-  if (llvm::Error error = resolveHeadroom(options.headroom))
-    return error;
+  llvm::Expected<SmallVector<Target>> targets = parseHeadroom(options.headroom);
+  if (!targets)
+    return targets.takeError();
+  bool saturates = llvm::any_of(*targets, [](const Target &target) {
+    const DotInstruction *bytes = target.getByteInstruction();
+    return bytes && bytes->saturates();
+  });
+  mayPair = profile.getWordSums() == WordSums::runs &&
+            llvm::any_of(*targets, std::mem_fn(&Target::hasSparePipes));
   if (options.strict &&
       !llvm::is_contained({"u8", "i8", "i16"}, StringRef(options.activations)))
     return llvm::createStringError(
@@ -230,8 +230,7 @@ llvm::Error RangePolicy::parseOptions() {
   if (options.strict && !options.isForExport())
     lacking = Features::input_scaling | Features::image_scaling |
               Features::row_scales | Features::tables;
-  profile =
-      profile.without(lacking, /*dropsWordSums=*/options.headroom == "none");
+  profile = profile.without(lacking, /*dropsWordSums=*/!saturates);
   usedOverrides.resize(options.overrides.size());
   activations.range.symmetric = options.symmetric;
   // TensorRT takes no zero point but 0, even after a ReLU.
@@ -356,9 +355,7 @@ bool RangePolicy::offersPairs(const Contraction &layer, bool hasGroups) const {
   // the keys still shares the codes of the one for the queries.
   int64_t columns =
       hasGroups ? INT64_MAX : layer.weights.getLayerShape().back();
-  return profile.getWordSums() == WordSums::runs &&
-         canPairProducts(layer, columns) &&
-         (hasGroups || options.headroom == kPairs);
+  return mayPair && canPairProducts(layer, columns);
 }
 
 ArrayRef<int64_t> RangePolicy::getScaleAxes(CalibrateOp mark) const {

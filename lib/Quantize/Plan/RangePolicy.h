@@ -58,8 +58,7 @@ public:
   std::optional<Runs> getWeightBound(const Contraction &layer,
                                      const Precision &input,
                                      const Precision &weights) const;
-  /// Whether `layer` may narrow its codes to pair its products. For weights in
-  /// groups that costs next to nothing, and for int8 the user has to ask.
+  /// Whether `layer` may narrow its codes to pair its products.
   bool offersPairs(const Contraction &layer, bool hasGroups) const;
   bool allowsScaling(const Contraction &layer) const {
     return profile.has(layer.isConv() ? Features::image_scaling
@@ -93,6 +92,8 @@ private:
   QuantizeOptions options;
   DeploymentProfile profile;
   Precision activations, weights;
+  /// Whether the model may run on a CPU that pairs products.
+  bool mayPair = false;
   llvm::BitVector usedOverrides;
   /// The marks that lie beyond an opaque op, and have no histogram.
   DenseSet<Operation *> unreached;

@@ -24,6 +24,8 @@ static constexpr std::pair<StringLiteral, StringLiteral> kBuiltIn[] = {
 /// also keeps its neighbours from being fused.
 static constexpr double kProductCosts[] = {1, 1.5, 2.25, 3},
                         kConvCosts[] = {1, 1.5, 9, 12};
+/// Paired products save a quarter of the multiplications, and add some sums.
+static constexpr double kPairedCost = 0.8;
 
 Operators quantopt::getOperatorKind(const Contraction &layer) {
   if (!layer.isConv())
@@ -146,5 +148,6 @@ double DeploymentProfile::predictCost(const Contraction &layer, Level level,
       given ? given.asArrayRef()
             : ArrayRef(isConv ? kConvCosts : kProductCosts);
   return (work.products + getWeightCost() * work.weightsRead) *
-         byLevel[static_cast<int>(level)];
+         (level == Level::Paired ? kPairedCost * byLevel.front()
+                                 : byLevel[static_cast<int>(level)]);
 }

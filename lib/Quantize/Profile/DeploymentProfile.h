@@ -15,7 +15,9 @@
 namespace mlir::quantopt {
 
 /// The precision of a layer. Both the accuracy and the cost rise in this order.
-enum class Level : uint8_t {
+enum class Level : int8_t {
+  /// Operands of 7 bits, whose products some CPUs can pair.
+  Paired = -1,
   /// Bytes, with weights that keep the profile's bound.
   Headroom,
   /// Bytes, with weights that use all their codes.

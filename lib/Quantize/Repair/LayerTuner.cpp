@@ -107,11 +107,11 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
                            ? Precision::Kind::PerToken
                            : Precision::Kind::Float;
   }
-  // A skip connection would lose a bit too.
+  // Convolutions gain little, and a skip connection would lose a bit too.
   tuner.pairs = policy.offersPairs(layer.contraction, tuner.wantsGroups()) &&
                 (tuner.wantsGroups() ||
-                 (tuner.weightBound && !keepsInput && !sharesCodes(layer) &&
-                  !tuner.input.isPinned && !tuner.weights.isPinned));
+                 (tuner.fits && tuner.isTunable() && !tuner.weights.isPinned &&
+                  !tuner.sharesWeights && !layer.contraction.isConv()));
   tuner.firstLevel = tuner.weightBound ? Level::Headroom : Level::FullRange;
   if (tuner.profile->has(Features::float_results) &&
       !tuner.profile->runs(getOperatorKind(layer.contraction)))
@@ -182,6 +182,13 @@ void LayerTuner::survey(const HostTensor &tensor, size_t number, double share,
                   number);
 }
 
+/// The factor that a level's bound on the weights puts on their noise.
+static double getHeadroomNoise(Level level) {
+  return level == Level::Paired     ? 4
+         : level == Level::Headroom ? kHeadroomNoise
+                                    : 1;
+}
+
 double LayerTuner::getTotal(Noise noise, Level at) const {
   if (at == Level::Float)
     return 0;
@@ -189,9 +196,7 @@ double LayerTuner::getTotal(Noise noise, Level at) const {
   double ofInput = perBit(getInputType(at).bits);
   return noise.input * ofInput +
          noise.weights * perBit(weights.range.type.bits) *
-             (at != Level::Headroom ? 1
-              : pairs               ? perBit(7)
-                                    : kHeadroomNoise) *
+             getHeadroomNoise(at) *
              (layer.contraction.groups == 1 ? kCompensatedNoise : 1);
 }
 
@@ -407,7 +412,9 @@ SmallVector<Level> LayerTuner::listPromotions(Level from) const {
   SmallVector<Level> levels;
   if (wantsGroups())
     return levels;
-  if (from == Level::Headroom)
+  if (from < Level::Headroom && weightBound)
+    levels.push_back(Level::Headroom);
+  if (from < Level::FullRange)
     levels.push_back(Level::FullRange);
   if (((input.isPinned || weights.isPinned) && !mayWidenWeights) ||
       from == Level::Float)
@@ -422,8 +429,7 @@ SmallVector<Level> LayerTuner::listPromotions(Level from) const {
 
 double LayerTuner::predictNoise(Level at, Repairs repairs) const {
   if (means.empty())
-    return at == Level::Float ? 0
-                              : (at == Level::Headroom ? kHeadroomNoise : 1);
+    return at == Level::Float ? 0 : getHeadroomNoise(at);
   Noise noise = repairs.scales ? scaledNoise : plainNoise;
   // Wide codes have one range for all tokens.
   if (at == Level::Wide && repairs.scales)

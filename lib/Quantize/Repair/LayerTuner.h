@@ -87,6 +87,10 @@ public:
   const Precision &getInputPrecision() const { return input; }
   const DeploymentProfile &getProfile() const { return *profile; }
   Level getFirstLevel() const { return firstLevel; }
+  /// The fastest level that the layer can have.
+  Level getLowestLevel() const {
+    return pairs && !wantsGroups() && !tiedTable ? Level::Paired : firstLevel;
+  }
   /// The levels that the layer can rise to.
   SmallVector<Level> listPromotions(Level from) const;
   /// The layer's noise, in a unit of its own.
@@ -128,8 +132,8 @@ private:
   }
   /// The range of codes that an operand of `type` has. Paired products need a
   /// spare bit in each.
-  CodeType narrow(CodeType type, Level at) const {
-    return pairs && at == Level::Headroom ? CodeType{7, type.isSigned} : type;
+  static CodeType narrow(CodeType type, Level at) {
+    return at == Level::Paired ? CodeType{7, type.isSigned} : type;
   }
   double getTotal(Noise noise, Level at) const;
   void chooseScaling(const NoiseModel &model, Caution caution);
@@ -151,8 +155,8 @@ private:
   /// Whether the layer may rise to float although its input's type is pinned.
   bool mayWidenWeights = false;
   bool fits = false;
-  /// Whether the codes leave room for paired products, while they have
-  /// headroom.
+  /// Whether the layer may leave room for paired products. In groups it always
+  /// does, as that costs next to nothing.
   bool pairs = false;
   /// Whether another layer has the same constant weights.
   bool sharesWeights = false;

@@ -114,7 +114,7 @@ LayerTuner::Weights LayerTuner::roundWeights(const InputScaling &chosen,
       matrix.weights,
       countChannels(layer.contraction.weights.getType(), scaleAxes), range);
   std::optional<Runs> runs;
-  if (level == Level::Headroom)
+  if (level <= Level::Headroom && weightBound)
     runs = leaveHeadroom(matrix.weights, channels, *weightBound, grids);
   std::vector<int32_t> codes = roundWithinSums(
       depth, profile->getMaxWeightSum(getInputType(level)), range, grids, [&] {
@@ -308,7 +308,7 @@ FailureOr<LayerPlanAttr> LayerTuner::write(Level level, Repairs repairs) {
     draft.input = EncodingAttr::getForRows(
                       context, std::ssize(layer.contraction.input.dims))
                       .withRange(-max, max);
-  else if (pairs && level == Level::Headroom)
+  else if (level == Level::Paired)
     draft.input =
         EncodingAttr::get(context, input.range.type, draft.input.getGrid());
   return LayerPlanAttr::get(

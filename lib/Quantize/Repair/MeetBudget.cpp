@@ -8,6 +8,7 @@
 
 #include "Effects.h"
 #include "Plan/Tensors.h"
+#include "QuantOpt/Analysis/Model.h"
 #include "QuantOpt/Analysis/State.h"
 #include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
@@ -19,6 +20,8 @@ using namespace mlir::quantopt;
 /// Layers on a state's cycle should leave this many times less error than the
 /// budget, which is 10 dB.
 static constexpr double kFeedbackMargin = 10;
+/// Paired products typically multiply the error by this.
+static constexpr double kPairedError = 2;
 static constexpr int kMaxPromotionRounds = 8;
 /// A round of promotions aims this far below the budget, but leaves at least
 /// this share of the error, as large errors do not add up as predicted.
@@ -166,6 +169,23 @@ LogicalResult Repairer::tryFloatFeedback() {
         level = Level::Float;
   };
   return consider("feedback in float", widen, /*price=*/1 / kFeedbackMargin);
+}
+
+/// Spends accuracy that the budget does not need. A model with state mostly
+/// runs a row at a time, and would gain nothing.
+LogicalResult Repairer::tryPairedProducts() {
+  auto lower = [&](Candidate &next) {
+    for (auto [tuner, level] : llvm::zip_equal(study->tuners, next.levels))
+      if (level == tuner.getFirstLevel())
+        level = tuner.getLowestLevel();
+  };
+  Candidate guess = best;
+  lower(guess);
+  Objective expected{best.objective.error * kPairedError, predictCost(guess)};
+  if (containsOp<ml_program::GlobalStoreOp>(function) ||
+      !expected.beats(best.objective, getBudget() / best.verdict.error))
+    return success();
+  return consider("paired products", lower);
 }
 
 LogicalResult Repairer::meetBudget() {

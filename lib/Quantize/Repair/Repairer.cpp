@@ -182,7 +182,10 @@ LogicalResult Repairer::search() {
   if (llvm::any_of(study->tuners, std::mem_fn(&LayerTuner::wantsGroups)) &&
       failed(step("ChooseFormats", [&] { return chooseFormats(); })))
     return failure();
-  return step("TryRepairs", [&] { return chooseRepairs(); });
+  return step("TryRepairs", [&] {
+    return success(succeeded(chooseRepairs()) &&
+                   succeeded(tryPairedProducts()));
+  });
 }
 
 void Repairer::aimAt(double sqnr) {

@@ -81,6 +81,7 @@ private:
   LogicalResult tryFloatTables(double price);
   LogicalResult tryFloatCaches();
   LogicalResult tryFloatFeedback();
+  LogicalResult tryPairedProducts();
   bool promote(double minInt8, bool sparesConvs, bool isLast);
   /// Measures the error that each layer alone causes in the best candidate.
   LogicalResult createPromoter();

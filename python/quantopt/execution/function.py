@@ -36,6 +36,8 @@ class Session(Protocol):
 
 #: A session, with the inputs of a call and the memory for its results.
 Call: TypeAlias = tuple[Any, list[Array], list[Array]]
+#: Gives the results for a session and arguments, or None if those have to be converted.
+DirectCall: TypeAlias = Callable[[Any, tuple[Any, ...]], list[Array] | None]
 
 
 class Code(Protocol):
@@ -46,6 +48,7 @@ class Code(Protocol):
     has_state: bool
     #: Whether a function with caches has `run_batch` and `copy_state`.
     can_batch: bool
+    call_directly: DirectCall | None
 
     def start_session(self, threads: int) -> Session: ...
 
@@ -101,24 +104,23 @@ class Function:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes NumPy or DLPack arrays, and returns a NumPy array or `Results`."""
-        inputs = self._bind(args, kwargs)
         if self._check:
-            self._check(inputs)
+            self._check(self._bind(args, kwargs))
         if self.has_state:
             with self._turn:
-                buffers = self._run(self._get_stateful_session(), inputs)
+                arrays = self._run(self._get_stateful_session(), args, kwargs)
         else:
             try:
                 session = self._sessions.pop()
             except IndexError:
                 session = self._code.start_session(self._threads)
             try:
-                buffers = self._run(session, inputs)
+                arrays = self._run(session, args, kwargs)
             finally:
                 self._sessions.append(session)
-        if len(buffers) == 1:
-            return from_memory(buffers[0], self.results[0])
-        results = Results(map(from_memory, buffers, self.results))
+        if len(arrays) == 1:
+            return arrays[0]
+        results = Results(arrays)
         results.names = self._names
         return results
 
@@ -178,10 +180,13 @@ class Function:
             self._sessions.append(self._code.start_session(self._threads))
         return self._sessions[0]
 
-    def _run(self, session: Session, inputs: list[Array]) -> list[Array]:
+    def _run(self, session: Session, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Array]:
+        if (direct := self._code.call_directly) and not kwargs and (done := direct(session, args)):
+            return done
+        inputs = self._bind(args, kwargs)
         buffers = self._allocate_results(session, inputs)
         session.run(inputs, buffers)
-        return buffers
+        return list(map(from_memory, buffers, self.results))
 
     def _allocate_results(self, session: Session, inputs: list[Array]) -> list[Array]:
         shapes = self._shapes if self._is_static else session.resolve(inputs, self._shapes)

@@ -4,8 +4,11 @@ import copyreg
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .. import _core
-from .function import Call, Session
+from .arrays import Ports
+from .function import Call, DirectCall, Session
 
 #: What an export is for, unless a target is named.
 ALL_X86_TARGETS = "x86-64"
@@ -18,6 +21,17 @@ def parse_module(bytecode: bytes) -> _core.Module:
 copyreg.pickle(_core.Module, lambda module: (parse_module, (module.bytecode(),)))
 
 
+def prepare_direct_call(inputs: Ports, results: Ports) -> DirectCall | None:
+    if any(port[1] == "bfloat16" for port in inputs + results) or any(
+        size < 0 for _, _, shape, _, _ in results for size in shape
+    ):
+        return None
+    return _core.DirectCall(
+        [(np.dtype(element), shape) for _, element, shape, _, _ in inputs],
+        [(np.dtype(element), tuple(shape)) for _, element, shape, _, _ in results],
+    ).run
+
+
 class JitCode:
     def __init__(self, module: _core.Module, name: str, target: str = "host") -> None:
         self._module, self._name, self._target = module, name, target
@@ -25,6 +39,7 @@ class JitCode:
         self.inputs, self.results = self._compiled.signature()
         self.has_state = self._compiled.has_state()
         self.can_batch = not target.startswith("sm_")
+        self.call_directly = prepare_direct_call(self.inputs, self.results)
 
     def start_session(self, threads: int) -> Session:
         return self._compiled.session(threads)

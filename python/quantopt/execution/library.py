@@ -11,7 +11,7 @@ from typing import Any
 
 from .._error import Error
 from .arrays import Array, Ports
-from .function import Call
+from .function import Call, DirectCall
 
 #: Of the description that a library carries.
 VERSION = 1
@@ -58,6 +58,8 @@ def choose_function(functions: dict[str, Any], name: str) -> Any:
 
 
 class LibraryCode:
+    call_directly: DirectCall | None = None
+
     def __init__(self, path: Path, name: str) -> None:
         self._path, self._name = path, name
         try:

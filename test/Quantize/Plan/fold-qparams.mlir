@@ -13,7 +13,7 @@
 // DYNAMIC: error: for 'x', 'dynamic' needs a matrix product with constant weights
 // TYPE: error: unknown activations 'f8'; expected a type such as u8, i8 or i16
 // GRANULARITY: error: unknown granularity 'row'; expected channel, group or tensor
-// HEADROOM: error: unknown headroom 'some'; expected auto, none, pairs or targets
+// HEADROOM: error: unknown headroom 'some'; expected auto, none or targets
 
 // The 256 codes cover the values from -1 to 254.
 // CHECK-LABEL: @activation
