@@ -71,8 +71,8 @@ def measure(name: str, data: Path, cache: Path, scheme: str) -> dict[str, str]:
         row["QuantOpt"] = score(run_all(model.compile(), task), exact, task)
         report = model.report(models.convert(name, task.module), task.calibration[:1])
         row["In int8"] = f"{report.int8_share:.1%}"
-        paired = tasks.quantize(task, cache, headroom="pairs").compile()
-        row["With pairs"] = score(run_all(paired, task), exact, task)
+        unpaired = tasks.quantize(task, cache, headroom="avx2").compile()
+        row["Without pairs"] = score(run_all(unpaired, task), exact, task)
     # The goals for the last two are set against float alone.
     for peer, start in list_peers(others).items():
         if name not in (models.DISTILGPT2, models.MINILM):

@@ -46,7 +46,7 @@ def start_fused(name: str, others: peers.Peers, threads: int) -> peers.Run:
 
 def measure(name: str, data: Path, cache: Path, target: str) -> None:
     task = tasks.load(name, data)
-    model, paired = (tasks.quantize(task, cache, headroom) for headroom in ("auto", "pairs"))
+    model = tasks.quantize(task, cache)
     others = peers.Peers(cache / name / "batch1", task.module, task.calibration)
     for threads in (1, 2):
         torch.set_num_threads(threads)
@@ -54,18 +54,15 @@ def measure(name: str, data: Path, cache: Path, target: str) -> None:
         runs["ORT fused"] = start_fused(name, others, threads)
         runs |= {"OpenVINO": others.openvino(threads), "PyTorch": others.pytorch("onednn")}
         runs["QuantOpt"] = model.compile(target, threads)
-        runs["pairs"] = paired.compile(target, threads)
         for length in LENGTHS[name]:
             inputs: Any = task.evaluation[0]
             if name != models.VIT:
                 tokens = np.concatenate([ids for ids, _ in task.evaluation], axis=1)[:, :length]
                 inputs = tokens, np.ones_like(tokens)
             calls = {label: partial(run, *inputs) for label, run in runs.items()}
-            *times, own, with_pairs = interleave(
-                calls, rounds=7, pause=0.1 * (threads - 1)
-            ).values()
+            *times, own = interleave(calls, rounds=7, pause=0.1 * (threads - 1)).values()
             cells = [name, str(length), str(threads), *(f"{1e3 * t:.1f}" for t in (own, *times))]
-            cells += [f"{min(times) / time:.2f}x" for time in (own, with_pairs)]
+            cells.append(f"{min(times) / own:.2f}x")
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
@@ -78,7 +75,7 @@ def main() -> None:
     columns = (
         "Model | Tokens | Threads | QuantOpt | ORT static | ORT dynamic | ORT fused | OpenVINO"
     )
-    print(f"| {columns} | PyTorch | Over the best | With pairs |\n|{' --- |' * 11}")
+    print(f"| {columns} | PyTorch | Over the best |\n|{' --- |' * 10}")
     for name in LENGTHS:
         if args.only in name:
             measure(name, args.data, args.cache, args.target)

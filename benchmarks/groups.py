@@ -43,7 +43,7 @@ def build_own(layers: list[tuple[Any, Any]]) -> quantopt.Model:
     """The layers have the form that `quantize` gives them, with a scale for each token."""
     depth = len(layers[0][0])
     with g.Builder().activate() as builder:
-        x = g.round_in_groups(builder.add_input("x", (None, depth), g.F32), depth)
+        x = g.round_in_groups(builder.add_input("x", (None, depth), g.F32), depth, largest=112)
         for codes, scales in layers:
             builder.add_result("", g.matmul(x, g.decode_groups(codes, "i4", scales, None, GROUP)))
         model = quantopt.Model(assemble([builder.finish("main")], builder.constants))

@@ -29,7 +29,6 @@ TOKENS = 128
 def measure(name: str, batch: int, data: Path, cache: Path, target: str) -> None:
     task = tasks.load(name, data)
     samples, model = task.calibration, tasks.quantize(task, cache)
-    paired = tasks.quantize(task, cache, headroom="pairs")
     if name == models.DISTILBERT:
         tokens = np.concatenate([ids for ids, _ in task.evaluation], axis=1)[:, :TOKENS]
         inputs: tuple[np.ndarray, ...] = tokens, np.ones_like(tokens)
@@ -53,7 +52,6 @@ def measure(name: str, batch: int, data: Path, cache: Path, target: str) -> None
         methods = ["MinMax", "Dynamic"] if others.is_transformer else ["MinMax"]
         runs = {f"ORT {method}": others.onnxruntime(method, threads) for method in methods}
         runs = {"QuantOpt": own, **runs, **engines, "OpenVINO": others.openvino(threads)}
-        runs["pairs"] = paired.compile(target, threads)
         calls = {label: partial(run, *inputs) for label, run in runs.items()}
         seconds = interleave(calls, rounds=9 if batch > 1 else 15, pause=0.1 * (threads - 1))
         runtime = min(time for label, time in seconds.items() if label.startswith("ORT"))
@@ -63,8 +61,7 @@ def measure(name: str, batch: int, data: Path, cache: Path, target: str) -> None
             *(seconds[label] for label in (*engines, "OpenVINO")),
         ]
         cells = [f"{name}, batch {batch}", str(threads), *(f"{1e3 * t:.1f}" for t in times)]
-        cells += [f"{min(times[1:]) / seconds[label]:.2f}x" for label in ("QuantOpt", "pairs")]
-        cells += [f"{compiling:.1f} s"]
+        cells += [f"{min(times[1:]) / times[0]:.2f}x", f"{compiling:.1f} s"]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
@@ -75,7 +72,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     print(f"{describe_cpu()}, target {args.target}\n{peers.VERSIONS}\nMilliseconds\n")
     columns = "Model | Threads | QuantOpt | ONNX Runtime | fbgemm | onednn | OpenVINO"
-    print(f"| {columns} | Over the best | With pairs | Compiling |\n|{' --- |' * 10}")
+    print(f"| {columns} | Over the best | Compiling |\n|{' --- |' * 9}")
     for name, batch in CASES:
         if args.only in name:
             measure(name, batch, args.data, args.cache, args.target)

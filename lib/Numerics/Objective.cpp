@@ -25,8 +25,8 @@ static double getStandardError(const std::vector<double> &lhs,
 }
 
 bool Objective::beats(const Objective &other, double price) const {
-  double gain =
-      std::log(other.error / error) + price * std::log(other.cost / cost);
+  double gain = (other.error - error) / std::max(error, other.error) +
+                price * std::log(other.cost / cost);
   double noise = getStandardError(sampleErrors, other.sampleErrors);
   return gain > (cost < other.cost ? -noise : noise);
 }

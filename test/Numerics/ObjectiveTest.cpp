@@ -13,7 +13,7 @@
 using namespace mlir::quantopt;
 
 TEST(Objective, ThePriceWeighsCostAgainstError) {
-  Objective fast{.error = 3, .cost = 1}, exact{.error = 1, .cost = 2};
+  Objective fast{.error = 5, .cost = 1}, exact{.error = 1, .cost = 2};
   EXPECT_TRUE(exact.beats(fast, /*price=*/1));
   EXPECT_FALSE(fast.beats(exact, /*price=*/1));
   EXPECT_TRUE(fast.beats(exact, /*price=*/2));
@@ -48,7 +48,9 @@ TEST(Objective, AnEqualModelWinsByChanceOneTimeInSix) {
   EXPECT_NEAR(wins / 2000.0, 0.16, 0.03);
 }
 
-TEST(Objective, AnExactModelBeatsAnyOther) {
-  Objective exact{.error = 1e-20, .cost = 3, .sampleErrors = {0, 0}};
-  EXPECT_TRUE(exact.beats({.sampleErrors = {1, 2}}, /*price=*/1));
+TEST(Objective, NoErrorAtAllHasAFiniteWorth) {
+  Objective exact{.error = 1e-20, .cost = 2, .sampleErrors = {0, 0}};
+  Objective rounded{.sampleErrors = {1, 2}};
+  EXPECT_TRUE(exact.beats(rounded, /*price=*/1));
+  EXPECT_TRUE(rounded.beats(exact, /*price=*/2));
 }

@@ -198,7 +198,7 @@ def test_verbose_logs_each_candidate(model, capfd):
     log = capfd.readouterr().err
     assert f"repair: all repairs: {sqnr:.2f} dB" in log
     model.quantize([X], verbose=True, symmetric=True)
-    assert "repair: ranges that clip nothing: " in capfd.readouterr().err
+    assert "repair: no room for the tails: " in capfd.readouterr().err
 
 
 def test_the_command_has_every_option_of_the_pipeline():

@@ -35,18 +35,24 @@ def draw_samples(rng, shape):
     return x
 
 
-def write_fit(shape, axes, encoding, storage, least_fill):
+def write_fit(shape, axes, encoding, storage, least_fill, step=""):
     """Returns the codes, and each code's scale. The back end guesses only scales that are read
-    along with their codes."""
+    along with their codes. A `step` makes each float `%b` from an element `%a` of the input."""
     floats, codes = tensor(shape), tensor(shape, storage)
     scales, code = tensor([shape[axis] for axis in axes]), element(storage)
     whole, own = (
         f"affine_map<({', '.join(f'd{i}' for i in range(len(shape)))}) -> ({kept})>"
         for kept in (", ".join(f"d{i}" for i in own) for own in (range(len(shape)), axes))
     )
+    mapped = f"""%y = linalg.map ins(%x : {floats}) outs(%x : {floats}) (%a: f32, %old: f32) {{
+        {step}
+        linalg.yield %b : f32
+    }}"""
     return quantopt.parse(f"""
         func.func @main(%x: {floats}) -> ({codes}, {floats}) {{
-          %codes, %scales = quantopt.fit %x {encoding} axes {axes} least_fill {least_fill}
+          {mapped if step else ""}
+          %codes, %scales = quantopt.fit %{"y" if step else "x"} {encoding}
+              axes {axes} least_fill {least_fill}
               : {floats} to {codes}, {scales}
           %each = linalg.generic {{indexing_maps = [{whole}, {own}, {whole}],
               iterator_types = {json.dumps(["parallel"] * len(shape))}}}
@@ -86,6 +92,24 @@ def test_fit_follows_its_definition(target, code, zero_point, shape, axes, least
         expected_codes, expected_scales = fit(x, axes, scale, zero_point, limits, least_fill)
         assert np.ma.allequal(codes.view(np.uint8) if code == "u8" else codes, expected_codes)
         np.testing.assert_array_equal(np.abs(scales), np.broadcast_to(expected_scales, x.shape))
+
+
+@pytest.mark.parametrize("target", VECTOR_TARGETS)
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_relu_keeps_nan_and_ignores_negative_zero(target, has_bias):
+    """Only after a bias can one maximum stand for both extremes."""
+    step = f"""%zero = arith.constant 0.0 : f32
+        %sum = arith.addf %a, %zero : f32
+        %b = arith.maximumf %{"sum" if has_bias else "a"}, %zero : f32"""
+    model = write_fit((None, 99), [0], "<u8, scale = 0.015625>", np.int8, 0.25, step)
+    selected = model.transform(f"quantopt-select-kernels{{target={target}}}")
+    assert ("is_magnitude" in str(selected)) == has_bias
+    x = draw_samples(np.random.default_rng(0), (99,))
+    x[:7, ::3] = -0.0
+    codes, scales = model.compile(target)(x)
+    expected_codes, expected_scales = fit(np.maximum(x, 0), [0], 2**-6, 0, (0, 255), 0.25)
+    assert np.ma.allequal(codes.view(np.uint8), expected_codes)
+    np.testing.assert_array_equal(np.abs(scales), np.broadcast_to(expected_scales, x.shape))
 
 
 @pytest.fixture(scope="module")

@@ -172,12 +172,73 @@ def test_running_totals(shape, axis):
         lambda x: F.grid_sample(x, x.permute(0, 2, 3, 1)[..., :2], align_corners=False),
         lambda x: x.round().argmax(3) + x.round().argmin(),
         lambda x: x[0, 0] @ x[1, 1, 1],
+        lambda x: F.max_pool2d(x, 3, 2, 1) + F.avg_pool2d(x, 3, 2, 1) + x[..., ::2, ::2],
+        lambda x: F.interpolate(x, (17, 15), mode="bicubic", antialias=True),
+        lambda x: x.masked_scatter(x[0] > 0, x.flip(1)),
+        lambda x: x.index_put((torch.tensor([1, -2]), x[0, 0, 0, :2].argsort() - 2), x[0, :2]),
+        lambda x: x[0].index_add(0, x[1, 0, :5, :12].argmax(1), x[1, :5]),
+        *(
+            lambda x, mode=mode: F.embedding_bag(
+                x[0, 0, :9, :12].argmax(1), x[1].flatten(1), torch.tensor([0, 4, 4, 5]), mode=mode
+            )
+            for mode in ("sum", "mean", "max")
+        ),
     ],
 )
 def test_against_pytorch(function):
     x = torch.randn(2, 12, 40, 37, generator=torch.manual_seed(0))
     actual = quantopt.from_torch(Function(function), (x,), check=False).compile()(x)
     np.testing.assert_allclose(actual, function(x), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("row", [-6, 5])
+def test_a_scattered_row_is_in_range(row):
+    def write(x):
+        return g.scatter(x, [g.reshape(g.extract(x, (0, 0), (2, 1)), [2])], g.constant(7))
+
+    function, x = build_model(write, (5, 64), np.int64).compile(), np.full((5, 64), -1)
+    np.testing.assert_array_equal(function(x)[:, 9], [-1, -1, -1, -1, 7])
+    x[1, 0] = row
+    with pytest.raises(quantopt.Error, match="out of range"):
+        function(x)
+
+
+@each_vector_target
+@np.errstate(all="ignore")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_extremes_keep_nan_and_the_sign_of_zero(target, dtype):
+    pairs = np.reshape(np.meshgrid(SPECIAL, SPECIAL), (2, -1)).T.astype(dtype)
+    # Each row has its second value in another lane, or in the tail.
+    x = pairs[:, :1].repeat(67, 1)
+    x[range(len(x)), np.arange(len(x)) % 67] = pairs[:, 1]
+
+    def write(x):
+        ends = [g.reshape(g.extract(x, (0, i), (len(pairs), 1)), [len(pairs)]) for i in (67, 68)]
+        rows = g.narrow(x, 1, 0, 67)
+        found = [reduce(rows, [1], False) for reduce in (g.smallest, g.largest)]
+        return g.stack([*found, g.each(g.minimum, *ends), g.each(g.maximum, *ends)], 1)
+
+    actual = build_model(write, (len(x), 69), dtype).compile(target)(np.hstack([x, pairs]))
+    ordered = np.array([sorted(pair, key=lambda a: (a, ~np.signbit(a))) for pair in pairs])
+    expected = np.tile(np.where(np.isnan(pairs).any(1, keepdims=True), np.nan, ordered), 2)
+    assert_within_ulps(actual, expected, 0)
+
+
+@each_vector_target
+def test_integer_division(target):
+    edges = np.int32([1, -1, 2, 3, -7, 46341, 2**31 - 2, 2**31 - 1, 1 - 2**31])
+    drawn = np.random.default_rng(0).integers(-(2**31), 2**31, (2, 999)) >> [[0], [14]] | 1
+    x = np.int32(np.hstack([np.reshape(np.meshgrid(edges, edges), (2, -1)), drawn]))
+
+    def write(x):
+        operands = [g.select(x, 0, index) for index in (0, 1)]
+        return g.stack([g.each(how, *operands) for how in (g.floor_divide, g.remainder)], 0)
+
+    function = build_model(write, x.shape, np.int32).compile(target)
+    np.testing.assert_array_equal(function(x), np.divmod(*x))
+    for x[:, 37] in ((1, 0), (-(2**31), -1)):
+        with pytest.raises(quantopt.Error, match="division has no result"):
+            function(x)
 
 
 def test_transposed_convolutions_of_any_window():

@@ -257,4 +257,4 @@ def test_spare_accuracy_goes_into_paired_products(scheme):
     assert is_paired() and is_paired(headroom="zen5") and is_paired(bits=4.8, most_error=0.15)
     assert not is_paired(headroom="avx2") and not is_paired(rows=1)
     # Near its budget, a model has no accuracy to spend.
-    assert not is_paired(min_sqnr=33)
+    assert not is_paired(min_sqnr=27) and not is_paired(repair=False)

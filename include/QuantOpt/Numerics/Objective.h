@@ -11,8 +11,9 @@
 
 namespace mlir::quantopt {
 
-/// What the planner minimises: `log(error) + price * log(cost)`. At a price of
-/// 1, a tenth more cost has to remove about a tenth of the error's energy.
+/// What the planner minimises: `error + price * log(cost)`, where the unit of
+/// error is the larger of the two that are compared. At a price of 1, a tenth
+/// more cost has to remove about a tenth of the error.
 struct Objective {
   /// Whether this model should replace `other`. A gain within its standard
   /// error goes to the cheaper model, and at equal costs to `other`.

@@ -174,7 +174,7 @@ bool Emitter::canVectorize(Block &body, bool allowsReads) {
   return llvm::all_of(body.without_terminator(), [&](Operation &op) {
     return isa<linalg::IndexOp, arith::ConstantOp>(op) ||
            (isEpilogueOp(&op) && op.hasTrait<OpTrait::Vectorizable>()) ||
-           (allowsReads && isRead(op));
+           (allowsReads && (isRead(op) || mayTrap(&op)));
   });
 }
 

@@ -80,8 +80,9 @@ static void lowerConstant(arith::ConstantOp op, Runtime &runtime) {
 
 /// Whether `next` is `current` with some of its elements replaced.
 static bool isUpdateOf(Value next, Value current) {
-  auto insert = next.getDefiningOp<tensor::InsertSliceOp>();
-  return insert && insert.getDest() == current;
+  auto update = next.getDefiningOp<DestinationStyleOpInterface>();
+  return update &&
+         update.getTiedOpOperand(cast<OpResult>(next))->get() == current;
 }
 
 /// Each iteration reuses the scratch memory, so what it carries on is copied

@@ -516,6 +516,17 @@ Value Emitter::load(const View &view, ArrayRef<Value> indices, Lanes lanes) {
     return splat(load(pointer, view.elementType, 1), lanes.count);
   if (isOneInteger(view.strides[lanes.loop]))
     return load(pointer, view.elementType, lanes.count);
+  if (isConstantIntValue(view.strides[lanes.loop], 2)) {
+    // The two loads overlap by one, so as to end at the last element.
+    Value low = load(pointer, view.elementType, lanes.count);
+    Value high =
+        load(advance(pointer, view.elementType, index(lanes.count - 1)),
+             view.elementType, lanes.count);
+    auto mask = llvm::map_to_vector(llvm::seq(lanes.count), [&](int64_t lane) {
+      return 2 * lane + (2 * lane >= lanes.count);
+    });
+    return vector::ShuffleOp::create(*this, low, high, mask);
+  }
   Values elements;
   for (int64_t lane = 0; lane < lanes.count; ++lane) {
     elements.push_back(load(pointer, view.elementType, 1));

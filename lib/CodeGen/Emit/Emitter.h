@@ -163,7 +163,7 @@ public:
   Value gather(Value pointer, Type elementType, Value offsets);
 
   /// Whether `emitBody` can handle more than one lane of `body`. With
-  /// `allowsReads`, the body may also index buffers and assert.
+  /// `allowsReads`, the body may also index buffers, assert and divide.
   static bool canVectorize(Block &body, bool allowsReads = false);
   /// Emits a scalar `body` for all lanes at once, and returns what it yields.
   /// Arguments that it does not use may be null.

@@ -234,6 +234,58 @@ static void scaleSubnormals(math::LogOp op) {
   IRRewriter(op).replaceOp(op, arith::SubFOp::create(b, scaled, excess));
 }
 
+/// x86's maximum gives its second operand for a NaN or for two zeros. The bits
+/// of both orders together have the right sign, in fewer steps than LLVM takes,
+/// and without its branches.
+static void expandExtreme(Operation *op) {
+  using enum arith::CmpFPredicate;
+  Value lhs = op->getOperand(0), rhs = op->getOperand(1);
+  Type type = lhs.getType(), element = getElementTypeOrSelf(type);
+  if ((!element.isF32() && !element.isF64()) || matchPattern(rhs, m_Constant()))
+    return;
+  ImplicitLocOpBuilder b(op->getLoc(), op);
+  Type bits = b.getIntegerType(element.getIntOrFloatBitWidth());
+  if (auto vector = dyn_cast<VectorType>(type))
+    bits = vector.clone(bits);
+  bool isMaximum = isa<arith::MaximumFOp>(op);
+  auto choose = [&](Value x, Value y) -> Value {
+    Value wins = arith::CmpFOp::create(b, isMaximum ? OGT : OLT, x, y);
+    return arith::BitcastOp::create(b, bits,
+                                    arith::SelectOp::create(b, wins, x, y));
+  };
+  Value first = choose(lhs, rhs), second = choose(rhs, lhs);
+  Value both = isMaximum ? Value(arith::AndIOp::create(b, first, second))
+                         : arith::OrIOp::create(b, first, second);
+  Value result = arith::BitcastOp::create(b, type, both);
+  // The bits of a NaN survive an `or`, but not an `and`.
+  if (isMaximum) {
+    Value nan = createFloat(b, type, NAN);
+    result = arith::SelectOp::create(b, arith::CmpFOp::create(b, UNO, lhs, rhs),
+                                     nan, result);
+  }
+  IRRewriter(op).replaceOp(op, result);
+}
+
+/// No CPU here divides vectors of integers. Quotients of 32 bits are exact in
+/// `f64`.
+static void expandDivision(Operation *op) {
+  auto type = dyn_cast<VectorType>(op->getResult(0).getType());
+  Value lhs = op->getOperand(0), rhs = op->getOperand(1);
+  if (!type || !type.getElementType().isInteger(32) ||
+      matchPattern(rhs, m_Constant()))
+    return;
+  Emitter e(op);
+  Type wide = type.clone(e.getF64Type());
+  Value dividend = arith::SIToFPOp::create(e, wide, lhs);
+  Value quotient = arith::FPToSIOp::create(
+      e, type,
+      arith::DivFOp::create(e, dividend,
+                            arith::SIToFPOp::create(e, wide, rhs)));
+  IRRewriter(op).replaceOp(op, isa<arith::DivSIOp>(op)
+                                   ? quotient
+                                   : e.sub(lhs, e.mul(quotient, rhs)));
+}
+
 static void applyToMath(ModuleOp module, RewritePatternSet &&patterns) {
   SmallVector<Operation *> ops;
   module.walk([&](Operation *op) {
@@ -255,6 +307,13 @@ void quantopt::expandMath(ModuleOp module, const Target &target) {
   applyToMath(module, std::move(simplifications));
   if (!target.features.empty())
     expandTranscendentals(module);
+  module.walk([&](Operation *op) {
+    if (isa<arith::DivSIOp, arith::RemSIOp>(op))
+      expandDivision(op);
+    else if (isa<arith::MaximumFOp, arith::MinimumFOp>(op) &&
+             target.triple.empty())
+      expandExtreme(op);
+  });
   module.walk(scaleSubnormals);
   RewritePatternSet patterns(module.getContext());
   populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {

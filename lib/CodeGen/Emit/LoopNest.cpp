@@ -10,6 +10,7 @@
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::quantopt;
@@ -31,11 +32,44 @@ std::optional<Combiner> Combiner::match(linalg::LinalgOp op) {
   return Combiner{*neutral, *kind};
 }
 
+/// Takes the bits of floats to integers in the same order, and back.
+static Value flipNegatives(Emitter &e, Value bits) {
+  unsigned width = getElementTypeOrSelf(bits).getIntOrFloatBitWidth();
+  Value signs =
+      arith::ShRSIOp::create(e, bits, e.constantLike(bits, width - 1));
+  return arith::XOrIOp::create(
+      e, bits, arith::ShRUIOp::create(e, signs, e.constantLike(bits, 1)));
+}
+
+/// A maximum of floats takes five instructions to keep NaN and the sign of
+/// zero, where a maximum of integers takes one.
+static Value findExtreme(Emitter &e, Value floats, bool isLargest) {
+  auto type = cast<VectorType>(floats.getType());
+  unsigned width = type.getElementTypeBitWidth();
+  Value keys = flipNegatives(
+      e,
+      arith::BitcastOp::create(e, type.clone(e.getIntegerType(width)), floats));
+  Value isNaN =
+      arith::CmpFOp::create(e, arith::CmpFPredicate::UNO, floats, floats);
+  Value winner = e.constantLike(keys, isLargest ? llvm::maxIntN(width)
+                                                : llvm::minIntN(width));
+  Value key = vector::ReductionOp::create(
+      e,
+      isLargest ? vector::CombiningKind::MAXSI : vector::CombiningKind::MINSI,
+      arith::SelectOp::create(e, isNaN, winner, keys));
+  return arith::BitcastOp::create(e, type.getElementType(),
+                                  flipNegatives(e, key));
+}
+
 Value Combiner::reduce(Emitter &e, Value partial, Value result) const {
   // LLVM 22 takes the tree below for a `vpdpbusd`, and then adds up too few
   // lanes.
   if (isa<IntegerType>(result.getType()))
     return vector::ReductionOp::create(e, kind, partial, result);
+  bool isLargest = kind == vector::CombiningKind::MAXIMUMF;
+  if (isLargest || kind == vector::CombiningKind::MINIMUMF)
+    return makeArithReduction(e, e.getLoc(), kind,
+                              findExtreme(e, partial, isLargest), result);
   // A tree, where `vector.reduction` would add floats one by one.
   int64_t lanes = cast<VectorType>(partial.getType()).getNumElements();
   for (int64_t half = lanes / 2; half > 0; half /= 2) {

@@ -92,6 +92,7 @@ private:
   Value getAngle(Value y, Value x);
   Value getLog2(Value x);
   Value getExp2(Value x);
+  Value getShortExp2(Value x);
   Value getErfc(Value x);
 
   Operation *op;
@@ -218,6 +219,27 @@ Value Expander::getExp2(Value x) {
   return narrow(apply<arith::MulFOp>(series, power));
 }
 
+/// Stays in `f32`. Two factors make the power of two, which may be subnormal.
+Value Expander::getShortExp2(Value x) {
+  constexpr double kLimit = 200;
+  x = select(test(abs(x), OGT, kLimit),
+             apply<math::CopySignOp>(like(x, kLimit), x), x);
+  Value whole = apply<math::RoundEvenOp>(x);
+  Value result = sumSeries(apply<arith::SubFOp>(x, whole), 8, [](int i) {
+    return std::pow(std::numbers::ln2, i) / std::tgamma(i + 1);
+  });
+  Value half = apply<math::FloorOp>(times(whole, 0.5));
+  for (Value exponent : {half, apply<arith::SubFOp>(whole, half)}) {
+    // Adding this leaves the biased exponent in the lowest bits.
+    Value bits = getBits(plus(exponent, 0x1.8p23 + 127));
+    result = apply<arith::MulFOp>(
+        result,
+        convert<arith::BitcastOp>(
+            apply<arith::ShLIOp>(bits, constantLike(bits, 23)), getF32Type()));
+  }
+  return result;
+}
+
 Value Expander::getErfc(Value x) {
   // With `t = 2 / (2 + x)`, fitted to `erfc(x) exp(x^2) / t` in powers of
   // `t - 1/2`, up to where `erfc` rounds to 0.
@@ -265,7 +287,7 @@ Value Expander::expand() {
         double factor = isa<math::Log10Op>(op) ? std::log10(2.0) : 1;
         return unlessRare(hasNoLogarithm(), narrow(times(getLog2(x), factor)));
       })
-      .Case([&](math::Exp2Op) { return getExp2(widen(x)); })
+      .Case([&](math::Exp2Op) { return getShortExp2(x); })
       .Case([&](math::PowFOp) {
         return unlessRare(apply<arith::OrIOp>(hasNoLogarithm(), isHuge(y)),
                           getExp2(apply<arith::MulFOp>(getLog2(x), widen(y))));

@@ -108,10 +108,12 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
                            : Precision::Kind::Float;
   }
   // Convolutions gain little, and a skip connection would lose a bit too.
-  tuner.pairs = policy.offersPairs(layer.contraction, tuner.wantsGroups()) &&
-                (tuner.wantsGroups() ||
-                 (tuner.fits && tuner.isTunable() && !tuner.weights.isPinned &&
-                  !tuner.sharesWeights && !layer.contraction.isConv()));
+  tuner.pairs =
+      policy.offersPairs(layer.contraction, tuner.wantsGroups()) &&
+      (tuner.wantsGroups() ||
+       ((tuner.fits || tuner.input.kind == Precision::Kind::PerToken) &&
+        tuner.isTunable() && !tuner.weights.isPinned && !tuner.sharesWeights &&
+        !layer.contraction.isConv()));
   tuner.firstLevel = tuner.weightBound ? Level::Headroom : Level::FullRange;
   if (tuner.profile->has(Features::float_results) &&
       !tuner.profile->runs(getOperatorKind(layer.contraction)))

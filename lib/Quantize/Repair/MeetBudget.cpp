@@ -182,8 +182,9 @@ LogicalResult Repairer::tryPairedProducts() {
   Candidate guess = best;
   lower(guess);
   Objective expected{best.objective.error * kPairedError, predictCost(guess)};
-  if (containsOp<ml_program::GlobalStoreOp>(function) ||
-      !expected.beats(best.objective, getBudget() / best.verdict.error))
+  double price = getBudget() / (best.verdict.error * kPairedError);
+  if (!options.repair || containsOp<ml_program::GlobalStoreOp>(function) ||
+      !expected.beats(best.objective, price))
     return success();
   return consider("paired products", lower);
 }

@@ -15,18 +15,30 @@ from .loops import (
     full,
     generate,
     repeat,
+    update,
     visit,
     write,
     write_loop,
 )
-from .movement import arange, broadcast, flip, insert, narrow, pad, reshape, select, with_size
-from .scalars import Operand, Scalar, apply, from_index, read, to_index
+from .movement import (
+    arange,
+    broadcast,
+    extract,
+    flip,
+    insert,
+    narrow,
+    pad,
+    reshape,
+    select,
+    with_size,
+)
+from .scalars import Operand, Scalar, apply, from_index, read, require_true, to_index
 from .sizes import Size, is_static, normalize, product
 from .types import BOOL, I64, DType
 
 Combiner = Callable[[Scalar, Scalar], Scalar]
 
-# From this many neighbouring totals on, a vector kernel for each step beats a scalar loop.
+# From this many neighbouring elements on, a vector kernel for each step beats a scalar loop.
 MIN_SLICE_SIZE = 64
 
 
@@ -79,6 +91,32 @@ def read_broadcast(x: Tensor, index: Sequence[Scalar]) -> Scalar:
     return read(x, *(0 if size == 1 else position for size, position in own))
 
 
+def scatter_rows(
+    x: Tensor, positions: Sequence[Tensor], values: Tensor, combine: Combiner | None
+) -> Tensor:
+    """As `scatter`, for positions along the first axes. Each step writes a whole slice."""
+    row = x.shape[len(positions) :]
+    outer = values.shape[: values.rank - len(row)]
+    flat = [reshape(broadcast(at, (*outer, *[1] * len(row))), [product(outer)]) for at in positions]
+    values = reshape(values, (product(outer), *row))
+    block = (*[1] * len(positions), *row)
+
+    def step(number: Size, carried: list[Tensor]) -> list[Tensor]:
+        starts: list[Size] = [0] * x.rank
+        for axis, (at, size) in enumerate(zip(flat, x.shape, strict=False)):
+            place = wrap_index(read(at, number), size)
+            require_true((place >= 0) & (place < size), "no index is out of range")
+            starts[axis] = get_builder().name_size(to_index(place), size - 1)
+        part = reshape(narrow(values, 0, number, 1), block)
+        if combine:
+            [part] = update(
+                lambda new, old: combine(old, new), [extract(carried[0], starts, block)], part
+            )
+        return [insert(carried[0], part, starts)]
+
+    return repeat(product(outer), [x], step)[0]
+
+
 def scatter(
     x: Tensor, positions: Sequence[Tensor | None], values: Tensor, combine: Combiner | None = None
 ) -> Tensor:
@@ -86,6 +124,10 @@ def scatter(
     shape, aligned, locate = plan_indexing(x, positions)
     values = reshape(values, values.shape[max(values.rank - len(shape), 0) :])
     broadcast_shapes(shape, values.shape)
+
+    row = x.shape[len(positions) :]
+    if all(positions) and is_static(*row) and product(row) >= MIN_SLICE_SIZE:
+        return scatter_rows(x, aligned, broadcast(values, shape), combine)
 
     def step(current: Tensor, index: list[Scalar]) -> Tensor:
         place = locate(index, [read_broadcast(tensor, index) for tensor in aligned])
@@ -115,11 +157,13 @@ def accumulate(x: Tensor, axis: int, combine: Combiner, wide: DType | None = Non
     if steps == 0 or 0 in x.shape:
         return x
 
+    def add(element: Scalar, total: Scalar) -> tuple[Scalar, Scalar]:
+        total = combine(total, element.to(kept))
+        return total.to(x.dtype), total
+
     def add_slice(position: Size, carried: list[Tensor]) -> list[Tensor]:
-        own = narrow(x, axis, position + 1, 1)
-        totals = each(lambda a, b: combine(a, b.to(kept)), carried[1], own)
-        starts = with_size([0] * x.rank, axis, position + 1)
-        return [insert(carried[0], each(lambda a: a.to(x.dtype), totals), starts), totals]
+        own, totals = update(add, [narrow(carried[0], axis, position + 1, 1), carried[1]])
+        return [insert(carried[0], own, with_size([0] * x.rank, axis, position + 1)), totals]
 
     def add_row(target: Tensor, index: list[Scalar]) -> Tensor:
         def add_element(counter: str, carried: list[Any]) -> list[Any]:

@@ -203,6 +203,17 @@ def each(body: Body, *inputs: Tensor) -> Tensor:
     return generate(shape, lambda _, *elements: body(*elements), *inputs, uses_index=False)
 
 
+def update(body: Callable[..., Any], targets: Sequence[Tensor], *inputs: Tensor) -> list[Tensor]:
+    """Overwrites `targets`, which in a loop saves their copies. All tensors have one shape.
+
+    `body` takes an element of each input and then of each target.
+    """
+    loops = name_loops(targets[0].rank)
+    return write_generic(
+        [(x, loops) for x in inputs], [(x, loops) for x in targets], len(loops), body
+    )
+
+
 def write_loop(
     count: Size, carried: Sequence[Any], step: Callable[[str, list[Any]], Sequence[Any]]
 ) -> list[Any]:

@@ -83,11 +83,11 @@ def decode_groups(
     return get_builder().emit(f"quantopt.decode {names} {encoding} : {types} to", codes.shape, F32)
 
 
-def round_in_groups(x: Tensor, size: int) -> Tensor:
+def round_in_groups(x: Tensor, size: int, largest: int = 127) -> Tensor:
     """Rounds to int8, with a scale for each `size` elements of the last axis, which is static."""
     builder, block = get_builder(), [1] * (x.rank - 1) + [size] * (size < x.shape[-1])
     blocks = f"axes = {list(range(len(block)))}, block = {block}, " if block else ""
-    encoding = f"<i8 in [-127, 127], {blocks}scale = f32>"
+    encoding = f"<i8 in [-{largest}, {largest}], {blocks}scale = f32>"
     codes = Tensor(x.shape, U8, builder.make_name())
     scales = Tensor((*x.shape[:-1], -(-x.shape[-1] // size)), F32, builder.make_name())
     names, types = builder.list_operands([codes, scales]).split(" : ")

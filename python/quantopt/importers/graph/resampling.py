@@ -11,7 +11,7 @@ import numpy as np
 from .builder import Tensor, get_constraints
 from .functions import absolute, clamp, floor, is_nan, maximum, remainder
 from .loops import each, generate, name_loops, write_generic
-from .movement import along, broadcast, reshape, select, take, unsqueeze, with_size
+from .movement import along, broadcast, move_axis, reshape, select, take, unsqueeze, with_size
 from .reductions import total
 from .scalars import Scalar, apply, number, read, where
 from .sizes import Size, is_static, product, round_down
@@ -91,6 +91,11 @@ def resize_filtered(
     excludes_outside: bool = False,
 ) -> Tensor:
     """Filters around each of `places`. A `stretch` above 1 widens the filter, against aliasing."""
+    # Along the last axis, each tap would be a gather.
+    if axis == x.rank - 1 > 0 and x.shape[-2] != 1:
+        options = places, weigh, radius, stretch, excludes_outside
+        turned = resize_filtered(move_axis(x, axis, axis - 1), axis - 1, *options)
+        return move_axis(turned, axis - 1, axis)
     size, reach = x.shape[axis], -round_down(-radius * stretch)
     shape, places = (places.shape[0], 2 * reach), unsqueeze(places, 1)
     taps = generate(shape, lambda i, p: floor(p) + (i[1] + (1 - reach)).to(p.dtype), places)

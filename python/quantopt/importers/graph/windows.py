@@ -12,7 +12,7 @@ from ..._error import Error
 from .builder import Tensor, get_constraints
 from .contractions import add_bias, contract, get_sum_type
 from .functions import clamp, maximum, minimum
-from .loops import conform, each, empty, fill, generate, name_loops, repeat, write_generic
+from .loops import conform, each, empty, fill, generate, name_loops, repeat, update, write_generic
 from .movement import (
     extract,
     flip,
@@ -338,7 +338,8 @@ def fold_columns(x: Tensor, sizes: Sequence[Size], windows: Sequence[Window]) ->
             own = divide(tap, product(taps[axis + 1 :]))
             starts.append((own - divide(own, window.taps) * window.taps) * window.dilation)
         sums = extract(carried[0], starts, (*shape, *counts), steps)
-        return [insert(carried[0], each(operator.add, sums, select(x, 2, tap)), starts, steps)]
+        [sums] = update(operator.add, [sums], select(x, 2, tap))
+        return [insert(carried[0], sums, starts, steps)]
 
     padded = [size + w.low + w.high for w, size in zip(windows, sizes, strict=True)]
     [image] = repeat(product(taps), [fill((*shape, *padded), 0, x.dtype)], add_tap)

@@ -170,9 +170,11 @@ def masked_select(_: Op, x: g.Tensor, mask: g.Tensor) -> g.Tensor:
 @register("masked_scatter")
 def masked_scatter(_: Op, x: g.Tensor, mask: g.Tensor, values: g.Tensor) -> g.Tensor:
     x = g.broadcast(x, mask.shape)
-    places = g.find_nonzero(as_vector(g.broadcast(mask, x.shape)))
-    values = g.narrow(g.reshape(values, [g.product(values.shape)]), 0, 0, places[0].shape[0])
-    return g.reshape(g.scatter(as_vector(x), places, values), x.shape)
+    flags = g.reshape(g.broadcast(mask, x.shape), [g.product(x.shape)])
+    counts = g.reshape(g.accumulate(g.cast(flags, g.I64), 0, operator.add), x.shape)
+    # An element ahead of the first flag reads the padding.
+    values = g.pad(g.reshape(values, [g.product(values.shape)]), [(1, 0)])
+    return g.each(lambda flag, at, old: g.where(flag, g.read(values, at), old), mask, counts, x)
 
 
 def number_runs(starts: g.Tensor, size: g.Size) -> g.Tensor:
@@ -196,7 +198,7 @@ def repeat_positions(_: Op, counts: g.Tensor, size: g.Size | None) -> g.Tensor:
 
 @register("_embedding_bag", "_embedding_bag_forward_only")
 def embedding_bag(
-    op: Op,
+    _: Op,
     table: g.Tensor,
     ids: g.Tensor,
     starts: g.Tensor,
@@ -218,9 +220,11 @@ def embedding_bag(
         number_runs(starts, ids.shape[0]),
         ids,
     )
-    zeros, places = (
-        g.full((count + 1, table.shape[1]), 0, table.dtype),
-        g.broadcast(g.unsqueeze(bags, 1), rows.shape),
+    start = g.get_limits(table.dtype)[0] if mode == 2 else 0
+    y = g.full((count + 1, table.shape[1]), start, table.dtype)
+    y = g.scatter(y, [bags], rows, g.maximum if mode == 2 else operator.add)
+    sizes = g.scatter(g.full([count + 1], 0, y.dtype), [bags], g.constant(1, y.dtype), operator.add)
+    y = g.each(
+        lambda a, size: g.where(size > 0, a / size if mode == 1 else a, 0), y, g.unsqueeze(sizes, 1)
     )
-    y = scatter_reduce(op, zeros, 0, places, rows, ("sum", "mean", "amax")[mode], False)
     return [g.narrow(y, 0, 0, count)]
