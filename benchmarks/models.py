@@ -22,6 +22,9 @@ IMAGE_MODELS = [RESNET18, RESNET50, MOBILENET, EFFICIENTNET, VIT]
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DISTILGPT2 = "distilbert/distilgpt2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+DINO = "facebook/dinov2-small"
+UNTUNED_IMAGES = ["timm/resnet34.a1_in1k", "timm/mobilenetv3_large_100.ra_in1k", DINO]
+UNTUNED_TEXTS = ["intfloat/e5-small-v2", "google-bert/bert-base-uncased"]
 
 
 class Logits(torch.nn.Module):  # type: ignore[misc]
@@ -43,6 +46,17 @@ class Embedding(Logits):
         return (self.model(x, mask).last_hidden_state * weights).sum(1) / weights.sum(1)
 
 
+class Pooled(Logits):
+    """An image's embedding is that of its first token."""
+
+    def forward(self, x: Any, mask: Any = None) -> Any:
+        return self.model(x).pooler_output
+
+
+def takes_images(name: str) -> bool:
+    return name in IMAGE_MODELS or name in UNTUNED_IMAGES
+
+
 def download(name: str) -> Any:
     transformers.logging.disable_progress_bar()
     if name == VIT:
@@ -51,7 +65,9 @@ def download(name: str) -> Any:
         module = Logits(transformers.AutoModelForSequenceClassification.from_pretrained(name))
     elif name == DISTILGPT2:
         module = Logits(transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False))
-    elif name == MINILM:
+    elif name == DINO:
+        module = Pooled(transformers.AutoModel.from_pretrained(name))
+    elif name == MINILM or name in UNTUNED_TEXTS:
         module = Embedding(transformers.AutoModel.from_pretrained(name, add_pooling_layer=False))
     else:
         module = timm.create_model(f"hf-hub:{name}", pretrained=True)
@@ -65,7 +81,7 @@ def convert(name: str, module: Any, check: bool = True) -> quantopt.Model:
         return quantopt.from_torch(
             module, (torch.zeros(2, 3, 224, 224),), dynamic_shapes=[batch], check=check
         )
-    if name in IMAGE_MODELS:
+    if takes_images(name):
         return quantopt.from_torch(module, (torch.zeros(1, 3, 224, 224),), check=check)
     count = 1 if name == DISTILGPT2 else 2
     example = tuple(torch.ones(2, 8, dtype=torch.int64) for _ in range(count))

@@ -42,7 +42,7 @@ def read_windows(name: str, path: Path, count: int) -> Inputs:
 
 def load(name: str, data: Path) -> Task:
     module = models.download(name)
-    if name in models.IMAGE_MODELS:
+    if models.takes_images(name):
         images, labels = models.read_photos(data, name)
         inputs = [(np.ascontiguousarray(image),) for image in images]
         # The peers are slow to run the largest model.

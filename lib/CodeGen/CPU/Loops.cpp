@@ -74,7 +74,7 @@ void VectorLoops::emitUnrolled(Values indices, Lanes lanes, size_t loop) {
   int64_t count = estimateSize(sizes[loop]);
   const View &output = views.back();
   int64_t pitch = getConstantIntValue(output.strides[lanes.loop]).value_or(0);
-  bool interleaves = lanes.count > 1 && numResults == 1 &&
+  bool interleaves = lanes.count > 1 && count > 1 && numResults == 1 &&
                      isOneInteger(output.strides[loop]) && pitch >= count &&
                      pitch <= kMaxUnrolled;
   Value address = e.getAddress(output, indices);
