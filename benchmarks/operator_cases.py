@@ -44,6 +44,11 @@ def make_operands(c: int, s: int) -> dict[str, Any]:
         "boxes": np.concatenate([corners, corners + 0.2], 2),
         "scores": rng.random((1, 2, 8 * s), np.float32),
         "ids": below(s, s),
+        "token_ids": below(s, 1, s, dtype=np.int32),
+        "flag": np.array(True),
+        "TRUE": np.array(True),
+        "EXPERTS": normal(4, 4 * c, 4 * c),
+        "ends": np.arange(1, 5, dtype=np.int32) * c,
         "places": rng.random(image).argsort(3),
         "pairs": below(s, s, 2) % c * [0, 1],
         "token_codes": below(256, s, width, dtype=np.uint8),
@@ -135,6 +140,9 @@ TORCH = [
     F.group_norm(x, 4, GAINS, GAINS); F.instance_norm(x); F.batch_norm(x, GAINS, GAINS, GAINS)
     F.normalize(tokens, dim=2); F.prelu(x, GAINS); F.glu(tokens)
     torch.fake_quantize_per_tensor_affine(x, 0.03, 128, 0, 255)
+    pt2e.quantize_per_tensor(x, 0.03, 128, 0, 255, torch.uint8)
+    pt2e.dequantize_per_tensor(codes, 0.03, 128, 0, 255, torch.uint8)
+    torch._grouped_mm(matrix, EXPERTS, ends)
     matrix @ matrix; matrix @ matrix[0]; vector @ vector; q @ k.transpose(2, 3)
     torch.baddbmm(x[0], x[0], y[0]); torch.addbmm(x[0, 0], x[0], y[0])
     torch.einsum('bchw,bdhw->bcd', x, y); F.scaled_dot_product_attention(q, k, v)
@@ -175,4 +183,13 @@ ms.QLinearGlobalAveragePool(codes, STEP, ZERO, STEP, ZERO)
 ms.QLinearConcat<axis=1>(STEP, ZERO, codes, STEP, ZERO, more, WIDE_STEP, ZERO)
 ms.QLinearLeakyRelu(codes, STEP, ZERO, STEP, ZERO); ms.QLinearSigmoid(codes, STEP, ZERO, STEP, ZERO)
 ms.QLinearSoftmax<opset=13>(codes, STEP, ZERO, STEP, ZERO)
-NonMaxSuppression(boxes, scores, TEN, HALF)""".replace("\n", "; ").split("; ")
+NonMaxSuppression(boxes, scores, TEN, HALF); ms.Gelu(x); ms.TransposeMatMul<transB=1>(tokens, W)
+ms.FusedGemm<activation="Relu">(matrix, matrix); ms.GridSample(x, grid)
+ms.EmbedLayerNormalization(token_ids, , W, W, , B, B)
+SimplifiedLayerNormalization(tokens, B)""".replace("\n", "; ").split("; ")
+ONNX += [
+    "If<then_branch=a () => (u) {{u = Tanh(x)}}, else_branch=b () => (w) {{w = Erf(x)}}>(flag)",
+    "Loop<body=a (int64 n, bool go, u) => (on, w) {{on = Identity(go) w = Tanh(u)}}>"
+    "(HOP, TRUE, tokens)",
+    "Scan<num_scan_inputs=1, body=a (u) => (w) {{w = Softmax(u)}}>(matrix)",
+]

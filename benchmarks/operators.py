@@ -20,6 +20,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
+import torch.ao.quantization.fx._decomposed
 from operator_cases import ONNX, SIZES, TORCH, make_operands
 from tabulate import tabulate
 from timing import describe_cpu, interleave
@@ -28,6 +29,7 @@ from torch.utils import _pytree as pytree
 import quantopt
 
 Calls = dict[str, Callable[[], object]]
+OTHER_RESULTS = {"DynamicQuantizeLinear": ", scale, zero", "ms.EmbedLayerNormalization": ", count"}
 
 
 def find_operands(case: str, operands: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -41,6 +43,7 @@ class Expression(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, case: str, names: list[str], scope: dict[str, Any]) -> None:
         super().__init__()
         scope = scope | {"torch": torch, "nn": torch.nn, "F": torch.nn.functional}
+        scope["pt2e"] = torch.ops.quantized_decomposed
         if layer := re.match(r"nn\.\w+\([^()]*\)", case):
             self.layer = scope["layer"] = eval(layer[0], scope).requires_grad_(False)
             case = "layer" + case[layer.end() :]
@@ -91,7 +94,7 @@ def prepare_torch(case: str, c: int, s: int, threads: int) -> Calls:
 
 def prepare_onnx(case: str, c: int, s: int, threads: int) -> Calls:
     inputs, constants = find_operands(case[case.index("(") :], make_operands(c, s))
-    results = "z, scale, zero" if case.startswith("DynamicQuantizeLinear") else "z"
+    results = "z" + OTHER_RESULTS.get(case.partition("(")[0], "")
     text = case.replace("ms.", "com.microsoft.").format(width=8 * c)
     nodes = [onnx.parser.parse_node(f"{results} = {text}")]
     # The size of a result must not depend on the data.

@@ -305,6 +305,17 @@ def test_a_loop_over_a_dynamic_axis(goes_on, tmp_path):
         assert_same(run(x), run_onnx(path, x))
 
 
+@pytest.mark.parametrize("rows", [70, "N"])
+def test_a_long_scan_stacks_its_outputs(rows, tmp_path):
+    graph = f"""g (float[{rows}, 90] x) => (y) {{
+        y = Scan (x) <num_scan_inputs = 1, body = b (float[90] row) => (shares) {{
+            shares = Softmax (row)
+        }}>
+    }}"""
+    path, x = save_onnx(tmp_path / "m.onnx", graph), floats(70, 90)
+    assert_same(quantopt.load(path).compile()(x), run_onnx(path, x))
+
+
 def test_errors_at_run_time_name_the_input_and_the_node(tmp_path):
     graph = """g (int64[N, L] input_ids) => (y) <int64[1] zero = {0}> {
         length = Shape <start = 1> (input_ids)

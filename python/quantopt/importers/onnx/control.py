@@ -45,7 +45,8 @@ def run_steps(count: g.Size, initial: Sequence[Any], step: Step) -> list[Any]:
         raise Error("the length of a sequence has to be fixed and short")
     # A first step, which is thrown away, shows the shapes of the outputs.
     with g.get_builder().region():
-        outputs = [g.full((count, *x.shape), 0, x.dtype) for x in step(0, initial)[split:]]
+        first = step(0, initial)[split:]
+    outputs = [g.full((count, *x.shape), 0, x.dtype) for x in first]
 
     def advance(number: g.Size, carried: list[g.Tensor]) -> list[g.Tensor]:
         results = step(number, carried[:split])
