@@ -25,8 +25,10 @@ static double getStandardError(const std::vector<double> &lhs,
 }
 
 bool Objective::beats(const Objective &other, double price) const {
-  double gain = (other.error - error) / std::max(error, other.error) +
-                price * std::log(other.cost / cost);
-  double noise = getStandardError(sampleErrors, other.sampleErrors);
+  auto [smaller, larger] = std::minmax(error, other.error);
+  double gain =
+      (other.error - error) / larger + price * std::log(other.cost / cost);
+  double noise =
+      smaller / larger * getStandardError(sampleErrors, other.sampleErrors);
   return gain > (cost < other.cost ? -noise : noise);
 }

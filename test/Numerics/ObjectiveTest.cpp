@@ -30,6 +30,13 @@ TEST(Objective, AGainWithinItsNoiseGoesToTheCheaperModel) {
   EXPECT_TRUE(lucky.beats(cheap, /*price=*/1));
 }
 
+TEST(Objective, NoiseDoesNotExcuseAHugeLoss) {
+  Objective ruined{.error = 1e4, .cost = 1, .sampleErrors = {1, 0}};
+  Objective good{.error = 1, .cost = 1.01, .sampleErrors = {0, 1}};
+  EXPECT_FALSE(ruined.beats(good, /*price=*/1));
+  EXPECT_TRUE(good.beats(ruined, /*price=*/1));
+}
+
 /// A normal variable passes its standard deviation 16% of the time.
 TEST(Objective, AnEqualModelWinsByChanceOneTimeInSix) {
   std::mt19937_64 random(1);

@@ -126,16 +126,19 @@ double Repairer::predictError(const Candidate &candidate) const {
          (study->evidence.areAlike() ? room * room : 1);
 }
 
+/// The cost is relative, as studies differ in how many samples they count.
 double Repairer::predictCost(const Candidate &candidate) const {
-  double time = 1;
-  for (auto [tuner, level] : llvm::zip_equal(study->tuners, candidate.levels))
+  double time = 1, firstTime = 1;
+  for (auto [tuner, level] : llvm::zip_equal(study->tuners, candidate.levels)) {
     time += tuner.predictCost(level);
+    firstTime += tuner.predictCost(tuner.getFirstLevel());
+  }
   auto isTied = [](LayerPlanAttr layer) { return layer.getTied(); };
   int numWidened =
       llvm::none_of(candidate.plan.getLayers().getAsRange<LayerPlanAttr>(),
                     isTied) +
       !candidate.hasTables + !candidate.narrowsCaches;
-  return time * std::pow(kSpaceCost, numWidened);
+  return time / firstTime * std::pow(kSpaceCost, numWidened);
 }
 
 LogicalResult Repairer::measure(Candidate &candidate, StringRef idea) {
