@@ -24,9 +24,9 @@ def run(model, x):
     return from_port(np.concatenate(results), function.results[0])
 
 
-def assert_runs_on_npus(model, x, folder):
+def assert_runs_on_npus(model, x, folder, accelerators=("ethos-u55-128", "ethos-u85-256")):
     flatbuffer = assert_same_bits(model, [[row[None]] for row in x], folder)
-    for accelerator in ("ethos-u55-128", "ethos-u85-256"):
+    for accelerator in accelerators:
         assert flatbuffer.count_cpu_operators(accelerator) == 0
 
 
@@ -92,4 +92,5 @@ def test_lenet_from_torch_mlir(data, tmp_path):
     model = quantopt.load(data / "lenet_linalg.mlir")
     quantized = model.quantize(x[:32], deploy="tosa", integer_only=True)
     assert np.mean(run(quantized, x).argmax(1) == digits["y"]) >= 0.99
-    assert_runs_on_npus(quantized, x[:2], tmp_path)
+    # Its pools saturate their sums in 32 bits, which Ethos-U55 cannot do.
+    assert_runs_on_npus(quantized, x[:2], tmp_path, ["ethos-u85-256"])

@@ -53,8 +53,8 @@ static Scaled interpolateExponential(OpBuilder &builder, Location loc,
   Value steps = i.apply<arith::SubIOp>(0, x.integers);
   if (double limit = std::ceil(kLargest / factor);
       limit < static_cast<double>(-x.low))
-    steps = i.apply<arith::MinSIOp>(steps, static_cast<int64_t>(limit));
-  Value exponent = i.apply<arith::MinSIOp>(
+    steps = i.atMost(steps, static_cast<int64_t>(limit));
+  Value exponent = i.atMost(
       i.multiply(steps, FixedPoint::get(factor), Rounds::Once), kLargest);
   Value whole = i.apply<arith::ShRSIOp>(exponent, 16);
   Value fraction =
@@ -90,11 +90,11 @@ static std::pair<Value, Value> invert(IntegerBuilder &i, Value integer) {
 
 Scaled quantopt::buildShare(IntegerBuilder &i, const Scaled &term,
                             const Scaled &sum) {
-  auto [inverse, zeros] = invert(i, i.apply<arith::MaxSIOp>(sum.integers, 1));
+  auto [inverse, zeros] = invert(i, i.atLeast(sum.integers, 1));
   // The sum's scale is the term's, times a power of two.
   Value up =
       i.apply<arith::SubIOp>(zeros, std::ilogb(sum.scale / term.scale) + 1);
-  Value left = i.apply<arith::MaxSIOp>(up, 0);
+  Value left = i.atLeast(up, 0);
   Value right = i.apply<arith::SubIOp>(left, up);
   Value product = i.multiplyAndShift(
       i.apply<arith::ShLIOp>(term.integers, left), inverse, 31);
@@ -118,8 +118,7 @@ std::optional<Scaled> quantopt::buildRoot(IntegerBuilder &i, const Scaled &x,
   if (x.low < 0)
     return std::nullopt;
   int spare = countLeadingZeros(x.getBound()) - 2;
-  Value integer =
-      i.apply<arith::MaxSIOp>(i.apply<arith::ShLIOp>(x.integers, spare), 1);
+  Value integer = i.atLeast(i.apply<arith::ShLIOp>(x.integers, spare), 1);
   int64_t least = std::max<int64_t>(x.low << spare, 1);
   // x is `unit^2 * filled / 4^pairs`, with `filled` in [1/4, 1).
   double unit = std::sqrt(std::ldexp(x.scale, 31 - spare));
@@ -139,6 +138,5 @@ std::optional<Scaled> quantopt::buildRoot(IntegerBuilder &i, const Scaled &x,
   int64_t smallest = (1 << 29) >> mostPairs;
   Value root =
       i.apply<arith::ShRSIOp>(i.multiplyAndShift(filled, inverse, 30), pairs);
-  return Scaled{i.apply<arith::MaxSIOp>(root, smallest), unit * 0x1p-30,
-                smallest, kLargest};
+  return Scaled{i.atLeast(root, smallest), unit * 0x1p-30, smallest, kLargest};
 }

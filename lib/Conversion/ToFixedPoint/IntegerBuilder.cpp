@@ -21,6 +21,20 @@ static int64_t toFixed(double real, int bits) {
   return std::llround(std::ldexp(real, bits));
 }
 
+/// Returns `max(limit - value, 0)`.
+static Value getShortfall(IntegerBuilder &i, Value value, int64_t limit) {
+  Value excess = i.apply<arith::SubIOp>(value, limit);
+  return i.apply<arith::MulIOp>(excess, i.apply<arith::ShRSIOp>(excess, 31));
+}
+
+Value IntegerBuilder::atLeast(Value value, int64_t limit) {
+  return apply<arith::AddIOp>(value, getShortfall(*this, value, limit));
+}
+
+Value IntegerBuilder::atMost(Value value, int64_t limit) {
+  return apply<arith::SubIOp>(limit, getShortfall(*this, value, limit));
+}
+
 Value IntegerBuilder::countLeadingZeros(Value value) {
   return builder.createOrFold<math::CountLeadingZerosOp>(loc, value);
 }
@@ -91,8 +105,8 @@ Value IntegerBuilder::invert(Value x) {
         y, apply<arith::ShLIOp>(multiplyAndShift(y, error, 31), 2));
   }
   // Twice `y`, saturated to 2^31 - 1.
-  Value half = apply<arith::MinSIOp>(y, 1 << 30);
-  return apply<arith::AddIOp>(half, apply<arith::MinSIOp>(y, (1 << 30) - 1));
+  Value half = atMost(y, 1 << 30);
+  return apply<arith::AddIOp>(half, atMost(y, (1 << 30) - 1));
 }
 
 Value IntegerBuilder::invertRoot(Value x) {

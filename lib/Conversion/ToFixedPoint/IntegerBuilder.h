@@ -49,6 +49,10 @@ public:
   Value clamp(Value value, int64_t low, int64_t high) {
     return apply<arith::MinSIOp>(apply<arith::MaxSIOp>(value, low), high);
   }
+  /// The difference of `value` and `limit` has to fit in 32 bits. Ethos-U55 has
+  /// no maximum or minimum of that width, so these go by the difference's sign.
+  Value atLeast(Value value, int64_t limit);
+  Value atMost(Value value, int64_t limit);
   Value countLeadingZeros(Value value);
 
   /// Widens a code, and subtracts its zero point.
