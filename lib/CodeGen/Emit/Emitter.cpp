@@ -516,7 +516,7 @@ Value Emitter::load(const View &view, ArrayRef<Value> indices, Lanes lanes) {
     return splat(load(pointer, view.elementType, 1), lanes.count);
   if (isOneInteger(view.strides[lanes.loop]))
     return load(pointer, view.elementType, lanes.count);
-  if (isConstantIntValue(view.strides[lanes.loop], 2)) {
+  if (isConstantIntValue(view.strides[lanes.loop], 2) && !needsAlignedVectors) {
     // The two loads overlap by one, so as to end at the last element.
     Value low = load(pointer, view.elementType, lanes.count);
     Value high =

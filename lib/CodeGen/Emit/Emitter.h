@@ -169,6 +169,10 @@ public:
   /// Arguments that it does not use may be null.
   Values emitBody(Block &body, ArrayRef<Value> arguments,
                   ArrayRef<Value> indices, Lanes lanes);
+
+protected:
+  /// A GPU accesses vectors only at multiples of their size.
+  bool needsAlignedVectors = false;
 };
 
 } // namespace mlir::quantopt

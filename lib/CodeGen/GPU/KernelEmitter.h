@@ -28,7 +28,9 @@ inline constexpr StringLiteral kResidentAttr = "resident";
 
 class KernelEmitter : public Emitter {
 public:
-  using Emitter::Emitter;
+  explicit KernelEmitter(Operation *before) : Emitter(before) {
+    needsAlignedVectors = true;
+  }
 
   /// Runs `body` on each thread of a one-dimensional grid.
   void launch(Value blocks, int64_t threads, int64_t sharedBytes,
