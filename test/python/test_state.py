@@ -79,6 +79,19 @@ def play(run, inputs):
         return np.stack([run(x) for x in inputs])
 
 
+def test_a_function_without_results_runs_once():
+    run = quantopt.parse("""
+ml_program.global private mutable @log : tensor<?xf32>
+func.func @main(%x: tensor<1xf32>) {
+  %all = quantopt.append %x to @log capacity 2 : tensor<1xf32> to tensor<?xf32>
+  return
+}""").compile()
+    for _ in range(2):
+        run(np.ones(1, np.float32))
+    with pytest.raises(quantopt.Error):
+        run(np.ones(1, np.float32))
+
+
 @each_target
 def test_loads_and_stores_keep_their_order(target):
     run, x = compile_for(quantopt.parse(SWAP), target), np.float32([10, 20])

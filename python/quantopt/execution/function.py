@@ -181,7 +181,8 @@ class Function:
         return self._sessions[0]
 
     def _run(self, session: Session, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Array]:
-        if (direct := self._code.call_directly) and not kwargs and (done := direct(session, args)):
+        direct = self._code.call_directly
+        if direct and not kwargs and (done := direct(session, args)) is not None:
             return done
         inputs = self._bind(args, kwargs)
         buffers = self._allocate_results(session, inputs)
