@@ -107,13 +107,14 @@ FailureOr<LayerTuner> LayerTuner::create(const Layer &layer,
                            ? Precision::Kind::PerToken
                            : Precision::Kind::Float;
   }
-  // Convolutions gain little, and a skip connection would lose a bit too.
+  // Convolutions gain little, and a skip connection would lose a bit too. An
+  // expert gets few rows, and the samples may miss its error.
   tuner.pairs =
       policy.offersPairs(layer.contraction, tuner.wantsGroups()) &&
       (tuner.wantsGroups() ||
        ((tuner.fits || tuner.input.kind == Precision::Kind::PerToken) &&
         tuner.isTunable() && !tuner.weights.isPinned && !tuner.sharesWeights &&
-        !layer.contraction.isConv()));
+        !layer.contraction.isConv() && !layer.getChosenRows()));
   tuner.firstLevel = tuner.weightBound ? Level::Headroom : Level::FullRange;
   if (tuner.profile->has(Features::float_results) &&
       !tuner.profile->runs(getOperatorKind(layer.contraction)))

@@ -171,9 +171,13 @@ LogicalResult Repairer::tryFloatFeedback() {
   return consider("feedback in float", widen, /*price=*/1 / kFeedbackMargin);
 }
 
-/// Spends accuracy that the budget does not need. A model with state mostly
-/// runs a row at a time, and would gain nothing.
+/// Spends accuracy that the budget does not need, as held-out samples show. A
+/// model with state mostly runs a row at a time, and would gain nothing.
 LogicalResult Repairer::tryPairedProducts() {
+  if (!options.repair || study->evidence.countHeldOut() == 0 ||
+      study->evidence.areAlike() ||
+      containsOp<ml_program::GlobalStoreOp>(function))
+    return success();
   auto lower = [&](Candidate &next) {
     for (auto [tuner, level] : llvm::zip_equal(study->tuners, next.levels))
       if (level == tuner.getFirstLevel())
@@ -183,8 +187,7 @@ LogicalResult Repairer::tryPairedProducts() {
   lower(guess);
   Objective expected{best.objective.error * kPairedError, predictCost(guess)};
   double price = getBudget() / (best.verdict.error * kPairedError);
-  if (!options.repair || containsOp<ml_program::GlobalStoreOp>(function) ||
-      !expected.beats(best.objective, price))
+  if (!expected.beats(best.objective, price))
     return success();
   return consider("paired products", lower);
 }
