@@ -39,7 +39,7 @@ TEST(Objective, NoiseDoesNotExcuseAHugeLoss) {
 
 /// A normal variable passes its standard deviation 16% of the time.
 TEST(Objective, AnEqualModelWinsByChanceOneTimeInSix) {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(1); // NOLINT(bugprone-random-generator-seed)
   std::gamma_distribution<> draw(4);
   int wins = 0;
   for (int trial = 0; trial < 2000; ++trial) {
