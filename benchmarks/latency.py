@@ -39,14 +39,14 @@ def measure(name: str, batch: int, data: Path, cache: Path, target: str) -> None
     others = peers.Peers(cache / name / f"batch{batch}", task.module, samples)
     engines = {engine: others.pytorch(engine) for engine in ("fbgemm", "onednn")}
     exact = model.compile("reference")(*(x[:1] for x in inputs))
-    has_floats = others.is_transformer or re.search(r"linalg\..*quantopt\.name", str(model))
+    has_floats = re.search(r"math\.exp|linalg\..*quantopt\.name", str(model))
 
     for threads in (1, 2):
         torch.set_num_threads(threads)
         start = time.perf_counter()
         own: quantopt.Function = model.compile(target, threads)
         compiling = time.perf_counter() - start
-        # Only float layers may differ, and then move the codes of the integer ones after them.
+        # Only float layers and `exp` may differ, and then move the codes of later layers.
         gap = np.abs(own(*inputs)[:1] - exact).max() / np.abs(exact).max()
         assert gap < (0.1 if has_floats else 1e-6), gap
         methods = ["MinMax", "Dynamic"] if others.is_transformer else ["MinMax"]
