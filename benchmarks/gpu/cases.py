@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -144,10 +144,21 @@ def float_matmul(m: int, k: int, n: int) -> quantopt.Model:
     return parse([x], [y], body)
 
 
+def float_layer(m: int, k: int, n: int) -> Case:
+    name = f"float layer {m, k} by {k, n}"
+    return Case("float matmul", name, float_matmul(m, k, n), [uniform("float32", m, k)], 1e-5)
+
+
 def fp8_layer(m: int, k: int, n: int) -> Case:
     model = float_matmul(m, k, n).quantize(scheme="fp8")
     name = f"FP8 layer {m, k} by {k, n}, quantizing its input"
     return Case("FP8 matmul", name, model, [uniform("float32", m, k)], FP8_TOLERANCE)
+
+
+def grouped_layer(m: int, k: int, n: int, weights: str, group_size: int) -> Case:
+    model = float_matmul(m, k, n).quantize(scheme="dynamic", weights=weights, group_size=group_size)
+    name = f"layer {m, k} by {k, n}, of {weights} in groups of {group_size}"
+    return Case("few bits", name, model, [uniform("float32", m, k)])
 
 
 def fp8_matmul(size: int) -> Case:
@@ -210,8 +221,15 @@ def make_checks() -> Iterator[Case]:
     yield convolution(56, [3, 3, 64, 64])
     yield convolution(57, [7, 7, 3, 64], stride=2)
     yield convolution(14, [3, 3, 8, 64], groups=4)
-    yield convolution(28, [3, 3, 1, 96], groups=96)
+    yield replace(convolution(28, [3, 3, 1, 96], groups=96), kernel="depthwise")
     yield fp8_layer(130, 700, 260)
+    yield float_layer(130, 701, 260)
+    for rows in (1, 16, 100):
+        yield grouped_layer(rows, 640, 100, "i4", 32)
+        yield grouped_layer(rows, 640, 100, "u3", 128)
+    yield grouped_layer(100, 640, 100, "nf4", 64)
     yield softmax(300, 1001)
+    for columns in (64, 4096):
+        yield replace(softmax(30, columns), kernel="rows")
     yield histogram(1025, 1024)
     yield example_cnn(64)

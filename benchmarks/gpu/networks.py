@@ -50,6 +50,22 @@ class Encoder(nn.Module):  # type: ignore[misc]
         return self.layer(self.table(tokens.long() + 128))
 
 
+class CausalAttention(nn.Module):  # type: ignore[misc]
+    """The queries are the last few of the tokens, as with a cache."""
+
+    def __init__(self, num_queries: int) -> None:
+        super().__init__()
+        self.num_queries = num_queries
+
+    def forward(self, x: Tensor) -> Tensor:
+        queries, keys, values = x.unflatten(-1, (3, 2, -1)).permute(2, 0, 3, 1, 4)
+        places = torch.arange(x.shape[1])
+        mask = places <= places[-self.num_queries :, None]
+        return nn.functional.scaled_dot_product_attention(
+            4 * queries[:, :, -self.num_queries :], keys, values, mask
+        )
+
+
 class Indexing(nn.Module):  # type: ignore[misc]
     def forward(self, x: Tensor) -> Tensor:
         values, places = x.topk(8)
@@ -78,6 +94,9 @@ def make_networks() -> Iterator[Case]:
     torch.manual_seed(0)
     images, tokens = uniform("float32", 8, 3, 64, 64), uniform("int8", 8, 100)
     cnn, encoder = ResidualNet(), Encoder()
+    for queries in (150, 1):
+        name, x = f"causal attention of {queries} to 150 tokens", uniform("float32", 1, 150, 384)
+        yield make_case("attention", name, CausalAttention(queries), x, FLOAT_TOLERANCE)
     yield make_case("model", "residual CNN", cnn, images, CODES_TOLERANCE, scheme="int8")
     yield make_case("model", "residual CNN", cnn, images, 0, scheme="tflite", integer_only=True)
     yield make_case("model", "residual CNN", cnn, images, CODES_TOLERANCE, activations="i16")

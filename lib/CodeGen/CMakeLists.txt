@@ -1,8 +1,8 @@
 quantopt_add_library(QuantOptCodeGen IR
-  CPU/AttentionFrame.cpp
   CPU/AttentionPanel.cpp
   CPU/AttentionRows.cpp
   CPU/AttentionShorts.cpp
+  CPU/AttentionTasks.cpp
   CPU/AttentionTiles.cpp
   CPU/Batches.cpp
   CPU/BlockCasts.cpp
@@ -21,6 +21,7 @@ quantopt_add_library(QuantOptCodeGen IR
   CPU/Speculation.cpp
   CPU/Strategy.cpp
   CPU/WinogradKernel.cpp
+  Emit/AttentionFrame.cpp
   Emit/BlockFrame.cpp
   Emit/Body.cpp
   Emit/Buffers.cpp
@@ -31,23 +32,32 @@ quantopt_add_library(QuantOptCodeGen IR
   Emit/EmitPass.cpp
   Emit/Emitter.cpp
   Emit/ExpandMath.cpp
+  Emit/GroupedFrame.cpp
+  Emit/Hadamard.cpp
   Emit/LayerFrame.cpp
   Emit/LinkRuntime.cpp
   Emit/LoopNest.cpp
   Emit/LowerToLLVM.cpp
+  Emit/RowFrame.cpp
   Emit/Runtime.cpp
   Emit/Scratch.cpp
   Emit/State.cpp
   Emit/Transcendentals.cpp
   Emit/Twins.cpp
+  GPU/AttentionKernel.cpp
   GPU/BlockCasts.cpp
+  GPU/Depthwise.cpp
   GPU/EmbedPTX.cpp
   GPU/GPUBackEnd.cpp
+  GPU/GroupedKernel.cpp
   GPU/Histogram.cpp
   GPU/KernelEmitter.cpp
   GPU/LayerKernel.cpp
   GPU/Loops.cpp
   GPU/MMAKernel.cpp
+  GPU/RowKernel.cpp
+  GPU/Team.cpp
+  GPU/TensorCores.cpp
   GPU/TileFrame.cpp
   GPU/Variant.cpp
   GPU/WGMMAKernel.cpp

@@ -28,7 +28,7 @@ endfunction()
 
 embed_runtime(CPU mlir Context.c State.c CPU/BackEnd.c CPU/Batch.c CPU/Chains.c
   CPU/Cores.c CPU/Features.c CPU/Scales.c CPU/Team.c)
-embed_runtime(GPU mlir Context.c State.c GPU/BackEnd.c GPU/Driver.c)
+embed_runtime(GPU mlir Context.c State.c GPU/BackEnd.c GPU/Driver.c GPU/Launches.c)
 # This part joins later, once the targets of a library are LLVM IR.
 embed_runtime(Library ll Library/Library.c CPU/Features.c)
 add_custom_target(QuantOptRuntime DEPENDS CPURuntime.inc GPURuntime.inc LibraryRuntime.inc)

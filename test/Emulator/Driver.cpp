@@ -9,6 +9,7 @@
 
 #include "Emulator.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/SHA256.h"
@@ -36,6 +37,29 @@ enum Result : uint16_t {
   Unknown = 999
 };
 
+struct KernelNodeParams {
+  Kernel *kernel;
+  unsigned grid[3], block[3], sharedBytes;
+  void **parameters, **extra;
+};
+
+/// A launch, with its own copy of the parameters.
+struct Node {
+  explicit Node(const KernelNodeParams &params) : params(params) {
+    for (auto [number, bytes] :
+         llvm::enumerate(params.kernel->parameterBytes)) {
+      auto *value = static_cast<char *>(params.parameters[number]);
+      values.emplace_back(value, value + bytes);
+    }
+  }
+
+  KernelNodeParams params;
+  std::vector<std::vector<char>> values;
+};
+
+/// Only chains are supported. The handle of a node is its number, from 1 on.
+using Graph = std::vector<Node>;
+
 struct Device {
   int capability = 90, version = 12040;
   /// The context that all memory is said to belong to.
@@ -45,7 +69,9 @@ struct Device {
   std::multimap<Module *, std::shared_ptr<Module>> loaded;
   /// The pages of each allocation, by its address.
   std::map<char *, llvm::MutableArrayRef<char>> allocations;
-  int references = 0, pushes = 0, copies = 0;
+  int references = 0, pushes = 0, graphs = 0;
+  bool isCapturing = false;
+  llvm::StringMap<int> calls;
   std::string failing;
 };
 
@@ -57,6 +83,7 @@ static Device &device = *new Device;
 /// Runs `action` unless a test has asked the function called `name` to fail.
 template <typename Action>
 static int call(llvm::StringRef name, const Action &action) {
+  ++device.calls[name];
   if (device.failing == name)
     return Unknown;
   if constexpr (std::is_void_v<decltype(action())>) {
@@ -86,6 +113,30 @@ static Result report(llvm::Error error, Result failure) {
     return Success;
   llvm::errs() << "emulator: " << toString(std::move(error)) << '\n';
   return failure;
+}
+
+static Result run(Node &node) {
+  auto [kernel, grid, block, sharedBytes, _, extra] = node.params;
+  if (grid[0] == 0 || grid[0] > INT32_MAX || block[0] != kernel->threads ||
+      sharedBytes > kernel->maxSharedBytes)
+    return InvalidValue;
+  auto parameters =
+      llvm::map_to_vector(node.values, [](std::vector<char> &value) -> void * {
+        return value.data();
+      });
+  auto lock = unlockMemory();
+  return report(launch(*kernel, grid[0], sharedBytes, parameters.data()),
+                LaunchFailed);
+}
+
+static Graph *createGraph(const Graph &nodes) {
+  ++device.graphs;
+  return new Graph(nodes);
+}
+
+static void destroyGraph(Graph *graph) {
+  --device.graphs;
+  delete graph;
 }
 
 /// Serves a program that does not call `emulatorPrepare`. The folder has the
@@ -122,10 +173,14 @@ void emulatorDisownMemory(bool disowns) {
   device.owner = disowns ? static_cast<void *>(&device.next) : &device;
 }
 
-int emulatorCountCopies() { return device.copies; }
+void emulatorSetCapturing(bool isCapturing) {
+  device.isCapturing = isCapturing;
+}
+
+int emulatorCountCalls(const char *function) { return device.calls[function]; }
 
 int emulatorCountResources() {
-  return device.references + device.pushes +
+  return device.references + device.pushes + device.graphs +
          static_cast<int>(device.loaded.size() + device.allocations.size());
 }
 
@@ -221,17 +276,62 @@ int cuFuncSetAttribute(Kernel *kernel, int, int sharedBytes) {
   });
 }
 
-int cuLaunchKernel(Kernel *kernel, int blocks, unsigned, unsigned,
+int cuLaunchKernel(Kernel *kernel, unsigned blocks, unsigned, unsigned,
                    unsigned threads, unsigned, unsigned, unsigned sharedBytes,
                    void *, void **parameters, void **) {
   return callInContext(__func__, [&] {
-    if (blocks <= 0 || threads != kernel->threads ||
-        sharedBytes > kernel->maxSharedBytes)
-      return InvalidValue;
-    auto lock = unlockMemory();
-    return report(launch(*kernel, blocks, sharedBytes, parameters),
-                  LaunchFailed);
+    Node node({kernel,
+               {blocks, 1, 1},
+               {threads, 1, 1},
+               sharedBytes,
+               parameters,
+               nullptr});
+    return run(node);
   });
+}
+
+int cuGraphCreate(Graph **graph, unsigned) {
+  return callInContext(__func__, [&] { *graph = createGraph({}); });
+}
+
+int cuGraphAddKernelNode(size_t *node, Graph *graph, const size_t *dependencies,
+                         size_t numDependencies,
+                         const KernelNodeParams *params) {
+  return callInContext(__func__, [&] {
+    if ((numDependencies == 1 ? dependencies[0] : 0) != graph->size())
+      return InvalidValue;
+    graph->emplace_back(*params);
+    *node = graph->size();
+    return Success;
+  });
+}
+
+int cuGraphInstantiate_v2(Graph **executable, Graph *graph, void **, char *,
+                          size_t) {
+  return callInContext(__func__, [&] { *executable = createGraph(*graph); });
+}
+
+int cuGraphExecKernelNodeSetParams(Graph *executable, size_t node,
+                                   const KernelNodeParams *params) {
+  return callInContext(__func__,
+                       [&] { executable->at(node - 1) = Node(*params); });
+}
+
+int cuGraphLaunch(Graph *executable, void *) {
+  return callInContext(__func__, [&] {
+    for (Node &node : *executable)
+      if (Result result = run(node))
+        return result;
+    return Success;
+  });
+}
+
+int cuGraphExecDestroy(Graph *executable) {
+  return callInContext(__func__, [&] { destroyGraph(executable); });
+}
+
+int cuGraphDestroy(Graph *graph) {
+  return callInContext(__func__, [&] { destroyGraph(graph); });
 }
 
 int cuMemAlloc_v2(char **address, size_t bytes) {
@@ -263,7 +363,6 @@ int cuMemcpyAsync(void *target, const void *source, size_t bytes, void *) {
   return callInContext(__func__, [&] {
     auto lock = unlockMemory();
     std::memcpy(target, source, bytes);
-    ++device.copies;
   });
 }
 
@@ -287,6 +386,10 @@ int cuPointerGetAttributes(unsigned count, const int *keys, void **results,
       else
         *static_cast<int *>(results[i]) = keys[i] == 2 && isOnDevice ? 2 : 0;
   });
+}
+
+int cuStreamIsCapturing(void *, int *status) {
+  return callInContext(__func__, [&] { *status = device.isCapturing; });
 }
 
 int cuStreamSynchronize(void *) {

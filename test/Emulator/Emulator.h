@@ -102,6 +102,7 @@ char *getSharedMemory();
 
 struct Kernel {
   void (*entry)(void **parameters) = nullptr;
+  std::vector<size_t> parameterBytes;
   unsigned threads = 0;
   unsigned maxSharedBytes = 48 << 10;
 };

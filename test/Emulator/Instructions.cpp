@@ -78,6 +78,14 @@ static Instruction convertFromFP8(const std::string &type) {
           }};
 }
 
+/// Keeps 10 bits of the fraction. Ties go away from zero.
+static void roundToTF32(Threads t) {
+  constexpr uint32_t kUnit = 1 << 13, kNaN = 0x7FFFFFFF;
+  uint64_t bits = t[0].operands[0];
+  t[0].results[0] =
+      (std::isnan(toFloat(bits)) ? kNaN : bits + kUnit / 2) & -kUnit;
+}
+
 //===----------------------------------------------------------------------===//
 // Moving data
 //===----------------------------------------------------------------------===//
@@ -90,6 +98,12 @@ static void shuffleButterfly(Threads warp) {
 static void shuffleFromLane(Threads warp) {
   for (Thread &thread : warp)
     thread.results[0] = warp[thread.operands[2]].operands[1];
+}
+
+static void voteForAll(Threads warp) {
+  bool all = llvm::all_of(warp, [](Thread &t) { return t.operands[1] & 1; });
+  for (Thread &thread : warp)
+    thread.results[0] = all;
 }
 
 /// The target holds poison until the copy lands.
@@ -209,6 +223,10 @@ llvm::Expected<Instruction> emulator::decode(StringRef text,
     return Instruction{kWarp, shuffleButterfly};
   if (is("shfl.sync.idx"))
     return Instruction{kWarp, shuffleFromLane};
+  if (is("vote.all.sync"))
+    return Instruction{kWarp, voteForAll};
+  if (is("f2tf32.rna$"))
+    return Instruction{1, roundToTF32};
   if (is("bar.warp.sync"))
     return Instruction{kWarp, nothing};
   if (is("setmaxnreg"))
@@ -225,6 +243,12 @@ llvm::Expected<Instruction> emulator::decode(StringRef text,
     return Instruction{1, waitForCopies};
   if (is("ldmatrix.sync.aligned.m8n8.x4.b16"))
     return Instruction{kWarp, loadMatrices};
+  // A prefetch has to name memory that exists.
+  if (is("prefetch.global.L2"))
+    return Instruction{1, [](Threads t) {
+                         t[0].results[0] =
+                             *toPointer<volatile uint8_t>(t[0].operands[0]);
+                       }};
   if (is("fence.proxy.async|fence.mbarrier.init"))
     return Instruction{1, nothing};
   if (is("mbarrier.init"))

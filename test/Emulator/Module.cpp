@@ -144,8 +144,11 @@ Expected<std::shared_ptr<Module>> Module::compile(llvm::StringRef text) {
        llvm::to_vector(llvm::make_pointer_range(*code))) {
     if (kernel->isDeclaration())
       continue;
-    module->kernels[kernel->getName()].threads =
-        kernel->getFnAttributeAsParsedInteger("nvvm.reqntid");
+    Kernel &facts = module->kernels[kernel->getName()];
+    facts.threads = kernel->getFnAttributeAsParsedInteger("nvvm.reqntid");
+    for (llvm::Type *type : kernel->getFunctionType()->params())
+      facts.parameterBytes.push_back(
+          code->getDataLayout().getTypeStoreSize(type));
     if (Error error = redirectInstructions(*kernel, module->instructions))
       return error;
     addEntry(*kernel);

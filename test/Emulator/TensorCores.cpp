@@ -114,6 +114,30 @@ static void multiplyInWarp(const Product &product, Threads warp) {
           });
 }
 
+/// m16n8k8, with the same operands. The manual does not say how the sum rounds;
+/// chips from Volta to Hopper round towards zero.
+static void multiplyTF32(Threads warp) {
+  auto getFloat = [&](int lane, int operand) -> double {
+    auto bits = static_cast<uint32_t>(warp[lane].operands[operand]);
+    if (operand < 6 && bits % (1 << 13) != 0)
+      warp[0].block->fault = "an operand of mma.sync is not TF32";
+    return llvm::bit_cast<float>(bits);
+  };
+  for (int lane = 0; lane < kWarpSize; ++lane) {
+    for (int i = 0; i < 4; ++i) {
+      int column = 2 * (lane % 4) + i % 2;
+      double sum = getFloat(lane, 6 + i);
+      for (int k = 0; k < 8; ++k)
+        sum += getFloat(lane / 4 * 4 + k % 4, i / 2 + 2 * (k / 4)) *
+               getFloat(4 * column + k % 4, 4 + k / 4);
+      auto rounded = static_cast<float>(sum);
+      if (std::isfinite(rounded) && std::abs(rounded) > std::abs(sum))
+        rounded = std::nextafter(rounded, 0.0f);
+      warp[lane].results[i] = llvm::bit_cast<uint32_t>(rounded);
+    }
+  }
+}
+
 //===----------------------------------------------------------------------===//
 // wgmma
 //===----------------------------------------------------------------------===//
@@ -247,6 +271,8 @@ std::optional<Instruction> emulator::decodeProduct(StringRef text,
     return Instruction{kWarpSize,
                        [=](Threads t) { multiplyInWarp(product, t); }};
   }
+  if (is("nvvm.mma.m16n8k8.row.col.tf32"))
+    return Instruction{kWarpSize, multiplyTF32};
   if (is("mma_async.sync.aligned.m64n([0-9]+)k32.[sf]32.([sue][0-9m]+).([sue]["
          "0-9m]+)")) {
     Product product(groups[2], groups[3], /*truncates=*/true);

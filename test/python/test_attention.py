@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from emulator import compile_for
 from support import VECTOR_TARGETS, VNNI_TARGETS, read_peak_memory, reset_peak_memory
 
 import quantopt
@@ -91,18 +92,44 @@ def test_forms(form, target):
         check(run, FORMS[form], draw(queries, keys))
 
 
-@each_vector_target
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_on_a_gpu(form):
+    model = load(FORMS[form], batch=1)
+    assert count_kernels(model, "sm_80") == 1
+    run = compile_for(model, "sm_80")
+    for queries, keys in [(1, 1), (3, 150), (16, 16), (17, 100), (70, 50)]:
+        check(run, FORMS[form], draw(queries, keys, batch=1))
+
+
+@pytest.mark.parametrize("target", [*VECTOR_TARGETS, VNNI_TARGETS[1], "sm_90"])
 @pytest.mark.parametrize(("queries", "depth", "channels"), [(1, 7, 20), (50, 5, 3), (40, 80, 136)])
 def test_static_and_odd_sizes(target, queries, depth, channels):
     inputs = draw(queries, 61, depth, channels, batch=1)
     model = quantopt.from_torch(Function(FORMS["window"]), inputs, check=False)
     assert count_kernels(model, target) == 1
-    check(model.compile(target), FORMS["window"], inputs)
+    check(compile_for(model, target), FORMS["window"], inputs)
 
 
+@pytest.mark.parametrize("target", ["host", "sm_80"])
+@pytest.mark.parametrize("queries", [3, 40])
+def test_probabilities_that_are_weighed(queries, target):
+    """ONNX's exporter replaces the NaN of a query without keys."""
+
+    def function(q, k, v):
+        weights = (q @ k.mT / 6).masked_fill(distances(q, k) > -2, -torch.inf).softmax(-1)
+        return torch.where(weights.isnan(), 0, weights) @ v
+
+    model = load(function, batch=1)
+    assert count_kernels(model, target) == 1
+    run = compile_for(model, target)
+    for keys in queries, 140:
+        check(run, function, draw(queries, keys, batch=1))
+
+
+@pytest.mark.parametrize("target", ["host", "sm_80"])
 @pytest.mark.parametrize("queries", [1, 40])
-def test_nan_and_large_scores(queries):
-    run = load(attend).compile()
+def test_nan_and_large_scores(queries, target):
+    run = compile_for(load(attend), target)
     q, k, v = draw(queries, 300)
     np.testing.assert_allclose(run(50 * q, k, v), attend(50 * q, k, v), atol=1e-3)
     k[0, 0, 200, 3] = np.nan
@@ -128,7 +155,7 @@ def compile_in_shorts(function, target, **sizes):
     model = quantopt.from_torch(module, example, dynamic_shapes=free, check=False)
     model = model.quantize(scheme="dynamic")
     assert "narrow" in str(model.transform(f"quantopt-select-kernels{{target={target}}}"))
-    run = model.compile(target)
+    run = compile_for(model, target)
     return lambda *inputs: run(*inputs, function(*(x.double() for x in inputs)).float())
 
 
@@ -155,6 +182,11 @@ def test_16_bit_sums_cannot_overflow(target, depth, channels):
     for gain in 1e-12, 1e12:
         assert np.abs(measure(q * gain, k / gain, v * gain)).max() < 2e-3 * gain
     assert not measure(0 * q, 0 * k, 0 * v).any()
+
+
+def test_narrow_products_on_a_gpu():
+    errors = np.abs(compile_in_shorts(FORMS["causal"], "sm_80")(*draw(40, 70)))
+    assert 1e-5 < errors.max() < 3e-3
 
 
 def test_a_sink_leaves_the_other_keys_their_weight():

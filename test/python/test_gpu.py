@@ -23,7 +23,7 @@ rng = np.random.default_rng(0)
 
 
 def small_layer(rows=3):
-    x = rng.standard_normal((rows, 32), np.float32)
+    x = rng.standard_normal((rows or 3, 32), np.float32)
     return quantopt.parse(linear(rng.standard_normal((32, 8)), rows=rows)).quantize([x]), x
 
 
@@ -136,6 +136,63 @@ def test_sizes_change_between_calls():
         np.testing.assert_array_equal(on_gpu(x[:rows]), on_cpu(x[:rows]))
 
 
+def count_launches(call):
+    """Gives the single launches, those of graphs, and the nodes that were updated."""
+    names = [b"cuLaunchKernel", b"cuGraphLaunch", b"cuGraphExecKernelNodeSetParams"]
+    before = np.array(list(map(driver().emulatorCountCalls, names)))
+    call()
+    return tuple(list(map(driver().emulatorCountCalls, names)) - before)
+
+
+def test_repeated_calls_replay_as_a_graph():
+    images = rng.random((4, 1, 28, 28), np.float32)
+    model = quantopt.load(ROOT / "examples/fashion_mnist/model.mlir").quantize([images])
+    on_gpu, on_cpu = compile_for(model, "sm_80"), model.compile("reference")
+
+    def count(batch):
+        x = rng.random((batch, 1, 28, 28), np.float32)
+        return count_launches(lambda: np.testing.assert_array_equal(on_gpu(x), on_cpu(x)))
+
+    kernels = count(2)[0]
+    assert kernels > 4 and count(2) == (kernels, 0, 0)
+    # The check for NaN stays by itself, as the host waits for its answer.
+    assert count(2) == count(2) == (1, 1, 0)
+    assert count(1) == (1, 1, kernels - 1) and count(1) == (1, 1, 0)
+    driver().emulatorSetCapturing(True)
+    try:
+        assert count(2) == (kernels, 0, 0)
+    finally:
+        driver().emulatorSetCapturing(False)
+    assert count(2) == (1, 1, kernels - 1)
+    # These two allocate between their launches, and launch nothing.
+    for batch in (4, 0, 4, 4, 1):
+        count(batch)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "shape"),
+    [
+        ("Linear", (2001, 70), (130, 2001)),
+        ("Linear", (5, 3), (1, 5)),
+        ("Conv2d", (3, 40, 5, 2, 2), (2, 3, 19, 17)),
+        ("Conv2d", (12, 18, 3, 1, 2, 2, 3), (1, 12, 9, 9)),
+        ("Conv2d", (24, 24, 3, 2, 1, 1, 24), (2, 24, 13, 13)),
+        ("Conv1d", (7, 7, 9, 1, 3, 2, 7), (2, 7, 13)),
+        ("Conv3d", (6, 6, (2, 3, 4), 1, 0, (2, 1, 1), 6), (1, 6, 4, 5, 9)),
+    ],
+    ids=str,
+)
+def test_float_layers(name, arguments, shape):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    layer, x = getattr(torch.nn, name)(*arguments).requires_grad_(False), torch.rand(shape)
+    # Sums of one sign would show the rounding of the tensor cores.
+    layer.weight.abs_()
+    model = quantopt.from_torch(layer, (x,), check=False)
+    assert "packed" in str(model.transform("quantopt-select-kernels{target=sm_90}"))
+    actual = compile_for(model, "sm_90")(x)
+    np.testing.assert_allclose(actual, layer.double()(x.double()), rtol=2e-6, atol=1e-6)
+
+
 def test_calibration_counts_the_same():
     x = np.float32(rng.standard_normal((2, 700, 16)) ** 3 * (rng.random((2, 700, 16)) < 0.5))
     x[0, 0, :4] = [np.inf, -np.inf, -0.0, 1e-44]
@@ -206,13 +263,13 @@ def test_emulator_refuses_sums_that_are_written_after_the_fence(capfd):
 
 
 def test_each_driver_call_is_checked():
-    model, x = small_layer()
+    model, x = small_layer(rows=None)
     expected = model.compile("reference")(x)
     runtime = (ROOT / "lib/Runtime/GPU/Driver.h").read_text()
     # The others do not come up in a call that copies no table and finds no context.
-    unused = "GetErrorString|Pop|Free|Unload|Release|Memset|CtxGetDevice"
+    unused = "GetErrorString|Pop|Free|Destroy|Unload|Release|Memset|CtxGetDevice"
     names = [n for n in re.findall(r"int (cu\w+)", runtime) if not re.search(unused, n)]
-    assert len(names) == 15
+    assert len(names) == 21
     prepare(model, "sm_80")
     gc.collect()
     resources = driver().emulatorCountResources()
@@ -221,10 +278,12 @@ def test_each_driver_call_is_checked():
         driver().emulatorFail(name.encode())
         try:
             with pytest.raises(quantopt.Error, match=rf"failed in {name}: emulated failure \(999"):
-                run(x)
+                for rows in (3, 3, 3, 2):
+                    run(x[:rows])
         finally:
             driver().emulatorFail(b"")
-        np.testing.assert_array_equal(run(x), expected)
+        for rows in (2, 3, 3):
+            np.testing.assert_array_equal(run(x[:rows]), expected[:rows])
     del run
     gc.collect()
     assert driver().emulatorCountResources() == resources
@@ -246,9 +305,9 @@ def test_library_uses_device_buffers_in_place(tmp_path):
     for offset, copies in [(0, None), (0, 1), (4, 3)]:
         source, result = pointer(memory.value + offset), pointer(memory.value + 2048 + offset)
         cuda.cuMemcpyAsync(source, x.ctypes, ctypes.c_size_t(x.nbytes), None)
-        before = cuda.emulatorCountCopies()
+        before = cuda.emulatorCountCalls(b"cuMemcpyAsync")
         assert library.m_main(context, source, result) == 0
-        assert copies in (None, cuda.emulatorCountCopies() - before)
+        assert copies in (None, cuda.emulatorCountCalls(b"cuMemcpyAsync") - before)
         cuda.cuMemcpyAsync(y.ctypes, result, ctypes.c_size_t(y.nbytes), None)
         np.testing.assert_array_equal(y, model.compile("reference")(x))
     cuda.emulatorDisownMemory(True)
@@ -282,6 +341,9 @@ def test_kernels_assemble_without_spills(tmp_path):
 
     large = [*timed_cases.make_casts(1), *timed_cases.make_products(4096)]
     large.append(cases.convolution(28, [3, 3, 256, 256], batch=64))
+    large += [cases.fp8_layer(2100, 700, 1000), cases.float_layer(2100, 512, 1000)]
+    large.append(cases.grouped_layer(16, 4096, 64, "i4", 128))
+    large.append(timed_cases.model_case("", "attention", ("attention",), [[1, 2, 2048, 128]] * 3))
     for case, target in product([*cases.make_checks(), *large], GPU_TARGETS):
         case.model.export(tmp_path / "m.ptx", target)
         text = (tmp_path / "m.ptx").read_text()

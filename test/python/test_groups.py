@@ -237,6 +237,40 @@ def test_layers_are_exact(case, target):
     assert case[4] or run(x[:0]).shape == (0, case[2])
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("i4", 608, 70, 32, None, False),
+        ("u4", 416, 33, 128, None, True),
+        ("i2", 200, 5, 128, 9, False),
+        ("u3", 120, 17, 24, None, True),
+        ("i5", 192, 17, 64, 1, False),
+        ("i6", 616, 9, 1000, None, False),
+        ("u7", 8, 8, 16, 70, False),
+        ("i8", 96, 24, 48, 33, True),
+        ("u8", 72, 9, 8, 5, False),
+        ("nf4", 136, 20, 64, 17, False),
+        ("e2m1", 304, 40, 16, 8, True),
+    ],
+    ids=lambda case: case[0],
+)
+def test_groups_on_the_tensor_cores_are_exact(case):
+    model, compute = make_grouped_layer(*case)
+    assert "mma.m16n8k32" in str(model.transform("quantopt-lower-to-gpu{target=sm_90 ptx=false}"))
+    run = compile_for(model, "sm_90")
+    for rows in [case[4]] if case[4] else [1, 8, 9, 64, 65]:
+        x = normal(rows, case[1], seed=rows)
+        x[0] = -1
+        np.testing.assert_array_equal(run(x), compute(x))
+
+
+@pytest.mark.parametrize(("packed_for", "target"), [("sm_90", "host"), ("avx512-vnni", "sm_80")])
+def test_groups_packed_for_another_target_are_exact(packed_for, target):
+    model, compute = make_grouped_layer("u5", 96, 70, 32, 3, True)
+    packed, x = model.transform(f"quantopt-pack{{target={packed_for}}}"), normal(3, 96)
+    np.testing.assert_array_equal(compile_for(packed, target)(x), compute(x))
+
+
 @pytest.mark.parametrize("case", LAYERS, ids=lambda case: case[0])
 @pytest.mark.parametrize("target", [*ARM_TARGETS[1:], "x86-64"])
 def test_exported_layers_are_exact(case, target):

@@ -1,4 +1,4 @@
-"""Seeded decoders, whose attention and caches every CPU target must run as `reference` does.
+"""Seeded decoders, whose attention and caches every target must run as `reference` does.
 
 One runs for every ten of `QUANTOPT_GRAPHS`.
 """
@@ -7,6 +7,7 @@ import os
 
 import numpy as np
 import pytest
+from emulator import compile_for
 from support import VECTOR_TARGETS, VNNI_TARGETS, relative_error
 
 import quantopt
@@ -50,8 +51,8 @@ def test_pieces_through_a_cache(seed, tmp_path):
     # The last piece fills the cache.
     model = quantopt.from_transformers(source, sum(lengths), cache=cache, check=False)
     exact = source(tokens).logits.numpy()
-    for target in (*VECTOR_TARGETS, VNNI_TARGETS[seed % 2]):
-        run = model.compile(target, 1 + seed % 2)
+    for target in (*VECTOR_TARGETS, VNNI_TARGETS[seed % 2], "sm_80"):
+        run = compile_for(model, target, 1 + seed % 2)
         assert relative_error(feed(run, pieces), exact) < TOLERANCES[cache]
         with pytest.raises(quantopt.Error, match="full"):
             run(pieces[0])
@@ -64,6 +65,7 @@ def test_pieces_through_a_cache(seed, tmp_path):
     library = quantopt.load_compiled(tmp_path / "m.so")
     for run in (
         quantized.compile(pick(*VECTOR_TARGETS)),
+        compile_for(quantized, "sm_90"),
         lambda tokens, positions: library(tokens.numpy(), np.array(positions)),
     ):
         assert relative_error(feed(run, pieces), expected) < relative_error(expected, exact)

@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from emulator import compile_for
 from guarded import ARM_TARGETS, check_guarded
 from support import VECTOR_TARGETS, VNNI_TARGETS, may_miss_budget
 from torch_support import Function
@@ -43,7 +44,7 @@ def compare(function, shape, is_dynamic, targets):
     sizes = [{0: FREE, 1: FREE}] if is_dynamic else None
     example = (torch.zeros(shape),)
     model = quantopt.from_torch(Function(function), example, dynamic_shapes=sizes, check=False)
-    runs = [model.compile(target, 2) for target in targets]
+    runs = [compile_for(model, target, 2) for target in targets]
     for own in [shape, (1, 1, shape[-1]), (3, 301, shape[-1])] if is_dynamic else [shape]:
         x = np.random.default_rng(0).standard_normal(own, np.float32)
         expected = function(torch.from_numpy(x).double())
@@ -71,10 +72,56 @@ FORMS = {
 @pytest.mark.parametrize("is_dynamic", [False, True])
 @pytest.mark.parametrize("form", FORMS)
 def test_forms(form, is_dynamic):
-    model = compare(FORMS[form], (2, 5, 96), is_dynamic, [*VECTOR_TARGETS, VNNI_TARGETS[1]])
+    model = compare(
+        FORMS[form], (2, 5, 96), is_dynamic, [*VECTOR_TARGETS, VNNI_TARGETS[1], "sm_80"]
+    )
     outside = [line for line in select(model).splitlines() if line.startswith("    %")]
     assert sum("quantopt.rows" in line for line in outside) == 1
     assert not any('"reduction"' in line or "tensor.concat" in line for line in outside)
+
+
+@pytest.mark.parametrize("columns", [8, 264, 4096, 20000, 40000])
+def test_long_rows_on_a_gpu(columns):
+    """Teams go from one thread to a block, and the longest rows do not fit in shared memory."""
+    compare(
+        lambda x: F.rms_norm(x.softmax(-1), (columns,), eps=0), (1, 3, columns), False, ["sm_89"]
+    )
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_rows_that_are_not_aligned_on_a_gpu(is_dynamic):
+    def function(x):
+        return torch.cat([x[..., :3], x[..., 8:40].softmax(-1)], -1), x[..., :16].softmax(-1)
+
+    compare(function, (2, 5, 43), is_dynamic, ["sm_80"])
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64, torch.int8])
+def test_reductions_of_any_width_on_a_gpu(dtype):
+    def function(x):
+        return x - x.amax(-1, keepdim=True), x[:, 1:].amin(-1)
+
+    x = (torch.rand(3, 1024, dtype=torch.float64) * 100 * 2 ** (5 * dtype.itemsize - 5)).to(dtype)
+    run = compile_for(quantopt.from_torch(Function(function), (x,), check=False), "sm_80")
+    for actual, expected in zip(run(x), function(x), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize(("block", "columns"), [(2, 6), (4, 24), (64, 192), (256, 2560)])
+def test_rotations_on_a_gpu(block, columns):
+    t, codes, scales = f"tensor<?x{columns}xf32>", f"tensor<?x{columns}xi8>", "tensor<?x1xf32>"
+    model = quantopt.parse(f"""
+        func.func @main(%x: {t}, %y: {t}) -> ({t}, {codes}, {scales}) {{
+          %alone = quantopt.rotate %x block {block} : {t}
+          %fused = quantopt.rotate %y block {block} : {t}
+          %codes, %scales = quantopt.encode %fused <i8 in [-127, 127], axes = [0], scale = f32>
+              : {t} to {codes}, {scales}
+          return %alone, %codes, %scales : {t}, {codes}, {scales}
+        }}""")
+    inputs = np.random.default_rng(0).standard_normal((2, 5, columns), np.float32)
+    results = compile_for(model, "sm_80")(*inputs)
+    for actual, expected in zip(results, model.compile("reference")(*inputs), strict=True):
+        np.testing.assert_array_equal(actual, expected)
 
 
 def write_program(seed):
@@ -115,7 +162,7 @@ def write_program(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_programs(seed):
     shape = (2, 3, [8, 40, 64, 128][seed % 4])
-    targets = [VECTOR_TARGETS[seed % len(VECTOR_TARGETS)], VNNI_TARGETS[1]]
+    targets = [VECTOR_TARGETS[seed % len(VECTOR_TARGETS)], VNNI_TARGETS[1], "sm_80"]
     compare(write_program(seed), shape, seed % 3 > 0, targets)
 
 

@@ -166,7 +166,7 @@ def FormAttentionPass : Pass<"quantopt-form-attention", "ModuleOp"> {
 
     Heads have a static size from 2 to 512, and each product is of `f32` or of
     bytes. Attention whose probabilities are also a result stays as it is, and so
-    does all attention on a GPU.
+    does attention with a product of bytes on a GPU.
   }];
   let options = [
     TargetOption
@@ -183,8 +183,9 @@ def FuseRowsPass : Pass<"quantopt-fuse-rows", "ModuleOp"> {
     concatenations along the row. That covers a normalization, a softmax and a
     rotary embedding, however a front end has cut them into ops.
 
-    A row has a static length, which is a multiple of 8 and at most 65,536. The
-    pass does nothing for a GPU.
+    A row has a static length, which is a multiple of 8 and at most 65,536. A
+    kernel takes in only as many ops as it has room for their rows: 768 KB of stack
+    on a CPU, and 96 KB of shared memory on a GPU.
   }];
   let options = [
     TargetOption

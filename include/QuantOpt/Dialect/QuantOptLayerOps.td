@@ -250,7 +250,7 @@ def QuantOpt_AttentionOp : QuantOpt_Op<"attention", [
     A product whose operands have encodings is an exact `i32` sum of their codes
     less their zero points. Otherwise its operands are converted to `f32`, and
     multiplied by their `key_scales` or `value_scales`. With `narrow`, the kernel
-    may round those floats to 16 bits, with a scale for each row.
+    may round those floats to 16 bits with a scale for each row, or to TF32.
 
     ```mlir
     %y = quantopt.attention "self" %q, %k, %v sizes(%m, %n) {depth = 64, maps = [

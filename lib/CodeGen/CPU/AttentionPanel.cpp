@@ -13,12 +13,12 @@
 
 using namespace mlir;
 using namespace mlir::quantopt;
-using cpu::AttentionFrame;
 using cpu::AttentionPanel;
+using cpu::AttentionTasks;
 
 using Values = Emitter::Values;
 
-AttentionPanel::AttentionPanel(AttentionFrame &frame,
+AttentionPanel::AttentionPanel(AttentionTasks &frame,
                                const AttentionFrame::Batch &batch)
     : e(frame.e), frame(frame), batch(batch), f32(e.getF32Type()),
       word(e.getI32Type()), lanes(frame.lanes), width(kVectors * lanes),
@@ -124,7 +124,7 @@ Value AttentionPanel::score(Value products, Value key) {
   return frame.score(products, numbers, key, extras, width);
 }
 
-AttentionFrame::Range AttentionPanel::findOpenKeys() {
+AttentionTasks::Range AttentionPanel::findOpenKeys() {
   Type sum = frame.op.getScore().getArgument(AttentionOp::Sum).getType();
   Value zeros =
       arith::ConstantOp::create(e, e.getZeroAttr(VectorType::get(width, sum)));

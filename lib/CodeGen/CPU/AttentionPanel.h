@@ -18,7 +18,7 @@
 // All buffers belong to the task, and hold 32-bit *words*: a float, or as many
 // codes as an instruction multiplies in one lane.
 
-#include "AttentionFrame.h"
+#include "AttentionTasks.h"
 
 namespace mlir::quantopt::cpu {
 
@@ -36,7 +36,7 @@ public:
   static constexpr int64_t kRowsAhead = 8;
 
 protected:
-  AttentionPanel(AttentionFrame &frame, const AttentionFrame::Batch &batch);
+  AttentionPanel(AttentionTasks &frame, const AttentionFrame::Batch &batch);
 
   /// Makes the queries from `first` on the panel.
   void selectQueries(Value first);
@@ -61,13 +61,13 @@ protected:
                   Value panel, Value numSteps, ValueRange rows,
                   Value stepStride);
   Value score(Value products, Value key);
-  AttentionFrame::Range findOpenKeys();
+  AttentionTasks::Range findOpenKeys();
   /// Writes the results of the panel, which `sums` has by channel, by way of
   /// the buffer `staged`.
   void storeRows(Value sums, Value staged);
 
   Emitter &e;
-  AttentionFrame &frame;
+  AttentionTasks &frame;
   const AttentionFrame::Batch &batch;
   Type f32, word;
   int64_t lanes, width, tileRows;

@@ -8,7 +8,7 @@
 // keys and the values where they lie, a block at a time. It keeps the largest
 // score so far, and scales its sums down whenever that rises.
 
-#include "AttentionFrame.h"
+#include "AttentionTasks.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -17,7 +17,7 @@
 
 using namespace mlir;
 using namespace mlir::quantopt;
-using cpu::AttentionFrame;
+using cpu::AttentionTasks;
 
 using Values = Emitter::Values;
 
@@ -30,7 +30,7 @@ namespace {
 
 class QueryKernel {
 public:
-  QueryKernel(AttentionFrame &frame, const AttentionFrame::Batch &batch,
+  QueryKernel(AttentionTasks &frame, const AttentionFrame::Batch &batch,
               Value query)
       : e(frame.e), frame(frame), batch(batch), query(query),
         f32(e.getF32Type()), lanes(frame.lanes),
@@ -45,7 +45,7 @@ private:
   Value addValues(Value sums, Value first, Value count);
 
   Emitter &e;
-  AttentionFrame &frame;
+  AttentionTasks &frame;
   const AttentionFrame::Batch &batch;
   Value query;
   Type f32;
@@ -175,7 +175,7 @@ void QueryKernel::emit() {
           e.advance(batch.result, f32, e.mul(query, channels)));
 }
 
-void cpu::emitAttentionRows(AttentionFrame &frame) {
+void cpu::emitAttentionRows(AttentionTasks &frame) {
   frame.forEachTask(frame.numQueries,
                     [&](const AttentionFrame::Batch &batch, Value query) {
                       QueryKernel(frame, batch, query).emit();

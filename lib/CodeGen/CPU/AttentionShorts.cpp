@@ -20,7 +20,7 @@
 
 using namespace mlir;
 using namespace mlir::quantopt;
-using cpu::AttentionFrame;
+using cpu::AttentionTasks;
 
 using Values = Emitter::Values;
 using Rows = AttentionFrame::Rows;
@@ -37,7 +37,7 @@ namespace {
 
 class ShortKernel : cpu::AttentionPanel {
 public:
-  ShortKernel(AttentionFrame &frame, const AttentionFrame::Batch &batch,
+  ShortKernel(AttentionTasks &frame, const AttentionFrame::Batch &batch,
               Value firstQuery);
   void emit();
 
@@ -62,7 +62,7 @@ private:
   std::pair<Value, Value> getFactorAndScale(Value size);
   Value roundRow(const Rows &rows, Value row, Value scaleAddress);
   void stageRow(const Rows &rows, Value row, Value address, Value scaleAddress);
-  AttentionFrame::Range startPanel();
+  AttentionTasks::Range startPanel();
   void stageChunk(Value first, Value count);
   void multiplyKeys(Value begin, Value end);
   void addValues(Value begin, Value end, Value decay, Value mass);
@@ -83,7 +83,7 @@ private:
 
 } // namespace
 
-ShortKernel::ShortKernel(AttentionFrame &frame,
+ShortKernel::ShortKernel(AttentionTasks &frame,
                          const AttentionFrame::Batch &batch, Value firstQuery)
     : AttentionPanel(frame, batch), firstQuery(firstQuery),
       instruction(frame.target.selectInstruction(word, 16)),
@@ -148,7 +148,7 @@ void ShortKernel::stageRow(const Rows &rows, Value row, Value address,
 }
 
 /// The queries past the end repeat the last.
-AttentionFrame::Range ShortKernel::startPanel() {
+AttentionTasks::Range ShortKernel::startPanel() {
   e.loop(e.index(0), e.index(width), 1, [&](Value number) {
     stageRow(batch.queries, clampQuery(number),
              locate(scores, number, rowWords),
@@ -160,7 +160,7 @@ AttentionFrame::Range ShortKernel::startPanel() {
   e.loop(e.index(0), e.index(batch.values.channels), 1, [&](Value channel) {
     e.store(frame.constant(0, width), locate(getSums(), channel));
   });
-  AttentionFrame::Range open = findOpenKeys();
+  AttentionTasks::Range open = findOpenKeys();
   e.store(open.begin, getRow(Begin));
   e.store(open.end, getRow(End));
   return open;
@@ -304,7 +304,7 @@ void ShortKernel::emit() {
   });
 }
 
-void cpu::emitAttentionShorts(AttentionFrame &frame) {
+void cpu::emitAttentionShorts(AttentionTasks &frame) {
   frame.forEachBlock(kTaskQueries,
                      [&](const AttentionFrame::Batch &batch, Value firstQuery) {
                        ShortKernel(frame, batch, firstQuery).emit();

@@ -18,7 +18,7 @@
 
 using namespace mlir;
 using namespace mlir::quantopt;
-using cpu::AttentionFrame;
+using cpu::AttentionTasks;
 
 using Values = Emitter::Values;
 using Rows = AttentionFrame::Rows;
@@ -32,7 +32,7 @@ namespace {
 
 class TileKernel : cpu::AttentionPanel {
 public:
-  TileKernel(AttentionFrame &frame, const AttentionFrame::Batch &batch);
+  TileKernel(AttentionTasks &frame, const AttentionFrame::Batch &batch);
   void emit(Value firstQuery);
 
 private:
@@ -75,7 +75,7 @@ private:
 
 } // namespace
 
-TileKernel::TileKernel(AttentionFrame &frame,
+TileKernel::TileKernel(AttentionTasks &frame,
                        const AttentionFrame::Batch &batch)
     : AttentionPanel(frame, batch),
       scoring(chooseInstruction(batch.keys.params)),
@@ -352,7 +352,7 @@ void TileKernel::emit(Value firstQuery) {
   Value zeros = e.splat(arith::ConstantIntOp::create(e, 0, 32), width);
   e.loop(e.index(0), e.index(batch.values.channels), 1,
          [&](Value channel) { e.store(zeros, locate(sums, channel)); });
-  AttentionFrame::Range keys = findOpenKeys();
+  AttentionTasks::Range keys = findOpenKeys();
 
   Value passes = e.index(1);
   if (rounds)
@@ -375,7 +375,7 @@ void TileKernel::emit(Value firstQuery) {
   storeResults(last[1], last[2]);
 }
 
-void cpu::emitAttentionTiles(AttentionFrame &frame) {
+void cpu::emitAttentionTiles(AttentionTasks &frame) {
   frame.forEachBlock(AttentionPanel::kVectors * frame.lanes,
                      [&](const AttentionFrame::Batch &batch, Value firstQuery) {
                        TileKernel(frame, batch).emit(firstQuery);

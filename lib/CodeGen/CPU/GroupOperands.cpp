@@ -12,8 +12,6 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
-#include <numeric>
-
 using namespace mlir;
 using namespace mlir::quantopt;
 
@@ -93,12 +91,6 @@ Value WeightDecoder::decode(Value bundle, int64_t step, int64_t column) {
 //===----------------------------------------------------------------------===//
 // StagedInput
 //===----------------------------------------------------------------------===//
-
-int64_t StagedInput::getWindow() const {
-  int64_t lead =
-      getNumGroups() == 1 ? 0 : granule - std::gcd(groupSize, granule);
-  return llvm::divideCeilSigned(groupSize + lead, granule) * granule;
-}
 
 void StagedInput::allocate(Emitter &e, Value numRows, bool hasScales) {
   Value windows =

@@ -7,15 +7,11 @@
 #ifndef QUANTOPT_LIB_CODEGEN_CPU_GROUPOPERANDS_H
 #define QUANTOPT_LIB_CODEGEN_CPU_GROUPOPERANDS_H
 
-#include "Emit/Emitter.h"
+#include "Emit/GroupedFrame.h"
 #include "Pairing.h"
 #include "QuantOpt/CodeGen/Target.h"
-#include "QuantOpt/Numerics/BitPlanes.h"
-#include "QuantOpt/Numerics/BlockFormat.h"
 
 namespace mlir::quantopt {
-
-inline constexpr int64_t kStep = BitPlanes::kStep, kBundle = BitPlanes::kBundle;
 
 /// Turns packed weights into registers for a dot instruction, which takes them
 /// as their levels less the lowest one.
@@ -55,12 +51,8 @@ private:
 /// A copy of the input, laid out for tiles of some height:
 ///
 ///   [tile][group][step][row][4 channels]
-///
-/// A group's *window* is the whole granules of channels that it touches, with
-/// zeros for those outside it. So groups of any size take the same code.
-struct StagedInput {
+struct StagedInput : Grouping {
   int64_t tileRows, granule;
-  int64_t depth, groupSize;
   DotInstruction instruction;
   /// The sums are negated and multiplied by this, which saves the tiles doing
   /// so.
@@ -71,10 +63,7 @@ struct StagedInput {
   /// unless it is null, its scale.
   Value codes = {}, sums = {}, scales = {};
 
-  int64_t getNumGroups() const {
-    return llvm::divideCeilSigned(depth, groupSize);
-  }
-  int64_t getWindow() const;
+  int64_t getWindow() const { return Grouping::getWindow(granule); }
   /// The first channel of a group's window.
   Value getWindowStart(Emitter &e, Value group) const {
     return e.mul(e.div(e.mul(group, groupSize), granule), granule);

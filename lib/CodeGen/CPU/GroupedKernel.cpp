@@ -14,10 +14,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "DotProduct.h"
-#include "Emit/LayerFrame.h"
 #include "GroupOperands.h"
 #include "Kernels.h"
-#include "QuantOpt/Conversion/BlockCodec.h"
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -46,7 +44,7 @@ static constexpr int64_t kShortBodySteps = 2;
 
 namespace {
 
-class GroupedKernel : LayerFrame {
+class GroupedKernel : GroupedFrame {
 public:
   GroupedKernel(Emitter &e, MatmulOp layer, const Target &target,
                 const cpu::Strategy &strategy);
@@ -94,36 +92,21 @@ private:
   const Target &target;
   DotInstruction instruction;
   bool isPaired;
-  BlockFormat format;
   WeightDecoder decoder;
-  int64_t depth, groupSize, lanes, vectors, bandPanels, pitch;
-  bool isPerRow;
-  Value inputScales;
-  /// The scales of the weights, and any zero points.
-  SmallVector<View> tables;
+  int64_t lanes, vectors, bandPanels, pitch;
 };
 
 } // namespace
 
 GroupedKernel::GroupedKernel(Emitter &e, MatmulOp op, const Target &target,
                              const cpu::Strategy &strategy)
-    : LayerFrame(e, op), target(target), instruction(strategy.instruction),
+    : GroupedFrame(e, op), target(target), instruction(strategy.instruction),
       isPaired(strategy.isPaired),
-      format(op.getWeightParamsAttr().getBlockFormat()),
       decoder(e, target, instruction, format, layout.getWidth()),
-      depth(op.getWeightMatrixShape()[0]),
-      groupSize(std::min(depth, op.getWeightParamsAttr().getBlockShape(
-                                    op.getWeightMatrixShape())[0])),
       lanes(decoder.getLanes()), vectors(layout.getWidth() / lanes),
       bandPanels(std::lcm(layout.getWidth(), cpu::kMinBandColumns) /
                  layout.getWidth()),
-      pitch(bandPanels * layout.getWidth()),
-      isPerRow(
-          cast<ShapedType>(op.getScales()[0].getType()).getShape().back() == 1),
-      inputScales(e.getView(e.getBuffer(op.getScales()[0])).pointer) {
-  for (Value tensor : op.getScales().drop_front())
-    tables.push_back(e.getView(e.getBuffer(tensor)));
-}
+      pitch(bandPanels * layout.getWidth()) {}
 
 /// How many steps a saturating instruction can add up in 16 bits.
 int64_t GroupedKernel::getRunSteps() const {
@@ -311,15 +294,9 @@ void GroupedKernel::emitTile(const StagedInput &staged, const Panel &panel,
       return e.load(address, type, lanes);
     };
     Values scales;
-    for (int64_t vector = 0; vector < vectors; ++vector) {
-      Value scale = BlockCodec(e, e.getLoc(), format)
-                        .decodeScale(loadTable(panel.scales,
-                                               tables[0].elementType, vector));
-      scales.push_back(e.createOrFold<arith::MulFOp>(
-          scale, e.splat(arith::ConstantOp::create(
-                             e, e.getF32FloatAttr(format.getUnit())),
-                         lanes)));
-    }
+    for (int64_t vector = 0; vector < vectors; ++vector)
+      scales.push_back(decodeScales(
+          loadTable(panel.scales, tables[0].elementType, vector), lanes));
     for (int64_t row = 0; row < staged.tileRows; ++row) {
       for (int64_t vector = 0; vector < vectors; ++vector) {
         Value sum = sums[row * vectors + vector];
@@ -350,16 +327,10 @@ void GroupedKernel::emitEpilogue(Value totals, Value rowBegin, Value rowEnd,
     e.forEachVector(
         begin, end, groupColumns, target.getLoopLanes(),
         [&](Value column, int64_t count) {
-          Values indices = getIndices({{}, e.index(0)}, row, column);
           Value offset =
               e.add(e.mul(e.sub(row, rowBegin), pitch), e.sub(column, begin));
-          Value values = e.load(e.advance(totals, f32, offset), f32, count);
-          if (isPerRow)
-            values = arith::MulFOp::create(
-                e, values,
-                e.splat(e.load(e.advance(inputScales, f32, row), f32, 1),
-                        count));
-          finish(values, loadEpilogueInputs(indices, count), indices, count);
+          finishTotals(e.load(e.advance(totals, f32, offset), f32, count), row,
+                       column, count);
         });
   });
 }
@@ -426,10 +397,12 @@ void GroupedKernel::emitChoice(ArrayRef<Tiling> tilings) {
 void GroupedKernel::emit() {
   // Beside the sums: the weights, an input, a product and two constants.
   int64_t spare = target.numVectorRegisters - vectors - 4;
-  StagedInput single{
-      1,           kBundle,
-      depth,       groupSize,
-      instruction, format.hasZeroPoints() ? 1 : -format.getLevelRange().first},
+  StagedInput single{{depth, groupSize},
+                     1,
+                     kBundle,
+                     instruction,
+                     format.hasZeroPoints() ? 1
+                                            : -format.getLevelRange().first},
       few = single, many = single;
   many.tileRows = std::clamp<int64_t>(spare / vectors, 2, kMaxGroupedRows);
   few.tileRows = std::min(many.tileRows,

@@ -35,9 +35,6 @@ void emitBlockCast(BlockCastOpInterface op, const Target &target);
 /// Fails, and leaves the op, if `LoopNest::plan` does.
 LogicalResult emitLoops(linalg::LinalgOp op, const Target &target);
 
-/// Rotates each `block` lanes of a vector.
-Value rotateBlocks(Emitter &e, Value values, int64_t block);
-
 } // namespace mlir::quantopt::cpu
 
 #endif // QUANTOPT_LIB_CODEGEN_CPU_KERNELS_H

@@ -24,14 +24,14 @@ public:
 
   /// Sees all layers, before any is emitted.
   virtual void prepareLayers(ArrayRef<LayerOpInterface> layers) {}
-  /// These two replace an op on tensors with a kernel. The layer is packed, and
+  /// These replace an op on tensors with a kernel. The layer is packed, and
   /// its input staged.
   virtual void emitLayer(LayerOpInterface layer) = 0;
   virtual void emitBlockCast(BlockCastOpInterface op) = 0;
-  /// Selection leaves these ops only to a back end that overrides them.
-  virtual void emitAttention(AttentionOp op) {}
-  virtual void emitRows(RowsOp op) {}
-  virtual void emitRotation(RotateOp op) {}
+  virtual void emitAttention(AttentionOp op) = 0;
+  virtual void emitRows(RowsOp op) = 0;
+  virtual void emitRotation(RotateOp op) = 0;
+  /// Selection leaves this op only to a back end that overrides it.
   virtual void emitGuess(GuessScalesOp op) {}
 
   /// Follows the last of those.

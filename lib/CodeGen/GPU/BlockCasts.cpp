@@ -11,8 +11,8 @@
 // back to the last vector of its block, and repeats another thread's work.
 
 #include "Emit/BlockFrame.h"
-#include "KernelEmitter.h"
 #include "Kernels.h"
+#include "Team.h"
 
 #include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -21,6 +21,7 @@
 using namespace mlir;
 using namespace mlir::quantopt;
 
+using gpu_kernels::Team;
 using Values = Emitter::Values;
 
 /// Enough to hide the memory's latency, and to share the cost of the scale.
@@ -47,7 +48,6 @@ private:
   /// Returns a function that gives this thread's vectors of `view`. They are
   /// loaded now, and so all at once, if they fit in registers.
   std::function<Value(Value)> read(const View &view);
-  Value reduceInTeam(Value largest);
   Type getFP8Type();
   Value encode(Value values);
   Value decode(Value bytes);
@@ -58,12 +58,11 @@ private:
   KernelVariant variant;
   bool convertsNatively;
   Lanes lanes;
-  int64_t teamSize = 0;
+  Team *team = nullptr;
   /// The size of a block in vectors.
   Values extents;
-  /// The block, and the thread's place in its team.
+  /// The team's block.
   Values position;
-  Value member;
   /// The numbers of the thread's vectors; empty if there are too many.
   Values numbers;
 };
@@ -85,7 +84,7 @@ Values BlockKernel::locate(Value number) {
 Values BlockKernel::sweep(ValueRange carried,
                           function_ref<Values(Value, ValueRange)> visit) {
   if (numbers.empty())
-    return e.loop(member, e.product(extents), teamSize, carried, visit);
+    return e.loop(team->member, e.product(extents), team->size, carried, visit);
   Values values = carried;
   for (Value number : numbers)
     values = visit(number, values);
@@ -100,20 +99,6 @@ std::function<Value(Value)> BlockKernel::read(const View &view) {
     return held.empty() ? e.load(view, locate(number), lanes)
                         : held.lookup(number);
   };
-}
-
-Value BlockKernel::reduceInTeam(Value largest) {
-  auto combine = [&](Value lhs, Value rhs) { return codec.merge(lhs, rhs); };
-  largest = e.reduceInWarp(largest, std::min(teamSize, kWarpSize), combine);
-  if (teamSize <= kWarpSize)
-    return largest;
-  Type f32 = e.getF32Type();
-  Value shared = e.getSharedMemory();
-  e.branch(e.less(e.rem(member, kWarpSize), e.index(1)), [&] {
-    e.store(largest, e.advance(shared, f32, e.div(member, kWarpSize)));
-  });
-  e.barrier();
-  return codec.reduce(e.load(shared, f32, teamSize / kWarpSize));
 }
 
 Type BlockKernel::getFP8Type() {
@@ -164,7 +149,8 @@ void BlockKernel::quantize() {
     Value size = codec.getMagnitude(codec.convert(get(number), f32));
     return {codec.merge(current[0], codec.reduce(size))};
   })[0];
-  largest = reduceInTeam(largest);
+  largest = team->reduce(
+      largest, [&](Value lhs, Value rhs) { return codec.merge(lhs, rhs); });
 
   Value factor = e.splat(codec.getFactor(largest), lanes.count);
   sweep({}, [&](Value number, ValueRange) {
@@ -173,8 +159,8 @@ void BlockKernel::quantize() {
     e.store(encode(values), codes, locate(number), lanes);
     return Values();
   });
-  e.branch(e.less(member, e.index(1)),
-           [&] { e.store(codec.getScale(largest), scales, position, {}); });
+  team->runOnce(
+      [&] { e.store(codec.getScale(largest), scales, position, {}); });
 }
 
 void BlockKernel::dequantize() {
@@ -194,7 +180,7 @@ void BlockKernel::dequantize() {
 void BlockKernel::launch() {
   int64_t vectors = llvm::product_of(block) / lanes.count;
   int64_t maxThreads = variant.threads.value_or(kBlockThreads);
-  teamSize = std::min<int64_t>(
+  int64_t teamSize = std::min<int64_t>(
       maxThreads,
       llvm::PowerOf2Ceil(llvm::divideCeilSigned(
           vectors, variant.vectors.value_or(kMinVectorsPerThread))));
@@ -204,26 +190,16 @@ void BlockKernel::launch() {
     extents.push_back(fitsRegisters ? e.index(extent) : e.min(size, extent));
   extents.back() = e.div(extents.back(), lanes.count);
 
-  // A team of several warps has its barrier, and so a thread block, to itself.
-  int64_t threads = teamSize > kWarpSize ? teamSize : maxThreads;
-  int64_t teams = threads / teamSize;
-  int64_t sharedBytes = teamSize / kWarpSize * 4;
-  Value total = e.product(numBlocks);
-  e.launch(e.ceilDiv(total, teams), threads, sharedBytes,
-           [&](Value threadBlock, Value thread) {
-             Value team =
-                 e.add(e.mul(threadBlock, teams), e.div(thread, teamSize));
-             position = e.delinearize(e.min(team, e.add(total, -1)), numBlocks);
-             member = e.rem(thread, teamSize);
-             numbers.clear();
-             for (int64_t first = 0; fitsRegisters && first < vectors;
-                  first += teamSize)
-               numbers.push_back(e.min(e.add(member, first), vectors - 1));
-             if (quantizes)
-               quantize();
-             else
-               dequantize();
-           });
+  auto emitJob = [&](Team &own) {
+    team = &own;
+    position = e.delinearize(own.job, numBlocks);
+    numbers.clear();
+    for (int64_t first = 0; fitsRegisters && first < vectors; first += teamSize)
+      numbers.push_back(e.min(e.add(own.member, first), vectors - 1));
+    quantizes ? quantize() : dequantize();
+  };
+  Team::launch(e, e.product(numBlocks), teamSize, /*bytes=*/0, emitJob,
+               maxThreads);
 }
 
 void BlockKernel::emit() {

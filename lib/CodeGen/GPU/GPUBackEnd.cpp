@@ -40,6 +40,12 @@ public:
     gpu_kernels::emitBlockCast(op, target);
   }
 
+  void emitAttention(AttentionOp op) override {
+    gpu_kernels::emitAttention(op);
+  }
+  void emitRows(RowsOp op) override { gpu_kernels::emitRows(op, target); }
+  void emitRotation(RotateOp op) override { gpu_kernels::emitRotation(op); }
+
   void enter(Emitter &e, Value context) override {
     // Only Hopper itself has `wgmma`.
     int64_t newest = target.hasWGMMA() ? target.computeCapability : INT32_MAX;
@@ -238,19 +244,23 @@ void GPUBackEnd::outline(gpu::LaunchOp launch, Value context) {
   Closure closure(launch.getBody());
   func::FuncOp kernel = createKernel(launch, closure);
 
-  // The driver takes the address of each parameter.
+  // The runtime takes the address of each parameter, and that of their end.
   Emitter e(launch);
   Type pointer = e.getPointerType();
   Value fields = closure.store(e);
   int32_t count = static_cast<int32_t>(kernel.getNumArguments());
-  Value parameters = e.reserveStack(LLVM::LLVMArrayType::get(pointer, count));
-  for (int32_t field = 0; field < count; ++field) {
-    Value address = LLVM::GEPOp::create(e, pointer, closure.getType(), fields,
-                                        ArrayRef<LLVM::GEPArg>{0, field});
+  Value parameters =
+      e.reserveStack(LLVM::LLVMArrayType::get(pointer, count + 1));
+  auto storeAddress = [&](int32_t number, ArrayRef<LLVM::GEPArg> path) {
+    Value address =
+        LLVM::GEPOp::create(e, pointer, closure.getType(), fields, path);
     LLVM::StoreOp::create(e, address,
                           LLVM::GEPOp::create(e, pointer, pointer, parameters,
-                                              ArrayRef<LLVM::GEPArg>{field}));
-  }
+                                              ArrayRef<LLVM::GEPArg>{number}));
+  };
+  for (int32_t field = 0; field < count; ++field)
+    storeAddress(field, {0, field});
+  storeAddress(count, {1});
   Value blocks = launch.getGridSizeX();
   if (launch->hasAttr(kResidentAttr)) {
     Value most = runtime.call(e, "quantopt_count_multiprocessors", context);
@@ -262,8 +272,8 @@ void GPUBackEnd::outline(gpu::LaunchOp launch, Value context) {
       func::ConstantOp::create(e, kernel.getFunctionType(), kernel.getName());
   call(e, "quantopt_launch",
        {context, e.index(runtime.addSlot()), name, blocks,
-        launch.getBlockSizeX(), launch.getDynamicSharedMemorySize(),
-        parameters});
+        launch.getBlockSizeX(), launch.getDynamicSharedMemorySize(), parameters,
+        e.index(count)});
   launch.erase();
 }
 

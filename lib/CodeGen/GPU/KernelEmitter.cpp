@@ -60,6 +60,16 @@ void KernelEmitter::shareRegisters(int32_t blocks) {
       NVVM::NVVMDialect::getMinctasmAttrName(), getI32IntegerAttr(blocks));
 }
 
+void KernelEmitter::loopRolled(int64_t count, function_ref<void(Value)> body) {
+  loop(index(0), index(count), 1, body);
+  auto never = LLVM::LoopUnrollAttr::get(
+      getContext(), /*disable=*/getBoolAttr(true), {}, {}, {}, {}, {}, {});
+  std::prev(getInsertionPoint())
+      ->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
+                                       getContext(), {}, {}, {}, never, {}, {},
+                                       {}, {}, {}, {}, {}, {}, {}, {}, {}));
+}
+
 Value KernelEmitter::getSharedMemory() {
   return LLVM::AddressOfOp::create(
       *this,
@@ -96,14 +106,47 @@ Value KernelEmitter::getWarp(Value thread) {
       shuffle(*this, NVVM::ShflKind::idx, word(div(thread, kWarpSize)), 0));
 }
 
+/// Every chip has the instruction, but LLVM's intrinsic asks for Hopper.
+void KernelEmitter::prefetchToL2(Value pointer) {
+  LLVM::InlineAsmOp::create(
+      *this, TypeRange(), inSpace(pointer, NVVM::NVVMMemorySpace::Global),
+      "prefetch.global.L2 [$0];", "l", /*has_side_effects=*/true,
+      /*is_align_stack=*/false, LLVM::TailCallKind::None,
+      /*asm_dialect=*/nullptr, /*operand_attrs=*/nullptr);
+}
+
 void KernelEmitter::barrier() { NVVM::Barrier0Op::create(*this); }
 
 void KernelEmitter::syncWarp() { NVVM::SyncWarpOp::create(*this, word(-1)); }
 
+Value KernelEmitter::isTrueInWarp(Value condition) {
+  return NVVM::VoteSyncOp::create(*this, getI1Type(), word(-1), condition,
+                                  NVVM::VoteSyncKind::all);
+}
+
+/// Gives the `value` of the lane whose number differs in the bit `distance`.
+/// The instruction moves only words.
+static Value exchange(KernelEmitter &e, Value value, int64_t distance) {
+  Type type = value.getType(), word = e.getI32Type();
+  Type integer = e.getIntegerType(type.getIntOrFloatBitWidth());
+  Value bits = e.createOrFold<arith::BitcastOp>(integer, value);
+  auto move = [&](Value part) {
+    part = shuffle(e, NVVM::ShflKind::bfly, e.resize(part, word), distance);
+    return e.resize(part, integer, /*isSigned=*/false);
+  };
+  Value moved = move(bits);
+  if (integer.isInteger(64)) {
+    Value shift = e.constantLike(bits, 32);
+    Value high = move(arith::ShRUIOp::create(e, bits, shift));
+    moved =
+        arith::OrIOp::create(e, moved, arith::ShLIOp::create(e, high, shift));
+  }
+  return e.createOrFold<arith::BitcastOp>(type, moved);
+}
+
 Value KernelEmitter::reduceInWarp(Value value, int64_t width,
                                   function_ref<Value(Value, Value)> combine) {
   for (int64_t distance = width / 2; distance > 0; distance /= 2)
-    value =
-        combine(value, shuffle(*this, NVVM::ShflKind::bfly, value, distance));
+    value = combine(value, exchange(*this, value, distance));
   return value;
 }

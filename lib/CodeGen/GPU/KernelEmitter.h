@@ -46,6 +46,9 @@ public:
   void withAlignedLanes(int64_t maxLanes, ArrayRef<Value> multiples,
                         function_ref<void(int64_t)> emit);
 
+  /// A loop from 0 to `count` that is never unrolled.
+  void loopRolled(int64_t count, function_ref<void(Value)> body);
+
   /// Within a launch, tells the assembler how many blocks are to share the
   /// registers of a multiprocessor.
   void shareRegisters(int32_t blocks);
@@ -58,9 +61,12 @@ public:
   /// The number of the warp, in a way that shows the assembler that its lanes
   /// agree on it.
   Value getWarp(Value thread);
+  void prefetchToL2(Value pointer);
   void barrier();
   void syncWarp();
-  /// Combines a 32-bit `value` over each aligned group of `width` threads of a
+  /// Whether `condition` holds for all lanes of the warp.
+  Value isTrueInWarp(Value condition);
+  /// Combines a scalar `value` over each aligned group of `width` threads of a
   /// warp, all of which get the result.
   Value reduceInWarp(Value value, int64_t width,
                      function_ref<Value(Value, Value)> combine);

@@ -170,8 +170,7 @@ LogicalResult gpu_kernels::emitLoops(linalg::LinalgOp op,
   if (failed(nest.plan())) {
     if (failed(emitPlainLoops(op)))
       return failure();
-  } else if (std::optional<Combiner> combiner = nest.getCombiner(kWarpSize);
-             combiner && getElementSize(combiner->neutral.getType()) == 4) {
+  } else if (std::optional<Combiner> combiner = nest.getCombiner(kWarpSize)) {
     emitWarpPerRow(e, nest, *combiner);
   } else {
     emitPointwise(e, nest, *op.getBlock(), target.variant);

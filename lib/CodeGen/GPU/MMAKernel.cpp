@@ -33,7 +33,6 @@ private:
   void copyWeights(Value stage, const Tile &tile, Value round, Value thread);
   /// Loads four matrices of 8 chunks. Each lane gives the offset of one chunk.
   Values loadMatrices(Value stage, Value offset);
-  std::string getIntrinsic();
   Values multiply(Value stage, const WarpTile &part, Values sums);
   void emitTile(const Tile &tile, Value thread);
 
@@ -65,25 +64,18 @@ void MMAKernel::copyWeights(Value stage, const Tile &tile, Value round,
 }
 
 Values MMAKernel::loadMatrices(Value stage, Value offset) {
-  return e.getFields(NVVM::LdMatrixOp::create(
+  Values words = e.getFields(NVVM::LdMatrixOp::create(
       e, e.getStructType(e.getI32Type(), 4),
       e.advance(stage, e.getI8Type(), offset), 4, NVVM::MMALayout::row,
       e.getAttr<NVVM::LdStMatrixShapeAttr>(8, 8),
       NVVM::LdStMatrixEltType::B16));
-}
-
-/// `nvvm.mma.sync` has no FP8 form.
-std::string MMAKernel::getIntrinsic() {
-  std::string types = stringifyEnum(inputType).str();
-  if (sumType.isF32())
-    types = "f32." + types + "." + types + ".f32";
-  else if (inputType != weightType)
-    types += "." + stringifyEnum(weightType).str();
-  return "llvm.nvvm.mma.m16n8k32.row.col." + types;
+  for (Value &word : words)
+    if (input.elementType.isF32())
+      word = arith::BitcastOp::create(e, input.elementType, word);
+  return words;
 }
 
 Values MMAKernel::multiply(Value stage, const WarpTile &part, Values sums) {
-  Type resultType = e.getStructType(sumType, WarpTile::kSumsPerFragment);
   // The input's matrices go down and then along the depth, and the weights'
   // along the depth and then across.
   Value row = e.add(part.firstRow, e.rem(part.lane, 16));
@@ -95,7 +87,7 @@ Values MMAKernel::multiply(Value stage, const WarpTile &part, Values sums) {
   for (int64_t chunk = 0; chunk < Stage::kChunks;
        chunk += Stage::kChunksPerInstruction) {
     Values inputs, weights;
-    for (int64_t down = 0; down < part.rows; down += WarpTile::kFragmentRows) {
+    for (int64_t down = 0; down < part.rows; down += Fragment::kRows) {
       Value inputRow = e.add(row, down);
       inputs.append(loadMatrices(
           stage, Stage::locateInput(e, inputRow, e.add(inputChunk, chunk))));
@@ -103,30 +95,27 @@ Values MMAKernel::multiply(Value stage, const WarpTile &part, Values sums) {
     Value first = e.add(e.mul(e.add(weightChunk, chunk), width), column);
     first = e.add(e.mul(first, kAccessBytes), Stage::kInputBytes);
     for (int64_t across = 0; across < part.columns;
-         across += 2 * WarpTile::kFragmentColumns)
+         across += 2 * Fragment::kColumns)
       weights.append(loadMatrices(stage, e.add(first, across * kAccessBytes)));
 
-    for (size_t i = 0; i < sums.size(); i += WarpTile::kSumsPerFragment) {
+    for (size_t i = 0; i < sums.size(); i += Fragment::kSumsPerLane) {
       auto [down, across] = part.offsets[i];
-      Values operands(
-          ArrayRef(inputs).slice(down / WarpTile::kFragmentRows * 4, 4));
-      llvm::append_range(
-          operands,
-          ArrayRef(weights).slice(across / WarpTile::kFragmentColumns * 2, 2));
-      llvm::append_range(operands,
-                         ArrayRef(sums).slice(i, WarpTile::kSumsPerFragment));
-      llvm::copy(
-          e.getFields(e.callIntrinsic(getIntrinsic(), resultType, operands)),
-          &sums[i]);
+      auto lhs = ArrayRef(inputs).slice(down / Fragment::kRows * 4, 4);
+      auto rhs = ArrayRef(weights).slice(across / Fragment::kColumns * 2, 2);
+      auto own = ArrayRef(sums).slice(i, Fragment::kSumsPerLane);
+      llvm::copy(input.elementType.isF32()
+                     ? multiplyFloats(e, lhs, rhs, own)
+                     : instruction.multiply(e, lhs, rhs, own),
+                 &sums[i]);
     }
   }
   return sums;
 }
 
 void MMAKernel::emitTile(const Tile &tile, Value thread) {
-  // FP8 keeps each sum twice, and the widest stages leave no room for a second
-  // block.
-  e.shareRegisters(layer.isFP8() || width > 64 ? 1 : 2);
+  // FP8 keeps each sum twice, and floats each operand. The widest stages leave
+  // no room for a second block.
+  e.shareRegisters(sumType.isF32() || width > 64 ? 1 : 2);
   WarpTile part(e, thread, kWarpRows, width / 2);
   Values rows = getInputRows(tile, thread, kBlockThreads);
   auto startCopies = [&](Value round) {

@@ -20,9 +20,7 @@ using Values = Emitter::Values;
 /// Blocks go down this many tiles before they go across, so that those which
 /// run together share rows and panels in the L2 cache.
 static constexpr int64_t kTilesPerBand = 8;
-/// Four lanes share a row, so a warp has 8 rows of a fragment at a time.
-static constexpr int64_t kLanesPerRow = 4;
-static constexpr int64_t kSlabRows = kWarpSize / kLanesPerRow;
+static constexpr int64_t kSlabRows = Fragment::kHalfRows;
 static constexpr int64_t kMaxSlabColumns = 128;
 /// Spreads the rows of a slab over the banks.
 static constexpr int64_t kSlabPadding = 8;
@@ -42,21 +40,26 @@ WarpTile::WarpTile(KernelEmitter &e, Value thread, int64_t rows,
       warp(e.getWarp(thread)),
       firstRow(e.mul(e.rem(warp, Stage::kRows / rows), rows)),
       firstColumn(e.mul(e.div(warp, Stage::kRows / rows), columns)) {
-  for (int64_t row = 0; row < rows; row += kFragmentRows)
-    for (int64_t column = 0; column < columns; column += kFragmentColumns)
-      for (int64_t i = 0; i < kSumsPerFragment; ++i)
+  for (int64_t row = 0; row < rows; row += Fragment::kRows)
+    for (int64_t column = 0; column < columns; column += Fragment::kColumns)
+      for (int64_t i = 0; i < Fragment::kSumsPerLane; ++i)
         offsets.push_back({row + i / 2 * kSlabRows, column + i % 2});
+}
+
+const TensorCoreInstruction &TileFrame::selectInstruction() {
+  using enum NVVM::WGMMATypes;
+  if (!layer.getInputParamsAttr())
+    return TensorCoreInstruction::get(tf32, tf32);
+  return layer.isFP8()
+             ? TensorCoreInstruction::get(e4m3, e4m3)
+             : TensorCoreInstruction::get(isInputSigned() ? s8 : u8, s8);
 }
 
 TileFrame::TileFrame(KernelEmitter &e, LayerOpInterface layer)
     : LayerFrame(e, layer, /*needsContiguousResult=*/true), e(e),
-      width(layout.getWidth()), inputType(NVVM::WGMMATypes::e4m3),
-      weightType(inputType), numSteps(e.product(depthSizes)),
+      width(layout.getWidth()), instruction(selectInstruction()),
+      numSteps(e.product(depthSizes)),
       numRounds(e.ceilDiv(numSteps, Stage::kChunks)), tileSizes(batchSizes) {
-  if (!layer.isFP8()) {
-    weightType = NVVM::WGMMATypes::s8;
-    inputType = isInputSigned() ? weightType : NVVM::WGMMATypes::u8;
-  }
   for (Value tensor : layer.getScales())
     scaleViews.push_back(e.getView(e.getBuffer(tensor)));
   Value rowTiles = e.ceilDiv(numRows, Stage::kRows);
@@ -107,7 +110,7 @@ void TileFrame::copyInput(Value stage, ValueRange rows, Value round,
   Value place = Stage::locateInput(e, e.div(thread, Stage::kChunks), chunk);
   for (Value row : rows) {
     Value target = e.advance(stage, byte, place);
-    copyChunk(target, e.advance(row, byte, offset), step);
+    copyChunk(target, e.advance(row, input.elementType, offset), step);
     place = e.add(place, Stage::kInputBytes / std::ssize(rows));
   }
 }
@@ -128,7 +131,7 @@ Values TileFrame::loadScales(const Tile &tile, const WarpTile &part,
                              Value round) {
   Values scales;
   Value first = e.add(tile.firstRow, part.firstRow);
-  first = e.add(first, e.div(part.lane, kLanesPerRow));
+  first = e.add(first, e.div(part.lane, Fragment::kLanesPerRow));
   for (int64_t row = 0; row < part.rows; row += kSlabRows) {
     Values indices = e.delinearize(clampRow(e.add(first, row)), rowSizes);
     indices.push_back(round);
@@ -227,8 +230,8 @@ void TileFrame::emitEpilogue(const Tile &tile, const WarpTile &part,
   int64_t down = part.rows / kSlabRows;
   int64_t numSlabs = down * (part.columns / columns);
   Value slab = e.advance(memory, sumType, e.mul(part.warp, kSlabRows * pitch));
-  Value own = e.mul(e.div(part.lane, kLanesPerRow), pitch);
-  own = e.add(own, e.mul(e.rem(part.lane, kLanesPerRow), 2));
+  Value own = e.mul(e.div(part.lane, Fragment::kLanesPerRow), pitch);
+  own = e.add(own, e.mul(e.rem(part.lane, Fragment::kLanesPerRow), 2));
   auto spill = [&](int64_t number) {
     for (size_t i = 0; i < sums.size(); i += 2) {
       auto [row, column] = part.offsets[i];
@@ -241,8 +244,8 @@ void TileFrame::emitEpilogue(const Tile &tile, const WarpTile &part,
   };
 
   // Registers cannot be indexed, but the epilogue, which may be long, is there
-  // only once.
-  e.loop(e.index(0), e.index(numSlabs), 1, [&](Value number) {
+  // only once. Unrolled, it makes the widest FP8 tiles spill.
+  e.loopRolled(numSlabs, [&](Value number) {
     Value row = e.add(tile.firstRow, part.firstRow);
     row = e.add(row, e.mul(e.rem(number, down), kSlabRows));
     Value column = e.add(tile.firstColumn, part.firstColumn);

@@ -8,7 +8,7 @@
 #define QUANTOPT_LIB_CODEGEN_GPU_TILEFRAME_H
 
 #include "Emit/LayerFrame.h"
-#include "KernelEmitter.h"
+#include "TensorCores.h"
 
 #include "QuantOpt/CodeGen/Target.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -43,12 +43,9 @@ struct Stage {
 };
 
 /// The part of a tile's sums that one of eight warps holds in its registers, as
-/// *fragments* of 16x8. The warps first go down the tile, and then across.
+/// fragments. The warps first go down the tile, and then across.
 struct WarpTile {
   static constexpr int64_t kWarps = 8;
-  static constexpr int64_t kFragmentRows = 16;
-  static constexpr int64_t kFragmentColumns = 8;
-  static constexpr int64_t kSumsPerFragment = 4;
 
   WarpTile(KernelEmitter &e, Value thread, int64_t rows, int64_t columns);
 
@@ -100,12 +97,13 @@ protected:
 
   KernelEmitter &e;
   int64_t width;
-  NVVM::WGMMATypes inputType, weightType;
+  const TensorCoreInstruction &instruction;
   Value numTiles;
   /// The depth, in chunks and in stages.
   Value numSteps, numRounds;
 
 private:
+  const TensorCoreInstruction &selectInstruction();
   Value clampRow(Value row) { return e.min(row, e.add(numRows, -1)); }
   Values getResultIndices(const Slice &slice, Value row, Value column);
   void finishSlab(const Slice &slice, Value firstRow, Value firstColumn,

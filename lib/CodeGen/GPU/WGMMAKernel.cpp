@@ -245,7 +245,7 @@ Values WGMMAKernel::multiply(Value turn, const WarpTile &part,
         skip(weights, chunk * chunkBytes),
         e.getAttr<NVVM::MMAShapeAttr>(
             kGroupRows, columns, Stage::kChunksPerInstruction * kAccessBytes),
-        inputType, weightType,
+        instruction.input, instruction.weight,
         sumType.isF32() ? NVVM::WGMMATypes::f32 : NVVM::WGMMATypes::s32,
         sums.empty() && chunk == 0 ? NVVM::WGMMAScaleOut::zero
                                    : NVVM::WGMMAScaleOut::one,
@@ -314,7 +314,7 @@ void WGMMAKernel::emit() {
                return {e.add(turn[0], numRounds)};
              });
     };
-    WarpTile part(e, thread, WarpTile::kFragmentRows, width);
+    WarpTile part(e, thread, Fragment::kRows, width);
     auto emitConsumers = [&] {
       NVVM::SetMaxRegisterOp::create(e, kEvenRegisters + traded,
                                      NVVM::SetMaxRegisterAction::increase);

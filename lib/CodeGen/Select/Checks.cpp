@@ -47,8 +47,8 @@ static WalkResult checkIsKernel(Operation *op, const Target &target) {
             : hasBlockKernel(op, target) ||
                   !isa_and_present<QuantOptDialect>(op->getDialect()) ||
                   isa<AppendOp, CalibrateOp, YieldOp>(op) ||
-                  (isa<AttentionOp, GuessScalesOp, RowsOp, ToStepsOp>(op) &&
-                   target.vectorBits > 0);
+                  (isa<AttentionOp, RowsOp>(op) && !target.isReference()) ||
+                  (isa<GuessScalesOp, ToStepsOp>(op) && target.vectorBits > 0);
   if (isKernel)
     return WalkResult::advance();
   return emitError(op->getLoc(), "no kernel has been selected for '")

@@ -21,7 +21,7 @@ using namespace mlir::quantopt;
 bool quantopt::hasBlockKernel(Operation *op, const Target &target) {
   auto cast = dyn_cast<BlockCastOpInterface>(op);
   if (target.isReference() || !cast)
-    return isa<RotateOp>(op) && target.vectorBits > 0;
+    return isa<RotateOp>(op) && !target.isReference();
   EncodingAttr params = cast.getParams();
   return params.getBlockFormat().usesReciprocal() &&
          (params.isInteger() || params.getBits() == 8);

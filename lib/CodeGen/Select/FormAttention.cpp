@@ -100,17 +100,26 @@ static std::optional<Softmax> matchSoftmax(const ScoreFormula &formula,
   return Softmax{shifted.getLhs(), probability, sum != divisor};
 }
 
+static bool isFunctionOf(Value value, Value source) {
+  Operation *op = value.getDefiningOp();
+  return value == source || matchPattern(value, m_Constant()) ||
+         (op && op->getNumOperands() > 0 &&
+          llvm::all_of(op->getOperands(), [&](Value operand) {
+            return isFunctionOf(operand, source);
+          }));
+}
+
 /// Steps back over an op that takes a probability of 0 to 0: a cast, or the
-/// replacement of NaN by 0.
+/// replacement of some probabilities, such as NaN, by 0.
 static Value getUnweighted(Value weight) {
   if (auto cast = weight.getDefiningOp<QuantizeOp>())
     return cast.getInput();
-  auto select = weight.getDefiningOp<arith::SelectOp>();
-  Operation *test = select ? select.getCondition().getDefiningOp() : nullptr;
-  if (test && isConstant(select.getTrueValue(), 0) &&
-      llvm::count(test->getOperands(), select.getFalseValue()) ==
-          test->getNumOperands())
-    return select.getFalseValue();
+  if (auto select = weight.getDefiningOp<arith::SelectOp>())
+    for (auto [zero, kept] :
+         {std::pair(select.getTrueValue(), select.getFalseValue()),
+          std::pair(select.getFalseValue(), select.getTrueValue())})
+      if (isConstant(zero, 0) && isFunctionOf(select.getCondition(), kept))
+        return kept;
   return {};
 }
 
@@ -234,14 +243,14 @@ static std::array<Operand, 2> getOperands(MatmulOp layer, AffineMap result,
           Operand{{layer.getWeights(), weights}, layer.getWeightParamsAttr()}};
 }
 
-static bool isSupported(MatmulOp layer, int64_t channels) {
+static bool isSupported(MatmulOp layer, int64_t channels, bool takesBytes) {
   auto isBytes = [](EncodingAttr params) {
     return params.isPerTensor() && params.getBits() <= 8;
   };
   return !layer.getPacked() && layer.getScales().empty() && channels > 1 &&
          channels <= kMaxChannels &&
          (!layer.getInputParams() ||
-          (isBytes(layer.getInputParamsAttr()) &&
+          (takesBytes && isBytes(layer.getInputParamsAttr()) &&
            isBytes(layer.getWeightParamsAttr()) &&
            LayerOpInterface(layer).getAccumulatorType().isInteger(32)));
 }
@@ -323,9 +332,11 @@ static bool endsInBytes(Value result) {
   return true;
 }
 
+template <bool TakesBytes>
 static LogicalResult formAttention(MatmulOp second, PatternRewriter &rewriter) {
   RankedTensorType type = second.getType();
-  if (type.getRank() < 2 || !isSupported(second, type.getShape().back()) ||
+  if (type.getRank() < 2 ||
+      !isSupported(second, type.getShape().back(), TakesBytes) ||
       !hasOnlyWholeTensorCasts(second))
     return rewriter.notifyMatchFailure(second, "no product of attention");
   unsigned query = type.getRank() - 2, key = query + 1;
@@ -351,7 +362,7 @@ static LogicalResult formAttention(MatmulOp second, PatternRewriter &rewriter) {
       getOperands(first, formula.products[0].map, loops.getResults().back());
   if (queries.codes.dependsOn(key))
     std::swap(queries, keys);
-  if (!isSupported(first, depth) || queries.codes.dependsOn(key) ||
+  if (!isSupported(first, depth, TakesBytes) || queries.codes.dependsOn(key) ||
       keys.codes.dependsOn(query))
     return rewriter.notifyMatchFailure(
         second, "the scores are no product of attention");
@@ -393,11 +404,16 @@ struct FormAttentionPass
     FailureOr<Target> resolved = Target::get(target, &getContext());
     if (failed(resolved))
       return signalPassFailure();
-    PopulateFn populate = [](RewritePatternSet &patterns) {
-      patterns.add(formAttention);
+    PopulateFn forCPU = [](RewritePatternSet &patterns) {
+      patterns.add(formAttention</*TakesBytes=*/true>);
     };
-    if (resolved->vectorBits > 0 && containsOp<math::ExpOp>(getOperation()) &&
-        failed(applyPatterns(getOperation(), populate)))
+    // On a GPU, products of bytes stay layers, which have exact kernels.
+    PopulateFn forGPU = [](RewritePatternSet &patterns) {
+      patterns.add(formAttention</*TakesBytes=*/false>);
+    };
+    if (!resolved->isReference() && containsOp<math::ExpOp>(getOperation()) &&
+        failed(
+            applyPatterns(getOperation(), resolved->isGPU() ? forGPU : forCPU)))
       signalPassFailure();
   }
 };

@@ -10,6 +10,7 @@
 // member is computed anew wherever it is read.
 
 #include "Emit/LoopNest.h"
+#include "GPU/Team.h"
 
 #include "QuantOpt/Analysis/Elementwise.h"
 #include "QuantOpt/Analysis/Model.h"
@@ -36,9 +37,9 @@ using namespace mlir::quantopt;
 
 /// Shorter pieces of a row would leave most lanes idle.
 static constexpr int64_t kMinLanes = 8;
-/// These bound the stack, which has the rows that are kept.
 static constexpr int64_t kMaxColumns = 1 << 16;
-static constexpr int64_t kMaxKeptColumns = 2 * kMaxColumns;
+/// On a CPU, the rows that are kept lie on the stack.
+static constexpr int64_t kMaxStackBytes = 3 * kMaxColumns * sizeof(float);
 /// These bound the code: a member has a copy for each way in which it is read.
 static constexpr size_t kMaxMembers = 32;
 static constexpr int64_t kMaxCopies = 4;
@@ -110,7 +111,8 @@ namespace {
 
 class Group {
 public:
-  explicit Group(Operation *root);
+  /// `freeBytes` is the memory for the rows that the kernel keeps.
+  Group(Operation *root, int64_t freeBytes);
   /// The loops of plain elementwise ops do better by themselves.
   bool isWorthAKernel() const;
   /// From the root backwards.
@@ -134,13 +136,22 @@ private:
   /// How many axes choose a row.
   size_t rank;
   llvm::MapVector<Operation *, Member> members;
-  int64_t keptColumns = 0;
+  int64_t freeBytes;
 };
 
 } // namespace
 
-Group::Group(Operation *root)
-    : root(root), rank(getShape(root->getResult(0)).size() - 1) {
+/// An `encode` keeps its floats too.
+static int64_t countRowBytes(Operation *op) {
+  Value row = op->getResult(0);
+  return getShape(row).back() *
+         static_cast<int64_t>(getElementSize(getElementTypeOrSelf(row)) +
+                              (isa<EncodeOp>(op) ? sizeof(float) : 0));
+}
+
+Group::Group(Operation *root, int64_t freeBytes)
+    : root(root), rank(getShape(root->getResult(0)).size() - 1),
+      freeBytes(freeBytes - (isa<EncodeOp>(root) ? countRowBytes(root) : 0)) {
   // Each op is judged after all of its users.
   auto isLater = [](Operation *lhs, Operation *rhs) {
     return rhs->isBeforeInBlock(lhs);
@@ -245,9 +256,11 @@ std::optional<Group::Member> Group::admit(Operation *op) {
     ArrayRef<int64_t> shape = getShape(op->getResult(0));
     bool mayBeKept = shape.size() > rank &&
                      (!op->hasOneUse() || !areInOrder || isa<EncodeOp>(op));
-    keptColumns += mayBeKept ? shape.back() : 0;
-    return keptColumns <= kMaxKeptColumns ? std::optional(Member())
-                                          : std::nullopt;
+    int64_t bytes = mayBeKept ? countRowBytes(op) : 0;
+    if (bytes > freeBytes)
+      return std::nullopt;
+    freeBytes -= bytes;
+    return Member();
   }
   if (areInOrder && copies <= kMaxCopies &&
       (movesVectors(op) || (isPlainElementwise(op) && op->hasOneUse())))
@@ -256,9 +269,9 @@ std::optional<Group::Member> Group::admit(Operation *op) {
 }
 
 bool Group::isWorthAKernel() const {
-  return llvm::any_of(getMembers(), [&](Operation *op) {
-    return isa<EncodeOp, tensor::ConcatOp>(op) || reducesRows(op);
-  });
+  return freeBytes >= 0 && llvm::any_of(getMembers(), [&](Operation *op) {
+           return isa<EncodeOp, tensor::ConcatOp>(op) || reducesRows(op);
+         });
 }
 
 /// Copies of these go inside, where they take no memory.
@@ -328,8 +341,10 @@ struct FuseRowsPass : quantopt::impl::FuseRowsPassBase<FuseRowsPass> {
     FailureOr<Target> resolved = Target::get(target, &getContext());
     if (failed(resolved))
       return signalPassFailure();
-    if (resolved->vectorBits == 0)
+    if (resolved->isReference())
       return;
+    int64_t keptBytes =
+        resolved->isGPU() ? gpu_kernels::Team::kMaxBytes : kMaxStackBytes;
     std::vector<Group> groups;
     DenseSet<Operation *> taken;
     getOperation().walk<WalkOrder::PostOrder, ReverseIterator>(
@@ -338,7 +353,7 @@ struct FuseRowsPass : quantopt::impl::FuseRowsPassBase<FuseRowsPass> {
               !(isPlainElementwise(op) || encodesRows(op)) ||
               !fillsVectors(getShape(op->getResult(0))))
             return;
-          if (Group group(op); group.isWorthAKernel())
+          if (Group group(op, keptBytes); group.isWorthAKernel())
             taken.insert_range(groups.emplace_back(group).getMembers());
         });
     IRRewriter rewriter(&getContext());

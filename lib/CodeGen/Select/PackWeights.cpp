@@ -27,10 +27,10 @@ using namespace mlir::quantopt;
 
 static bool canRun(LayerOpInterface layer, PanelLayout layout,
                    const Target &target) {
-  if (layer.isGrouped())
-    return !target.isGPU() && layout.getWidth() % (target.vectorBits / 32) == 0;
-  return target.isGPU() ? gpu_kernels::canRun(layer, layout, target)
-                        : !layer.isFP8();
+  if (target.isGPU())
+    return gpu_kernels::canRun(layer, layout, target);
+  return layer.isGrouped() ? layout.getWidth() % (target.vectorBits / 32) == 0
+                           : !layer.isFP8();
 }
 
 bool quantopt::hasKernel(LayerOpInterface layer, const Target &target) {
@@ -97,9 +97,15 @@ static void replaceWithPanels(OpOperand &use, Value panels) {
 static void packScaled(MatmulOp layer, int64_t width, int64_t depth) {
   OpBuilder builder(layer);
   TensorBuilder b(builder, layer.getLoc());
-  if (!layer.getBias())
-    layer.getBiasMutable().assign(b.fill(b.getSizes(layer.getWeights()).back(),
-                                         b.zero(builder.getF32Type())));
+  if (!layer.getBias()) {
+    Type f32 = builder.getF32Type();
+    OpFoldResult columns = b.getSizes(layer.getWeights()).back();
+    // A fill would be a kernel of its own.
+    std::optional<int64_t> count = getConstantIntValue(columns);
+    layer.getBiasMutable().assign(
+        count ? b.zero(RankedTensorType::get(*count, f32))
+              : b.fill(columns, b.zero(f32)));
+  }
   replaceWithPanels(layer.getWeightsMutable(),
                     packRaw(builder, layer.getWeights(), width, depth));
   if (LayerOpInterface(layer).isGrouped())
@@ -156,14 +162,11 @@ static void pack(LayerOpInterface layer, PanelLayout layout) {
 }
 
 static void packForGPU(LayerOpInterface layer, const Target &target) {
-  int64_t groups = layer.getGeometry().groups;
   EncodingAttr params = layer.getWeightParamsAttr();
-  if ((params && !PackOp::getPanelElementType(params)) ||
-      (groups > 1 && layer.getWeights().getType().getShape().back() == groups))
+  if (params && !PackOp::getPanelElementType(params))
     return;
-  PanelLayout layout =
-      getLayout(layer, gpu_kernels::choosePanelWidth(layer, target),
-                gpu_kernels::kPanelDepth);
+  auto [width, depth] = gpu_kernels::choosePanels(layer, target);
+  PanelLayout layout = getLayout(layer, width, depth);
   if (canRun(layer, layout, target))
     pack(layer, layout);
 }
@@ -219,15 +222,19 @@ static void packForCPU(LayerOpInterface layer, const Target &target,
   strategy.write(layer);
 }
 
-/// On a GPU, loops read the weights as they are.
 static void packGroups(LayerOpInterface layer, const Target &target,
                        const PackWeightsPassOptions &options) {
-  if (target.isGPU())
+  auto matmul = cast<MatmulOp>(*layer);
+  if (target.isGPU()) {
+    if (!layer.getPacked() &&
+        gpu_kernels::canRunGroups(matmul, gpu_kernels::kGroupedWidth))
+      packScaled(matmul, gpu_kernels::kGroupedWidth, BitPlanes::kStep);
     return;
+  }
   cpu::Strategy strategy = cpu::Strategy::chooseForGroups(layer, target);
   if (!layer.getPacked()) {
     explain(layer, strategy, options);
-    packScaled(cast<MatmulOp>(*layer), strategy.width, BitPlanes::kStep);
+    packScaled(matmul, strategy.width, BitPlanes::kStep);
   }
   strategy.write(layer);
 }
@@ -249,8 +256,9 @@ std::string quantopt::getKernelName(LayerOpInterface layer,
                                     const Target &target) {
   if (!hasKernel(layer, target))
     return "loops";
-  return target.isGPU() ? "tensor cores"
-                        : cpu::Strategy::read(layer, target).getName();
+  if (target.isGPU())
+    return gpu_kernels::isDepthwise(layer) ? "depthwise" : "tensor cores";
+  return cpu::Strategy::read(layer, target).getName();
 }
 
 /// A plan would keep a second copy of the weights, in their plain layout.

@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Driver.h"
+#include "Launches.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -92,6 +93,7 @@ static void popPrimary(Context *context) {
 
 /// Waits for the stream if a copy may still be using the host's memory.
 [[gnu::noinline]] void quantopt_wait(Context *context) {
+  submitLaunches(context);
   if (context->backEnd->isCopying)
     CALL_DRIVER(context, cuStreamSynchronize, context->backEnd->stream);
   context->backEnd->isCopying = false;
@@ -139,6 +141,7 @@ void stopBackEnd(Context *context) {
     return;
   quantopt_clear_error(context);
   pushPrimary(context);
+  releaseLaunches(context);
   releaseAllSlots(context);
   if (gpu->kernels)
     CALL_DRIVER(context, cuModuleUnload, gpu->kernels);
@@ -158,6 +161,7 @@ void *allocateMemory(Context *context, uint64_t bytes) {
 }
 
 void releaseMemory(Context *context, void *memory) {
+  submitLaunches(context);
   CALL_DRIVER(context, cuMemFree_v2, memory);
 }
 
@@ -166,6 +170,7 @@ void releaseMemory(Context *context, void *memory) {
                                      const void *from, uint64_t bytes) {
   if (bytes == 0 || to == from)
     return;
+  submitLaunches(context);
   CALL_DRIVER(context, cuMemcpyAsync, to, from, bytes,
               context->backEnd->stream);
   context->backEnd->isCopying = true;
@@ -225,6 +230,7 @@ static bool isOnDevice(Context *context, const void *pointer) {
 [[gnu::noinline]] void *quantopt_zeros(Context *context, int64_t slot,
                                        uint64_t bytes) {
   void *memory = quantopt_scratch(context, slot, bytes);
+  submitLaunches(context);
   CALL_DRIVER(context, cuMemsetD8Async, memory, 0, bytes,
               context->backEnd->stream);
   return memory;
@@ -241,38 +247,4 @@ static bool isOnDevice(Context *context, const void *pointer) {
   if (!context->error)
     quantopt_observe_table(name, copy);
   free(copy);
-}
-
-//===----------------------------------------------------------------------===//
-// Kernels
-//===----------------------------------------------------------------------===//
-
-int64_t quantopt_count_multiprocessors(Context *context) {
-  return context->backEnd->multiprocessors;
-}
-
-static void *findKernel(Context *context, const char *name, int sharedBytes) {
-  void *kernel = NULL;
-  CALL_DRIVER(context, cuModuleGetFunction, &kernel, context->backEnd->kernels,
-              name);
-  // The limit starts at 48 KB.
-  CALL_DRIVER(context, cuFuncSetAttribute, kernel,
-              CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, sharedBytes);
-  return context->error ? NULL : kernel;
-}
-
-/// The slot keeps the kernel's handle.
-[[gnu::noinline]] void quantopt_launch(Context *context, int64_t slot,
-                                       const char *name, uint64_t numBlocks,
-                                       uint64_t numThreads, int sharedBytes,
-                                       void **parameters) {
-  void **kernel = &context->slots[slot].pointer;
-  if (!*kernel)
-    *kernel = findKernel(context, name, sharedBytes);
-  if (numBlocks == 0)
-    return;
-  // Too many blocks stay too many, so that the driver refuses them.
-  unsigned blocks = numBlocks < UINT32_MAX ? numBlocks : UINT32_MAX;
-  CALL_DRIVER(context, cuLaunchKernel, *kernel, blocks, 1, 1, numThreads, 1, 1,
-              sharedBytes, context->backEnd->stream, parameters, NULL);
 }

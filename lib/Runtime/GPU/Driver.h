@@ -9,17 +9,30 @@
 
 #include "Context.h"
 
+typedef struct Launch Launch;
+
 struct BackEnd {
   void *driver;
   /// The device, its primary context, and the module of kernels in that.
   int device, multiprocessors;
   void *primary, *kernels;
   void *stream;
+  /// The latest of all launches to have been set up, and the ends of the queue.
+  Launch *newest, *firstQueued, *lastQueued;
+  /// Whether the queue so far is the one that its first launch last started.
+  bool isRepeating;
   bool isPushed;
   /// Whether a copy may still be using the caller's memory.
   bool isCopying;
   char errorText[256];
 };
+
+/// `CUDA_KERNEL_NODE_PARAMS_v1`.
+typedef struct {
+  void *function;
+  unsigned grid[3], block[3], sharedBytes;
+  void **parameters, **extra;
+} KernelNode;
 
 // The driver's functions, with `void *` for each of its handles and pointers.
 // They are never linked against: `CALL_DRIVER` takes only their types.
@@ -42,6 +55,16 @@ int cuLaunchKernel(void *function, unsigned gridX, unsigned gridY,
                    unsigned gridZ, unsigned blockX, unsigned blockY,
                    unsigned blockZ, unsigned sharedBytes, void *stream,
                    void **parameters, void **extra);
+int cuGraphCreate(void **graph, unsigned flags);
+int cuGraphAddKernelNode(void **node, void *graph, void *const *dependencies,
+                         uint64_t numDependencies, const KernelNode *kernel);
+int cuGraphInstantiate_v2(void **executable, void *graph, void **errorNode,
+                          char *log, uint64_t logBytes);
+int cuGraphExecKernelNodeSetParams(void *executable, void *node,
+                                   const KernelNode *kernel);
+int cuGraphLaunch(void *executable, void *stream);
+int cuGraphExecDestroy(void *executable);
+int cuGraphDestroy(void *graph);
 int cuMemAlloc_v2(void **memory, uint64_t bytes);
 int cuMemFree_v2(void *memory);
 int cuMemcpyAsync(void *to, const void *from, uint64_t bytes, void *stream);
@@ -49,6 +72,7 @@ int cuMemsetD8Async(void *memory, unsigned char value, uint64_t bytes,
                     void *stream);
 int cuPointerGetAttributes(unsigned count, int *attributes, void **values,
                            const void *pointer);
+int cuStreamIsCapturing(void *stream, int *status);
 int cuStreamSynchronize(void *stream);
 
 enum {

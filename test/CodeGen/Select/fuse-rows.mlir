@@ -1,7 +1,5 @@
 // RUN: quant-opt %s --quantopt-fuse-rows=target=avx2 --split-input-file | FileCheck %s
-// RUN: quant-opt %s --quantopt-fuse-rows=target=sm_90 --split-input-file | FileCheck %s --check-prefix=GPU
-
-// GPU-NOT: quantopt.rows
+// RUN: quant-opt %s --quantopt-fuse-rows=target=sm_90 --split-input-file | FileCheck %s
 
 // A token is rotated and quantized in one kernel.
 // CHECK-LABEL: @encode

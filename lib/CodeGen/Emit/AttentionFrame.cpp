@@ -5,22 +5,17 @@
 //===----------------------------------------------------------------------===//
 
 #include "AttentionFrame.h"
-#include "DotProduct.h"
-#include "Kernels.h"
 
-#include "QuantOpt/Dialect/Constants.h"
 #include "mlir/Dialect/Affine/Utils.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 
 #include <numbers>
 
 using namespace mlir;
 using namespace mlir::quantopt;
-using cpu::AttentionFrame;
 
 using Values = Emitter::Values;
 
@@ -29,10 +24,6 @@ static constexpr double kMasked = -1e30;
 /// A smaller power is lost beside the largest, which is 1, and could make a
 /// subnormal product, which is slow.
 static constexpr double kLowestExponent = -60;
-/// Fewer queries leave many lanes of a tile idle. They take the row kernel, and
-/// so get the bits that each would get alone. Prompt lookup relies on that, so
-/// the number is the same for all targets.
-static constexpr int64_t kMinQueriesForTiles = 13;
 
 /// Unlike `Emitter::getBuffer`, this does not copy a slice or a cache.
 static Value getStridedBuffer(Emitter &e, Value tensor) {
@@ -47,13 +38,13 @@ static Value getStridedBuffer(Emitter &e, Value tensor) {
       /*read_only=*/true);
 }
 
-AttentionFrame::AttentionFrame(Emitter &e, AttentionOp op, const Target &target)
-    : e(e), op(op), target(target), lanes(target.vectorBits / 32),
-      numQueries(op.getSizes().drop_back().back()),
+AttentionFrame::AttentionFrame(Emitter &e, AttentionOp op)
+    : e(e), op(op), numQueries(op.getSizes().drop_back().back()),
       numKeys(op.getSizes().back()) {
   ReifiedRankedShapedTypeDims sizes;
   (void)op.reifyResultShapes(e, sizes);
   result = e.allocate(op.getType(), sizes[0]);
+  resultView = e.getView(result);
   for (Value tensor : op->getOperands().drop_back(op.getSizes().size()))
     buffers.push_back(getStridedBuffer(e, tensor));
 }
@@ -89,44 +80,43 @@ View AttentionFrame::getView(OpOperand *tensor, ArrayRef<Value> batch) {
   return view;
 }
 
-void AttentionFrame::forEachTask(
-    Value count, function_ref<void(const Batch &, Value)> body) {
-  Values sizes = op.getSizes().drop_back(2);
-  sizes.push_back(count);
-  View whole = e.getView(result);
-  e.tasks(sizes, [&](ArrayRef<Value> task) {
-    ArrayRef<Value> indices = task.drop_back();
-    auto getRows = [&](OpOperand &elements, const MutableOperandRange &scales,
-                       EncodingAttr params, int64_t channels) {
-      return Rows{getView(&elements, indices),
-                  getView(scales.empty() ? nullptr : &scales[0], indices),
-                  params, channels};
-    };
-    int64_t depth = op.getDepthAttr().getInt();
-    Batch batch{{getView(&op.getQueriesMutable(), indices),
-                 {},
-                 op.getQueryParamsAttr(),
-                 depth},
-                getRows(op.getKeysMutable(), op.getKeyScalesMutable(),
-                        op.getKeyParamsAttr(), depth),
-                getRows(op.getValuesMutable(), op.getValueScalesMutable(),
-                        op.getValueParamsAttr(),
-                        op.getType().getShape().back()),
-                {},
-                e.getAddress(whole, indices)};
-    for (OpOperand &extra : op.getExtrasMutable())
-      batch.extras.push_back(getView(&extra, indices));
-    body(batch, task.back());
-  });
+AttentionFrame::Batch AttentionFrame::getBatch(ArrayRef<Value> indices) {
+  auto getRows = [&](OpOperand &elements, const MutableOperandRange &scales,
+                     EncodingAttr params, int64_t channels) {
+    return Rows{getView(&elements, indices),
+                getView(scales.empty() ? nullptr : &scales[0], indices), params,
+                channels};
+  };
+  int64_t depth = op.getDepthAttr().getInt();
+  Batch batch{{getView(&op.getQueriesMutable(), indices),
+               {},
+               op.getQueryParamsAttr(),
+               depth},
+              getRows(op.getKeysMutable(), op.getKeyScalesMutable(),
+                      op.getKeyParamsAttr(), depth),
+              getRows(op.getValuesMutable(), op.getValueScalesMutable(),
+                      op.getValueParamsAttr(), op.getType().getShape().back()),
+              {},
+              e.getAddress(resultView, indices)};
+  for (OpOperand &extra : op.getExtrasMutable())
+    batch.extras.push_back(getView(&extra, indices));
+  return batch;
 }
 
-/// Under a causal mask the last queries take longest, and so start first.
-void AttentionFrame::forEachBlock(
-    int64_t size, function_ref<void(const Batch &, Value)> body) {
-  Value blocks = e.ceilDiv(numQueries, size);
-  forEachTask(blocks, [&](const Batch &batch, Value number) {
-    body(batch, e.mul(e.sub(blocks, e.add(number, 1)), size));
-  });
+Values AttentionFrame::listRowOffsets() {
+  Values offsets = {e.index(op.getDepthAttr().getInt()),
+                    e.index(op.getType().getShape().back())};
+  for (OpOperand *rows : {&op.getQueriesMutable(), &op.getKeysMutable(),
+                          &op.getValuesMutable()}) {
+    View plain = e.getView(buffers[rows->getOperandNumber()]);
+    AffineMap map = op.getMap(*rows);
+    // Heads that are interleaved follow each other along the last axis.
+    AffineExpr start = map.getResults().back().replace(
+        e.getAffineDimExpr(map.getNumDims() - 1), e.getAffineConstantExpr(0));
+    offsets.append({plain.offset, e.index(start.getLargestKnownDivisor())});
+    llvm::append_range(offsets, ArrayRef(plain.strides).drop_back());
+  }
+  return offsets;
 }
 
 /// A row follows either the query or the key, and has no stride for the other.
@@ -135,17 +125,14 @@ Value AttentionFrame::loadRow(const Rows &rows, Value row) {
                 rows.elements.elementType, rows.channels);
 }
 
-void AttentionFrame::prefetch(const Rows &rows, Value row) {
-  Value address = e.getAddress(rows.elements, {row, row});
-  int64_t bytes = rows.channels * getElementSize(rows.elements.elementType);
-  for (int64_t offset = 0; offset < bytes; offset += kCacheLineBytes)
-    e.prefetch(address, offset);
-}
-
-Value AttentionFrame::loadFloats(const Rows &rows, Value row) {
-  Value values = loadRow(rows, row);
-  Type floats = Emitter::withLanes(e.getF32Type(), rows.channels);
-  if (isa<IntegerType>(rows.elements.elementType))
+Value AttentionFrame::loadFloats(const Rows &rows, Value row, Value channel,
+                                 int64_t count) {
+  Type stored = rows.elements.elementType;
+  Value values = e.load(
+      e.advance(e.getAddress(rows.elements, {row, row}), stored, channel),
+      stored, count);
+  Type floats = Emitter::withLanes(e.getF32Type(), count);
+  if (isa<IntegerType>(stored))
     values = arith::SIToFPOp::create(e, floats, values);
   else if (values.getType() != floats)
     values = arith::ExtFOp::create(e, floats, values);
@@ -153,7 +140,7 @@ Value AttentionFrame::loadFloats(const Rows &rows, Value row) {
     return values;
   Value scale =
       e.load(e.getAddress(rows.scales, {row, row}), e.getF32Type(), 1);
-  return arith::MulFOp::create(e, values, e.splat(scale, rows.channels));
+  return arith::MulFOp::create(e, values, e.splat(scale, count));
 }
 
 Value AttentionFrame::score(Value sums, Value query, Value key,
@@ -167,7 +154,6 @@ Value AttentionFrame::score(Value sums, Value query, Value key,
 // Masks
 //===----------------------------------------------------------------------===//
 
-/// Whether there can be a mask, and no sum could lift a masked score.
 bool AttentionFrame::canSkipKeys() {
   Block &body = op.getScore().front();
   DenseSet<Value> varying = {body.getArgument(AttentionOp::Sum)};
@@ -189,65 +175,11 @@ bool AttentionFrame::canSkipKeys() {
          !body.getArgument(AttentionOp::Key).use_empty();
 }
 
-/// A query whose keys are all masked by a finite number weighs them evenly. So
-/// none is left out unless each query has an open one.
-AttentionFrame::Range
-AttentionFrame::findOpenKeys(int64_t step, bool lanesAreQueries,
-                             function_ref<Value(Value)> probe) {
-  Value zero = e.index(0), one = e.index(1);
-  if (!canSkipKeys())
-    return {zero, numKeys};
-  Value steps = e.div(numKeys, step);
-  auto findOpen = [&](Value first) -> Value {
-    Value scores = probe(first);
-    return arith::CmpFOp::create(
-        e, arith::CmpFPredicate::UGT, scores,
-        createScalarOrSplatConstant(e, e.getLoc(), scores.getType(),
-                                    APFloat(static_cast<float>(kMasked))));
-  };
-  auto reduce = [&](vector::CombiningKind kind, Value flags) -> Value {
-    return vector::ReductionOp::create(e, kind, flags);
-  };
-  auto any = [&](Value flags) {
-    return reduce(vector::CombiningKind::OR, flags);
-  };
-  auto select = [&](Value condition, Value ifTrue, Value ifFalse) -> Value {
-    return arith::SelectOp::create(e, condition, ifTrue, ifFalse);
-  };
-
-  // This goes forward until each query has met an open key. It carries the next
-  // step, the steps with no open key so far, and the lanes that have had one.
-  Value none = arith::ConstantOp::create(
-      e, e.getZeroAttr(VectorType::get(lanesAreQueries ? 2 * lanes : step,
-                                       e.getI1Type())));
-  auto isServed = [&](Value seen) {
-    return lanesAreQueries ? reduce(vector::CombiningKind::AND, seen)
-                           : any(seen);
-  };
-  Values front = e.loopWhile(
-      {zero, zero, none},
-      [&](ValueRange state) {
-        return select(isServed(state[2]), e.less(zero, zero),
-                      e.less(state[0], steps));
-      },
-      [&](ValueRange state) -> Values {
-        Value seen =
-            arith::OrIOp::create(e, state[2], findOpen(e.mul(state[0], step)));
-        Value next = e.add(state[0], one);
-        return {next, select(any(seen), state[1], next), seen};
-      });
-  Value skips = isServed(front[2]);
-
-  // This goes back from the end until it meets an open key, as it then must.
-  Value end = e.loopWhile(
-      {numKeys, skips}, [](ValueRange state) { return state[1]; },
-      [&](ValueRange state) -> Values {
-        Value first = e.sub(state[0], e.min(state[0], step));
-        Value isOpen = any(findOpen(first));
-        return {select(isOpen, state[0], first),
-                select(isOpen, e.less(zero, zero), skips)};
-      })[0];
-  return {select(skips, e.mul(front[1], step), zero), end};
+Value AttentionFrame::isOpen(Value scores) {
+  return arith::CmpFOp::create(
+      e, arith::CmpFPredicate::UGT, scores,
+      createScalarOrSplatConstant(e, e.getLoc(), scores.getType(),
+                                  APFloat(static_cast<float>(kMasked))));
 }
 
 //===----------------------------------------------------------------------===//
@@ -307,22 +239,6 @@ Value AttentionFrame::invert(Value sum) {
                                  arith::DivFOp::create(e, one, sum));
 }
 
-void cpu::emitAttention(AttentionOp op, const Target &target) {
-  Emitter e(op);
-  AttentionFrame frame(e, op, target);
-  Value isFew = e.less(frame.numQueries, e.index(kMinQueriesForTiles));
-  // Without an instruction of their own, 16-bit products are no faster.
-  bool hasShorts =
-      !target.selectInstruction(e.getI32Type(), 16).intrinsic.empty();
-  auto *emitPanels =
-      op.getNarrow() && hasShorts ? emitAttentionShorts : emitAttentionTiles;
-  if (op.getQueryParams() || !op.getWeight().empty() ||
-      matchPattern(isFew, m_Zero()))
-    emitPanels(frame);
-  else if (matchPattern(isFew, m_One()))
-    emitAttentionRows(frame);
-  else
-    e.branch(
-        isFew, [&] { emitAttentionRows(frame); }, [&] { emitPanels(frame); });
-  IRRewriter(op).replaceOp(op, e.getTensor(frame.result));
+void AttentionFrame::replaceOp() {
+  IRRewriter(op).replaceOp(op, e.getTensor(result));
 }
