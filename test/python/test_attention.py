@@ -124,6 +124,9 @@ def test_probabilities_that_are_weighed(queries, target):
     run = compile_for(model, target)
     for keys in queries, 140:
         check(run, function, draw(queries, keys, batch=1))
+    q, k, v = draw(queries, 50, batch=1)
+    k[0, 0, 0, 0] = torch.inf
+    assert np.isfinite(run(q, k, v)).all()
 
 
 @pytest.mark.parametrize("target", ["host", "sm_80"])

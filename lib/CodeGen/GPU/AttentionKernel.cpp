@@ -29,8 +29,8 @@ using namespace mlir::quantopt::gpu_kernels;
 
 using Values = Emitter::Values;
 
-static constexpr int64_t kWarps = 4;
-static constexpr int64_t kBlockQueries = kWarps * Fragment::kRows;
+static constexpr int64_t kBlockWarps = 4;
+static constexpr int64_t kBlockQueries = kBlockWarps * Fragment::kRows;
 static constexpr int64_t kLaneKeys = 8, kLaneChannels = 4;
 static constexpr int64_t kStepKeys = kLaneKeys * Fragment::kLanesPerRow;
 /// The channels that one load of each lane covers, in a key and in a value.
@@ -254,8 +254,9 @@ Progress AttentionKernel::addStep(Value firstKey, Progress progress,
     weight = e.emitBody(op.getWeight().front(), probabilities, {},
                         {0, kLaneKeys})[0];
   }
-  for (auto [number, sum] : llvm::enumerate(progress.sums))
-    sum = arith::MulFOp::create(e, sum, decays[number / 2 % 2]);
+  if (factors.empty())
+    for (auto [number, sum] : llvm::enumerate(progress.sums))
+      sum = arith::MulFOp::create(e, sum, decays[number / 2 % 2]);
   if (!progress.sums.empty())
     addValues(laneKey, weights, progress.sums);
   return progress;
@@ -332,7 +333,8 @@ void AttentionKernel::mergeSums(Value row, Value column, Value numParts,
   Values merged = fold(
       {constant(0, 1), constant(0, lanes)},
       [&](Value part, ValueRange sums) -> Values {
-        Value decay = power(loadSummary(part, 0), peak);
+        Value decay = op.getWeight().empty() ? power(loadSummary(part, 0), peak)
+                                             : constant(1, 1);
         Value own = e.load(locateSum(part, column), f32, lanes);
         return {
             LLVM::FMulAddOp::create(e, loadSummary(part, 1), decay, sums[0]),
@@ -367,7 +369,7 @@ void AttentionKernel::emitBlock(Value firstQuery, Value thread) {
       factors.push_back(invert(addInQuad(total)));
   }
   progress.sums.assign(width * Fragment::kRows / kWarpSize, constant(0, 1));
-  Value numParts = select(sharesKeys, e.index(kWarps), e.index(1));
+  Value numParts = select(sharesKeys, e.index(kBlockWarps), e.index(1));
   shareSums(addSteps(select(sharesKeys, e.mul(warp, step), zero), end,
                      e.mul(numParts, step), progress, factors),
             warpRow);
@@ -375,7 +377,7 @@ void AttentionKernel::emitBlock(Value firstQuery, Value thread) {
 
   Value count =
       e.mul(e.min(e.sub(numQueries, firstQuery), kBlockQueries), width);
-  e.loop(e.mul(thread, lanes), count, kWarps * kWarpSize * lanes,
+  e.loop(e.mul(thread, lanes), count, kBlockWarps * kWarpSize * lanes,
          [&](Value place) {
            Value row = e.div(place, width), column = e.rem(place, width);
            Value channel = e.add(firstChannel, column);
@@ -402,7 +404,7 @@ void AttentionKernel::emit() {
   };
   e.withAlignedLanes(kLaneChannels, listRowOffsets(), [&](int64_t aligned) {
     lanes = aligned;
-    e.launch(e.product(sizes), kWarps * kWarpSize,
+    e.launch(e.product(sizes), kBlockWarps * kWarpSize,
              kBlockQueries * pitch * static_cast<int64_t>(sizeof(float)),
              emitTask);
   });

@@ -21,7 +21,7 @@ using namespace mlir::quantopt;
 
 using Values = Emitter::Values;
 
-static constexpr int64_t kMaxLanes = 4, kMaxStrip = 4;
+static constexpr int64_t kMaxChannels = 4, kMaxStrip = 4;
 /// The taps along the last axis are unrolled.
 static constexpr int64_t kMaxTapsInLine = 32;
 
@@ -31,7 +31,7 @@ class DepthwiseKernel : LayerFrame {
 public:
   DepthwiseKernel(KernelEmitter &e, LayerOpInterface layer)
       : LayerFrame(e, layer, /*needsContiguousResult=*/true), e(e),
-        lanes(std::gcd(kMaxLanes, geometry.groups)),
+        lanes(std::gcd(kMaxChannels, geometry.groups)),
         strip(std::clamp<int64_t>(
             getConstantIntValue(rowSizes.back()).value_or(1), 1, kMaxStrip)),
         inputStrides(e.getView(e.getBuffer(layer.getInput())).strides),

@@ -26,9 +26,9 @@ using namespace mlir::quantopt::gpu_kernels;
 
 using Values = Emitter::Values;
 
-static constexpr int64_t kLaneChannels = kBundle / Fragment::kLanesPerRow;
+static constexpr int64_t kLaneCodes = kBundle / Fragment::kLanesPerRow;
 /// The warps of a block have the same rows, which they share in the L1 cache.
-static constexpr int64_t kWarps = 4;
+static constexpr int64_t kGroupedWarps = 4;
 /// Enough rounds to cover the memory's latency.
 static constexpr int64_t kRoundsAhead = 4;
 /// Multiplying a byte by this repeats it throughout a word.
@@ -139,7 +139,7 @@ Value GroupedKernel::readCodes(const Lane &lane, Value bundle, Value column,
   Value codes = e.word(0);
   for (BitPlanes::Plane plane : planes.getPlanes()) {
     // Both steps of a lane lie in one word, unless each fills a word.
-    Value first = e.mul(lane.inQuad, kLaneChannels / kStep);
+    Value first = e.mul(lane.inQuad, kLaneCodes / kStep);
     Value step = e.add(e.div(first, plane.getStepsPerWord()),
                        e.add(e.mul(bundle, planes.bits), plane.getWord(half)));
     Value shift =
@@ -176,15 +176,14 @@ Value GroupedKernel::toLevels(Value codes) {
 
 /// Gives two words for each row, which are zeros outside of `group`.
 Values GroupedKernel::loadInputs(const Lane &lane, Value group, Value bundle) {
-  Value channel =
-      e.add(e.mul(bundle, kBundle), e.mul(lane.inQuad, kLaneChannels));
+  Value channel = e.add(e.mul(bundle, kBundle), e.mul(lane.inQuad, kLaneCodes));
   Value isInside;
   if (isRagged()) {
     Value begin = e.mul(group, groupSize);
     isInside = arith::AndIOp::create(
         e, e.less(begin, e.add(channel, 1)),
         e.less(channel, e.min(e.add(begin, groupSize), depth)));
-    channel = e.min(channel, depth - kLaneChannels);
+    channel = e.min(channel, depth - kLaneCodes);
   }
   Values words;
   for (Value row : lane.rows) {
@@ -372,11 +371,12 @@ void GroupedKernel::emitChoice(ArrayRef<Tiling> tilings) {
   const Tiling &tiling = tilings.front();
   auto launch = [&] {
     Values sizes = {e.ceilDiv(numRows, tiling.rows),
-                    e.ceilDiv(groupColumns, kWarps * tiling.columns)};
-    e.launch(e.product(sizes), kWarps * kWarpSize, /*sharedBytes=*/0,
+                    e.ceilDiv(groupColumns, kGroupedWarps * tiling.columns)};
+    e.launch(e.product(sizes), kGroupedWarps * kWarpSize, /*sharedBytes=*/0,
              [&](Value block, Value thread) {
                Values tile = e.delinearize(block, sizes);
-               Value across = e.add(e.mul(tile[1], kWarps), e.getWarp(thread));
+               Value across =
+                   e.add(e.mul(tile[1], kGroupedWarps), e.getWarp(thread));
                emitTile(tiling, e.mul(tile[0], tiling.rows),
                         e.mul(across, tiling.columns), thread);
              });
@@ -393,8 +393,8 @@ bool gpu_kernels::canRunGroups(MatmulOp layer, int64_t width) {
   auto [lowest, highest] =
       layer.getWeightParamsAttr().getBlockFormat().getLevelRange();
   return width % Fragment::kColumns == 0 && highest - lowest <= UINT8_MAX &&
-         grouping.depth % kLaneChannels == 0 &&
-         grouping.groupSize % kLaneChannels == 0;
+         grouping.depth % kLaneCodes == 0 &&
+         grouping.groupSize % kLaneCodes == 0;
 }
 
 void gpu_kernels::emitGroupedKernel(MatmulOp layer) {

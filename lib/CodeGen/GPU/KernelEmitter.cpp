@@ -60,8 +60,7 @@ void KernelEmitter::shareRegisters(int32_t blocks) {
       NVVM::NVVMDialect::getMinctasmAttrName(), getI32IntegerAttr(blocks));
 }
 
-void KernelEmitter::loopRolled(int64_t count, function_ref<void(Value)> body) {
-  loop(index(0), index(count), 1, body);
+void KernelEmitter::keepRolled() {
   auto never = LLVM::LoopUnrollAttr::get(
       getContext(), /*disable=*/getBoolAttr(true), {}, {}, {}, {}, {}, {});
   std::prev(getInsertionPoint())

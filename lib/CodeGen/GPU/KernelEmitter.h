@@ -46,8 +46,8 @@ public:
   void withAlignedLanes(int64_t maxLanes, ArrayRef<Value> multiples,
                         function_ref<void(int64_t)> emit);
 
-  /// A loop from 0 to `count` that is never unrolled.
-  void loopRolled(int64_t count, function_ref<void(Value)> body);
+  /// Forbids unrolling the loop that has just been built.
+  void keepRolled();
 
   /// Within a launch, tells the assembler how many blocks are to share the
   /// registers of a multiprocessor.

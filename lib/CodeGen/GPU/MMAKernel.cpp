@@ -144,6 +144,8 @@ void MMAKernel::emitTile(const Tile &tile, Value thread) {
                   scales);
         return sums;
       });
+  // Unrolled over a short depth, the loop makes the widest FP8 tiles spill.
+  e.keepRolled();
   // The epilogue takes over the memory of the stages.
   NVVM::CpAsyncWaitGroupOp::create(e, 0);
   e.barrier();

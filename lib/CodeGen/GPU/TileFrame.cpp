@@ -244,8 +244,8 @@ void TileFrame::emitEpilogue(const Tile &tile, const WarpTile &part,
   };
 
   // Registers cannot be indexed, but the epilogue, which may be long, is there
-  // only once. Unrolled, it makes the widest FP8 tiles spill.
-  e.loopRolled(numSlabs, [&](Value number) {
+  // only once.
+  e.loop(e.index(0), e.index(numSlabs), 1, [&](Value number) {
     Value row = e.add(tile.firstRow, part.firstRow);
     row = e.add(row, e.mul(e.rem(number, down), kSlabRows));
     Value column = e.add(tile.firstColumn, part.firstColumn);
@@ -260,4 +260,6 @@ void TileFrame::emitEpilogue(const Tile &tile, const WarpTile &part,
       e.syncWarp();
     });
   });
+  // Unrolled, the loop makes the widest FP8 tiles spill.
+  e.keepRolled();
 }
